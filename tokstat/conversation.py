@@ -1,0 +1,73 @@
+"""The one form that every record is turned into, and the labels that its tokens can get."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+Message = dict[str, Any]
+Modality = Literal["image", "video", "audio"]
+Note = tuple[str, str]
+"""A finding about a record that is still counted: its code and a message."""
+
+MODALITIES: tuple[Modality, ...] = ("image", "video", "audio")
+LABELS = (
+    "system",
+    "user",
+    "assistant",
+    "tool",
+    "tool_definitions",
+    "reasoning",
+    "image",
+    "video",
+    "audio",
+    "text",
+    "template",
+    "unattributed",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class MediaRef:
+    """An image, video or audio clip as the record names it. Nothing has been opened yet."""
+
+    kind: Modality
+    source: str | bytes | tuple[str | bytes, ...] | None = None
+    """A path, URL or data URI; a file's bytes; or a video's frames."""
+    width: int | None = None
+    height: int | None = None
+    frames: int | None = None
+    fps: float | None = None
+    samples: int | None = None
+    sample_rate: int | None = None
+    duration: float | None = None
+    detail: str | None = None
+    """OpenAI's `low`, `high` or `auto`."""
+
+
+@dataclass(slots=True)
+class Conversation:
+    """One record, in the form that `apply_chat_template` takes.
+
+    A message has a `role` and a `content`, and no key whose value is None. Content is a string, or,
+    only where the message holds media, a list of `{"type": "text", "text": ...}` parts and bare
+    `{"type": "image"}`, `{"type": "video"}` and `{"type": "audio"}` parts. Reasoning is under
+    `reasoning_content`, and calls are under `tool_calls` in OpenAI's form. Other keys stay as stored.
+    """
+
+    messages: list[Message]
+    shape: str
+    """The name of the record's format, as `--format` takes it."""
+    plain: bool = False
+    """Every message is just a `role` and a string `content`, and all the fields below are unset."""
+    tools: list[Any] | None = None
+    template_args: dict[str, Any] | None = None
+    media: tuple[MediaRef, ...] = ()
+    """In order of appearance. Items that no part stands for (the text holds the model's own
+    placeholder instead) come in their column's order."""
+    text: str | None = None
+    """A document without roles; `messages` is then empty."""
+    input_ids: list[int] | None = None
+    """A record that is already tokenized; `messages` is then empty."""
+    labels: list[int] | None = None
+    rejected: "Conversation | None" = None
+    """The whole rejected side of a preference pair, whose chosen side this is."""
+    notes: tuple[Note, ...] = ()

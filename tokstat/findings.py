@@ -1,0 +1,77 @@
+"""Every finding that tokstat can report. The codes are stable; docs/findings.md lists them."""
+
+from typing import Literal, NamedTuple
+
+
+class Kind(NamedTuple):
+    severity: Literal["error", "warning", "info"]
+    """An error's record was not counted."""
+    title: str
+    advice: str
+
+
+KINDS: dict[str, Kind] = {
+    "invalid_record": Kind(
+        "error", "Invalid record", "Fix these records, or drop them with `tokstat filter`."
+    ),
+    "unknown_part": Kind(
+        "error", "Unknown content part", "Convert the part to text, an image, a video or audio, or remove it."
+    ),
+    "template_error": Kind(
+        "error", "The chat template refused the record", "Fix the record, or pass another --chat-template."
+    ),
+    "tokenizer_error": Kind(
+        "error", "The tokenizer refused the text", "Training would fail here too: repair the text."
+    ),
+    "media_error": Kind(
+        "error",
+        "Media could not be counted",
+        "Check --media-root and --processor; for URLs and absent files pass --assume-image-size or its kin.",
+    ),
+    "damaged_file": Kind("error", "Part of a file is unread", "Download or export the file again."),
+    "dropped_content": Kind(
+        "warning",
+        "Content never reaches the model",
+        "Use a --chat-template that renders it, or remove it from the data.",
+    ),
+    "empty_content": Kind("warning", "Empty content", "Fill or remove the empty turns."),
+    "no_assistant_turn": Kind(
+        "warning",
+        "No assistant turn",
+        "There is nothing to learn from; fine for prompts, not for fine-tuning.",
+    ),
+    "role_order": Kind("warning", "Roles out of order", "Merge or reorder the turns."),
+    "normalised_role": Kind(
+        "warning",
+        "Role name normalised",
+        "Rename the role in the data: a trainer passes it to the template as it is.",
+    ),
+    "special_token": Kind(
+        "warning", "Special token in content", "The model reads it as a control token: escape or remove it."
+    ),
+    "broken_tool_arguments": Kind("warning", "Tool arguments are not JSON", "Repair or drop the call."),
+    "undefined_tool": Kind("warning", "Call to an undefined tool", "Add the tool to the record's `tools`."),
+    "orphan_tool_result": Kind("warning", "Tool result with no call", "Add the call, or remove the result."),
+    "unbalanced_think": Kind(
+        "warning", "Unbalanced think tags", "The reasoning was probably cut off: close it or drop the record."
+    ),
+    "duplicate": Kind("warning", "Exact duplicate", "Drop them with `tokstat filter --fail-on duplicate`."),
+    "identical_pair": Kind(
+        "warning", "Chosen and rejected are identical", "Drop the pair: it has no signal."
+    ),
+    "glued_records": Kind("warning", "Several records on one line", "Put a newline between the records."),
+    "lone_surrogate": Kind("warning", "Broken Unicode, counted as U+FFFD", "Repair the text."),
+    "over_context": Kind(
+        "warning", "Longer than the model's context", "Shorten, split or drop these records."
+    ),
+    "media_truncated": Kind("warning", "The processor cuts the media short", "Split the clip."),
+    "processor_crash": Kind(
+        "warning",
+        "The real processor would crash",
+        "The nearest valid input was counted. Convert the media before training.",
+    ),
+    "assumed_media": Kind("info", "Media size assumed", "These counts are estimates."),
+    "unattributed": Kind(
+        "info", "Tokens without a label", "The total is exact, but the template rewrites this content."
+    ),
+}

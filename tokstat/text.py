@@ -1,0 +1,28 @@
+"""Small helpers for the words that tokstat prints."""
+
+import re
+from collections.abc import Iterable
+
+_CONTROLS = "\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff"
+
+
+def printable(text: str, *, keep_lines: bool = False) -> str:
+    """Spell out what a terminal, XML or UTF-8 would act on or refuse: controls and lone surrogates."""
+    pattern = f"[{_CONTROLS}]" if keep_lines else f"[{_CONTROLS}\t\n]"
+    return re.sub(pattern, lambda match: ascii(match[0])[1:-1], text)
+
+
+def excerpt(text: str, limit: int = 60) -> str:
+    return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence to append to an error about `word`, or nothing if no known word is near."""
+    from difflib import get_close_matches
+
+    near = get_close_matches(word, list(known), n=1)
+    return f" Did you mean {near[0]!r}?" if near else ""
