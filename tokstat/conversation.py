@@ -1,7 +1,9 @@
 """The one form that every record is turned into, and the labels that its tokens can get."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
+
+from tokstat.errors import TokstatError
 
 Message = dict[str, Any]
 Modality = Literal["image", "video", "audio"]
@@ -23,6 +25,22 @@ LABELS = (
     "template",
     "unattributed",
 )
+
+
+class ThinkTags(NamedTuple):
+    """The markers around reasoning that is written inside a message's text."""
+
+    open: str = "<think>"
+    close: str = "</think>"
+
+    @classmethod
+    def parse(cls, text: str) -> "ThinkTags":
+        tags = [tag.strip() for tag in text.split(",")] if "," in text else text.split()
+        if len(tags) != 2 or not all(tags) or tags[0] == tags[1]:
+            raise TokstatError(
+                f"--think-tags takes two different tags, as in '<think>,</think>', not {text!r}."
+            )
+        return cls(*tags)
 
 
 @dataclass(frozen=True, slots=True)
