@@ -1,0 +1,147 @@
+"""JSON text to values: orjson where it is right, and the standard library where it is not."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import orjson
+
+from tokstat.errors import RecordError
+from tokstat.sources.model import MAX_DEPTH, Batch, Raw, size_text
+from tokstat.text import excerpt
+
+GAP = re.compile("[ \t\r\n\ufeff]*")
+parse_at = json.JSONDecoder().raw_decode
+
+_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
+_LONG_NUMBER = re.compile(b"0" * 19 + b"+")  # orjson turns integers beyond 64 bits into floats.
+_EIGHT_TRUE = 0x0101010101010101
+TOO_DEEP = f"the record is nested more than {MAX_DEPTH} levels deep"
+
+
+def too_large(limit: int) -> RecordError:
+    return RecordError(f"the record is larger than {size_text(limit)}; raise --max-record-size to read it")
+
+
+def decode(block: bytes, pieces: list[bytes], lines: Sequence[int], limit: int, raw: bool) -> Batch:
+    """Decode the pieces of a block, which lie one byte apart in it. Blank pieces are not records."""
+    sizes = np.fromiter(map(len, pieces), np.int64, len(pieces))
+    ends = np.cumsum(sizes + 1)
+    odd = {*np.flatnonzero(sizes > limit).tolist(), *_with_long_numbers(block, ends)}
+    quick = pieces.copy()
+    for index in odd:
+        quick[index] = b"null"
+    values: list[Any] = []
+    remaining = iter(quick)
+    while len(values) < len(quick):
+        try:
+            values.extend(map(orjson.loads, remaining))
+        except orjson.JSONDecodeError:
+            odd.add(len(values))
+            values.append(None)
+    odd.update(index for index in _with_many_brackets(block, ends) if too_deep(values[index]))
+
+    batch = Batch()
+    stored: list[bytes] = []
+    done = 0
+    for index in [*sorted(odd), len(pieces)]:
+        batch.values += values[done:index]
+        batch.lines += lines[done:index]
+        stored += pieces[done:index]
+        done = index + 1
+        if index == len(pieces):
+            break
+        found = decode_carefully(pieces[index], limit)
+        if len(found) > 1:
+            message = f"{len(found):,} records with no separator between them"
+            batch.notes.append((len(batch.values), "glued_records", message))
+        for value, text in found:
+            batch.values.append(value)
+            batch.lines.append(lines[index])
+            stored.append(text)
+    batch.raw = Raw(records=stored) if raw else None
+    return batch
+
+
+def _with_long_numbers(block: bytes, ends: np.ndarray) -> list[int]:
+    # Any 19 digits in a row cover an aligned word of eight, which is far cheaper to look for.
+    words = np.frombuffer(block, np.uint8, len(block) // 8 * 8)
+    if not (((words - 48) < 10).view(np.uint64) == _EIGHT_TRUE).any():
+        return []
+    found = [match.start() for match in _LONG_NUMBER.finditer(block.translate(_DIGITS_TO_ZERO))]
+    return list(map(int, np.searchsorted(ends, found, "right")))
+
+
+def _with_many_brackets(block: bytes, ends: np.ndarray) -> list[int]:
+    openers = np.flatnonzero((np.frombuffer(block, np.uint8) | 32) == ord("{"))
+    counts = np.diff(np.searchsorted(openers, ends), prepend=0)
+    return list(map(int, np.flatnonzero(counts > MAX_DEPTH)))
+
+
+def too_deep(value: Any) -> bool:
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(MAX_DEPTH):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if type(parent) is dict else parent)
+            if type(child) in (dict, list)
+        ]
+        if not level:
+            return False
+    return True
+
+
+def decode_carefully(piece: bytes, limit: int) -> list[tuple[Any, bytes]]:
+    """The records in one piece, each with its text: none if it is blank, several if they are glued."""
+    if len(piece) > limit:
+        return [(too_large(limit), piece)]
+    try:
+        text = piece.decode()
+    except UnicodeDecodeError as error:
+        message = (
+            f"the record is not valid text at byte {error.start + 1:,} (0x{piece[error.start]:02x}); "
+            "save the file as UTF-8, or pass its --encoding"
+        )
+        return [(RecordError(message), piece)]
+    found: list[tuple[Any, str]] = []
+    start, position = 0, skip_gap(text, 0)
+    while position < len(text):
+        value, end = _parse(text, position)
+        position = skip_gap(text, end)
+        if position < len(text) and not (text[end - 1] in "}]" and text.startswith(("{", "[{"), position)):
+            value = RecordError(f"invalid JSON: more text follows the record: {excerpt(text[position:])!r}")
+            end = position = len(text)
+        found.append((value, text[start : end if position < len(text) else position]))
+        start = position
+    return [(value, stored.encode()) for value, stored in found]
+
+
+def skip_gap(text: str, position: int) -> int:
+    match = GAP.match(text, position)
+    return match.end() if match else position
+
+
+def _parse(text: str, position: int) -> tuple[Any, int]:
+    try:
+        value, end = parse_at(text, position)
+    except json.JSONDecodeError as error:
+        return RecordError(_explain(error, position)), len(text)
+    except RecursionError:
+        return RecordError(TOO_DEEP), len(text)
+    except ValueError:
+        return RecordError("the record has an integer with more digits than Python reads"), len(text)
+    return RecordError(TOO_DEEP) if too_deep(value) else value, end
+
+
+def _explain(error: json.JSONDecodeError, start: int) -> str:
+    rest = error.doc[error.pos : error.pos + 200].strip()
+    if not rest or error.msg.startswith("Unterminated string"):
+        return "invalid JSON: the record is cut off, or holds a newline that should be written \\n"
+    if rest.startswith("'"):
+        return "invalid JSON: single quotes, as Python prints them; write the record with json.dumps"
+    cause = error.msg.removesuffix(" at")
+    where = f"at character {error.pos - start + 1:,} of the record"
+    return f"invalid JSON: {cause[0].lower()}{cause[1:]} {where}: {excerpt(rest, 40)!r}"

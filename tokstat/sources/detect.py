@@ -1,0 +1,182 @@
+"""Tell from its first bytes how a file holds its records."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tokstat.sources import hints
+from tokstat.sources.decode import skip_gap
+from tokstat.sources.delimited import find_header
+from tokstat.sources.model import MIB, Damage, Input, Layout, ReadOptions
+from tokstat.sources.sketch import sketch
+from tokstat.sources.storage import CHUNK
+from tokstat.sources.stream import Stream, as_utf8, open_stream
+
+_LONG_HEAD = 8 * MIB
+_JSONL = Layout("jsonl")
+_EXPORT = "tokstat reads JSONL, JSON, CSV, TSV, Parquet and Arrow."
+_NOT_DATA = [
+    (
+        rb"version https://(git-lfs|hawser)\.github\.com/spec/",
+        "this is a Git LFS pointer, not the data",
+        "Fetch the data with `git lfs pull`.",
+    ),
+    (
+        rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|body|!--|\?xml)",
+        "this is an HTML or XML page, probably an error from a download",
+        "Download the raw file, logged in if it is private.",
+    ),
+    (
+        rb"PK\x03\x04",
+        "this is a zip archive or an Excel workbook",
+        "Unpack the archive, or save the sheet as CSV.",
+    ),
+    (rb"(?s).{257}ustar[\0 ][0 ]", "this is a tar archive", "Unpack it first."),
+]
+
+
+@dataclass
+class Opened:
+    stream: Stream
+    layout: Layout
+    compression: list[str]
+
+    @property
+    def plain(self) -> bool:
+        """Whether the stored bytes are the ones to parse."""
+        return not self.compression and not self.layout.encoding
+
+    @property
+    def container(self) -> str:
+        kind = "tsv" if self.layout.delimiter == "\t" else self.layout.kind
+        return ", ".join(filter(None, (kind, self.layout.encoding, *self.compression)))
+
+
+def open_input(source: Input, options: ReadOptions) -> Opened:
+    stream, compression = open_stream(source)
+    magic = stream.peek(8)
+    if re.match(rb"PAR1[^ -~]", magic):
+        return Opened(stream, Layout("parquet"), compression)
+    if magic.startswith((b"ARROW1\0\0", b"\xff\xff\xff\xff")):
+        return Opened(stream, Layout("arrow", arrow_file=magic.startswith(b"A")), compression)
+    stream, encoding = as_utf8(stream, options.encoding)
+    try:
+        layout = _text_layout(stream, options)
+    except Damage:
+        if len(stream.peek(CHUNK)) < CHUNK:
+            stream.raise_damage(0)
+        raise
+    return Opened(stream, replace(layout, encoding=encoding), compression)
+
+
+def _text_layout(stream: Stream, options: ReadOptions) -> Layout:
+    for size in (CHUNK, _LONG_HEAD):
+        data = stream.peek(size)
+        for pattern, cause, fix in _NOT_DATA:
+            if re.match(pattern, data):
+                raise Damage(cause, fix)
+        head = _Head(data, len(data) < size, options)
+        layout = head.layout(last_look=head.is_all or size == _LONG_HEAD)
+        if layout:
+            return layout
+    if b"\0" in data[:CHUNK] or head.text.count("\ufffd", 0, CHUNK) > min(len(data), CHUNK) // 4:
+        raise Damage("this is a binary file, or text in an unknown --encoding", _EXPORT)
+    cause = "this text is neither JSON nor a table with a header"
+    raise Damage(cause, f"{_EXPORT} For a table, name its columns with --field and pass --delimiter.")
+
+
+class _Head:
+    """The start of a text file."""
+
+    def __init__(self, data: bytes, is_all: bool, options: ReadOptions) -> None:
+        self.data, self.is_all, self.options = data, is_all, options
+        text = data.decode(errors="replace")
+        self.text = text[skip_gap(text, 0) :]
+        lines = (line.lstrip("\ufeff").rstrip() for line in self.text.split("\n", 2000)[:2000])
+        self.lines = [line for line in lines if line][:200]
+
+    def layout(self, last_look: bool) -> Layout | None:
+        """None if it takes a longer head to tell or, at the last look, if this is no dataset."""
+        if not self.text:
+            if self.is_all:
+                raise Damage("the file is empty", "Check the step that wrote it.")
+            return _JSONL if last_look else None
+        if re.match(r"""\{|\[\s*([\[\]{"'\d-]|null|true|false|$)""", self.text):
+            return self._json(last_look)
+        if self._has_record_lines():
+            return _JSONL
+        if b"\0" not in self.data[:1024] and (table := find_header(self.data, self.is_all, self.options)):
+            return table
+        return _JSONL if last_look and any(line.startswith(('{"', '[{"')) for line in self.lines) else None
+
+    def _json(self, last_look: bool) -> Layout | None:
+        fields = self.options.fields
+        value, end = sketch(self.text)
+        if self.options.records_key and isinstance(value, dict):
+            key = self.options.records_key
+            path = (key,) if key in value else tuple(key.split("."))
+            # The flag is for the wrappers among the inputs: a plain file of records is still one.
+            if path[0] in value or not hints.is_record(value, fields):
+                return Layout("json wrapper", path=path)
+        if end is not None and (following := skip_gap(self.text, end)) < len(self.text):
+            return self._several(value, "\n" in self.text[:end], self.text[following])
+        if end is None and self._has_record_lines():
+            return _JSONL
+        if not last_look and not (end is None and hints.holds_records(value, fields) and self._is_long()):
+            return None
+        if isinstance(value, list):
+            if not hints.is_conversation(value) and (end is not None or not self._looks_like_lines()):
+                return Layout("json array")
+        elif (key := self._wrapper_key(value, whole=end is not None)) is not None:
+            return Layout("json wrapper", path=(key,))
+        return _JSONL if self._looks_like_lines() or len(self.lines) == 1 else Layout("json objects")
+
+    def _is_long(self) -> bool:
+        return len(self.lines) > 20 or self.text.count("}") > 20
+
+    def _several(self, first: Any, indented: bool, following: str) -> Layout:
+        if isinstance(first, list) and not hints.is_conversation(first):
+            if indented or (following == "[" and hints.holds_records(first, self.options.fields)):
+                return Layout("json array")
+            if len(self.lines) == 1 or (not first and following == "[" and self._second_holds_records()):
+                return Layout("json array")
+        commas = following == "," and sum(line.endswith(",") for line in self.lines) * 2 >= len(self.lines)
+        if self._has_record_lines() and not indented and not commas:
+            return _JSONL
+        return Layout("json objects") if indented or commas or self._is_indented() else _JSONL
+
+    def _second_holds_records(self) -> bool:
+        return hints.holds_records(sketch(self.text, self.text.index("]") + 1)[0], self.options.fields)
+
+    def _is_indented(self) -> bool:
+        return sum(line[0] in " \t" and line.lstrip()[0] == '"' for line in self.lines) * 3 > len(self.lines)
+
+    def _wrapper_key(self, value: dict[str, Any], whole: bool) -> str | None:
+        if not whole and self._looks_like_lines():
+            return None
+        return hints.wrapper_key(value, self.options.fields)
+
+    def _looks_like_lines(self) -> bool:
+        """Whether the second line starts afresh, and so does not continue the first."""
+        if len(self.lines) < 2 or self.lines[1][0] not in "{[":
+            return False
+        first = self.lines[0]
+        return not first.endswith(("[", ",", ":")) or (
+            first[0] == "{" and not self._continues() and not first.endswith("[")
+        )
+
+    def _continues(self) -> bool:
+        return any(line.endswith(",") or line.lstrip()[0] in ",]}" for line in self.lines[1:])
+
+    def _has_record_lines(self) -> bool:
+        """Whether whole records stand on lines of their own, where one JSON value could not have them."""
+        free = joined = 0
+        for index, line in enumerate(self.lines[1:], 1):
+            if line.endswith((",", "{", "[")) or line[0] == ",":
+                joined += 1
+            elif line.startswith(("{", "[{")) and sketch(line, levels=0)[1] is not None:
+                after = self.lines[index + 1].lstrip()[0] if index + 1 < len(self.lines) else ""
+                before = self.lines[index - 1][-1]
+                alone = index == 1 and self.lines[0][0] == "{" and hints.is_record(sketch(self.text)[0], ())
+                free += before not in "[,:" or after not in ",]}" or (alone and not after)
+        return free > joined / 2

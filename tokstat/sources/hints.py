@@ -1,0 +1,84 @@
+"""Just enough about record shapes to tell a record from a list of records, and a header from a title."""
+
+from typing import Any
+
+from tokstat.sources.model import Damage
+
+_LIST_KEYS = {
+    "messages", "conversations", "conversation", "contents", "input", "output", "prompt", "completion",
+    "chosen", "rejected", "chosen_messages", "rejected_messages", "preferred_output", "non_preferred_output",
+    "input_ids", "history", "tools", "functions", "system", "images", "videos", "audios",
+}  # fmt: skip
+_MAIN_KEYS = {
+    "messages", "conversations", "conversation", "contents", "body", "text", "instruction", "output",
+    "prompt", "completion", "question", "answer", "query", "response", "problem", "solution", "chosen",
+    "rejected", "chosen_messages", "rejected_messages", "preferred_output", "input_ids",
+}  # fmt: skip
+RECORD_KEYS = _MAIN_KEYS | _LIST_KEYS | {"instructions", "rejected_response", "label", "labels"}
+_WRAPPER_KEYS = {"data", "dataset", "records", "rows", "items", "examples", "instances", "samples"}
+
+
+def is_message(value: Any) -> bool:
+    if not isinstance(value, dict) or value.keys() & (_MAIN_KEYS - {"text"}):
+        return False
+    return "role" in value or {"from", "value"} <= value.keys()
+
+
+def is_conversation(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and is_message(value[0])
+
+
+def is_record(value: Any, fields: tuple[str, ...]) -> bool:
+    if isinstance(value, dict):
+        return not is_message(value) and bool(value.keys() & {*_MAIN_KEYS, "input", *fields})
+    return is_conversation(value)
+
+
+def holds_records(value: Any, fields: tuple[str, ...]) -> bool:
+    return (
+        isinstance(value, list)
+        and not is_conversation(value)
+        and any(is_record(item, fields) for item in value[:10])
+    )
+
+
+def wrapper_key(value: dict[str, Any], fields: tuple[str, ...]) -> str | None:
+    """The key under which an object holds records, or None if it is a record itself."""
+    lists = {
+        key: items
+        for key, items in value.items()
+        if isinstance(items, list) and not is_conversation(items)
+        if (isinstance(items[0], dict | list) if items else key in _WRAPPER_KEYS)
+    }
+    nested = {key for items in lists.values() if items and isinstance(items[0], dict) for key in items[0]}
+    if any(field in value and field not in nested for field in fields):
+        return None
+    sure = [key for key, items in lists.items() if is_record_list(key, items, fields)]
+    if value.keys() & _MAIN_KEYS - set(sure):
+        named = [key for key in sure if key in _WRAPPER_KEYS]
+        if named:
+            raise Damage(
+                f"the file could be one record, or a wrapper with records under {named[0]!r}",
+                f"Pass --records-key {named[0]}, or name the record's own keys with --field.",
+            )
+        return None
+    keys = sure or [key for key in lists if key in _WRAPPER_KEYS] or sorted(lists.keys() - _LIST_KEYS)
+    if len(keys) > 1:
+        raise ambiguous(keys)
+    return keys[0] if keys else None
+
+
+def is_record_list(key: str, value: Any, fields: tuple[str, ...]) -> bool:
+    """Whether a member of an object is plainly a list of records."""
+    if not holds_records(value, fields):
+        return False
+    if key not in _LIST_KEYS:
+        return True
+    # Content parts and tools have keys such as `text` too, so under a record's own key more is needed.
+    first = value[0]
+    return is_conversation(first) or (isinstance(first, dict) and any(map(is_conversation, first.values())))
+
+
+def ambiguous(keys: list[str], line: int = 0) -> Damage:
+    names = ", ".join(repr(key[:60]) for key in keys[:8])
+    return Damage(f"several keys could hold the records ({names})", "Choose one with --records-key.", line)

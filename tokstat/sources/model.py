@@ -1,0 +1,180 @@
+"""What the readers take and give."""
+
+import codecs
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, Protocol
+
+from tokstat.errors import TokstatError
+
+MIB = 1 << 20
+BOM = codecs.BOM_UTF8
+MAX_DEPTH = 128
+"""Deeper records are refused, so that no later stage runs out of stack."""
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    max_record_bytes: int = 64 * MIB
+    shard_bytes: int = 2 * MIB
+    encoding: str | None = None
+    """Of text files that have no byte order mark."""
+    delimiter: str | None = None
+    records_key: str | None = None
+    """The dotted path to the list of records in a wrapper object."""
+    fields: tuple[str, ...] = ()
+    """Top-level keys that the user named: they mark an object as a record and a CSV row as the header."""
+    storage_options: dict[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        if self.max_record_bytes < 1 or self.shard_bytes < 1:
+            raise TokstatError("--max-record-size and the size of a shard must be at least 1 byte.")
+        if self.encoding is not None:
+            try:
+                "a".encode(self.encoding).decode(self.encoding, "replace")
+            except (LookupError, ValueError):
+                raise TokstatError(
+                    f"--encoding {self.encoding!r} is not a text encoding. Try utf-8, cp1252 or gb18030."
+                ) from None
+        if self.delimiter in ("tab", "\\t"):
+            object.__setattr__(self, "delimiter", "\t")
+        mark = self.delimiter
+        if mark is not None and (len(mark) != 1 or not mark.isascii() or mark in '"\r\n\0'):
+            raise TokstatError(f"--delimiter takes one ASCII character, such as ';', or 'tab', not {mark!r}.")
+
+    @property
+    def give_up_bytes(self) -> int:
+        """How far a stream is searched for the end of one record. It stops a compression bomb."""
+        return 4 * max(self.max_record_bytes, 64 * MIB)
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    """For display."""
+    size: int | None
+    folder: str | None
+    """Where relative media paths start."""
+    location: str
+    """An absolute path, a URL, or `-`."""
+    kind: Literal["file", "pipe", "ranges", "download"] = "file"
+    """A remote file is read in `ranges` if its store serves them, and otherwise as one `download`."""
+    storage_options: dict[str, Any] | None = field(default=None, repr=False, hash=False)
+
+    @property
+    def seekable(self) -> bool:
+        return self.kind in ("file", "ranges")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a file holds its records."""
+
+    kind: Literal["jsonl", "json objects", "json array", "json wrapper", "csv", "parquet", "arrow"]
+    encoding: str | None = None
+    """What the text was turned into UTF-8 from, if it had to be."""
+    path: tuple[str, ...] = ()
+    """The keys that lead to a wrapper's records."""
+    delimiter: str = ""
+    newline: bytes = b"\n"
+    columns: tuple[str, ...] = ()
+    header: bytes = field(default=b"", compare=False)
+    """A CSV file up to its first record."""
+    schema: Any = None
+    arrow_file: bool = field(default=False, compare=False)
+    """Arrow's file format (Feather), as opposed to its stream format."""
+
+
+class LongLine(NamedTuple):
+    """Stands for a line too long to hold in memory."""
+
+    source: Input
+    start: int
+
+
+@dataclass
+class Raw:
+    """A batch as it was stored, for writing part of it again."""
+
+    layout: Layout | None = None
+    records: Any = ()
+    """`bytes` or a `LongLine` for each value, or an Arrow table."""
+    overflow: bytes = b""
+    """More of the oversized record that came last."""
+    opening: bytes = b""
+    closing: bytes = b""
+    """A wrapper's text before and after its records."""
+
+
+@dataclass
+class Batch:
+    """Records in file order. Keep a cursor per file: add it to each line, then advance it by `line_span`."""
+
+    values: list[Any] = field(default_factory=list)
+    """A decoded value for each record, or a `RecordError` in its place."""
+    lines: list[int] = field(default_factory=list)
+    line_span: int = 0
+    skipped_records: int = 0
+    """Records before `values` that belong to another part, or could not be read."""
+    notes: list[tuple[int, str, str]] = field(default_factory=list)
+    """Position in `values`, finding code and message."""
+    damage: tuple[int, str] | None = None
+    """The line (counted as `lines` are) from which the file is unread, and why."""
+    container: str = ""
+    raw: Raw | None = None
+
+
+class Damage(Exception):
+    """A file cannot be read from here on."""
+
+    def __init__(self, cause: str, fix: str = "Download or export the file again.", line: int = 0) -> None:
+        super().__init__(cause)
+        self.cause, self.fix, self.line = cause, fix, line
+
+    def __str__(self) -> str:
+        return f"{self.cause}; {'the rest is unread' if self.line else 'nothing was read'}. {self.fix}"
+
+
+class ReadFailure(Damage):
+    """The disk or the network failed, so another reader of the same file may not see it."""
+
+
+class Work(Protocol):
+    def read(self, raw: bool) -> Batch: ...
+
+
+@dataclass(frozen=True)
+class Ready:
+    """Work that the planner has already done."""
+
+    batch: Batch
+
+    def read(self, raw: bool) -> Batch:
+        return Batch(**{**vars(self.batch), "raw": self.batch.raw if raw else None})
+
+
+@dataclass(frozen=True)
+class Shard:
+    """A picklable piece of one input."""
+
+    file: int
+    weight: int
+    """The stored bytes that it stands for."""
+    work: Work = field(repr=False)
+    container: str = ""
+    layout: Layout | None = field(default=None, repr=False)
+
+    def read(self, raw: bool = False) -> Batch:
+        try:
+            batch = self.work.read(raw)
+        except Damage as damage:
+            damage.line = damage.line or 1
+            batch = Batch(damage=(damage.line, str(damage)))
+        batch.container = ", ".join(filter(None, (self.container, batch.container)))
+        if raw:
+            batch.raw = batch.raw or Raw()
+            batch.raw.layout = self.layout
+        return batch
+
+
+def size_text(size: int) -> str:
+    return f"{size // MIB:,} MiB" if size % MIB == 0 else f"{size:,} bytes"

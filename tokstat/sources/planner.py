@@ -1,0 +1,165 @@
+"""Cut inputs into shards, and share the shards out among the parts of a run."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tokstat.errors import TokstatError
+from tokstat.sources.delimited import cut_rows
+from tokstat.sources.detect import Opened, open_input
+from tokstat.sources.documents import cut_documents
+from tokstat.sources.jsonl import ByteRange, LineCount, cut_lines
+from tokstat.sources.model import Batch, Damage, Input, ReadFailure, ReadOptions, Ready, Shard, Work
+
+
+@dataclass(frozen=True)
+class _Share:
+    """The stored bytes of a file that fall to a part. A shard belongs to the part in which it starts."""
+
+    low: int
+    high: int | None
+    """None for the end of the file."""
+    turn: tuple[int, int] = (0, 1)
+    """With no size to divide, the parts take the shards in turn."""
+
+    def owns(self, position: int, number: int) -> bool:
+        return position >= self.low and number % self.turn[1] == self.turn[0]
+
+
+@dataclass(frozen=True)
+class _Skipped:
+    """Another part's work, done only to learn how many records and lines it holds."""
+
+    work: Work
+
+    def read(self, raw: bool) -> Batch:
+        batch = self.work.read(False)
+        return Batch(line_span=batch.line_span, skipped_records=batch.skipped_records + len(batch.values))
+
+
+def plan(
+    inputs: Sequence[Input],
+    options: ReadOptions,
+    part: tuple[int, int] | None = None,
+    positions: bool = False,
+) -> Iterator[Shard]:
+    """Shards in input order: all, or those of part `i` of `n`. With `positions`, a part keeps indices true."""
+    shares = [_Share(0, None)] * len(inputs) if part is None else _shares(inputs, *part)
+    return (
+        shard
+        for file, (source, share) in enumerate(zip(inputs, shares, strict=True))
+        if share
+        for shard in _plan_file(file, source, options, share, positions)
+    )
+
+
+def _shares(inputs: Sequence[Input], index: int, count: int) -> Sequence[_Share | None]:
+    if not 0 <= index < count:
+        raise TokstatError(f"--shard {index}/{count} does not exist: in I/N, I runs from 0 to N - 1.")
+    if pipe := next((source for source in inputs if source.kind == "pipe"), None):
+        raise TokstatError(
+            f"--shard cannot split {pipe.name}, which can be read only once. Save it to a file."
+        )
+    total = sum(max(source.size, 1) for source in inputs if source.size is not None)
+    low, high = total * index // count, total * (index + 1) // count
+    shares: list[_Share | None] = []
+    for source in inputs:
+        if source.size is None:
+            shares.append(_Share(0, None, (index, count)))
+            continue
+        size = max(source.size, 1)
+        overlaps = max(low, 0) < min(high, size)
+        shares.append(_Share(max(low, 0), high if high < size else None) if overlaps else None)
+        low, high = low - size, high - size
+    return shares
+
+
+def _plan_file(
+    file: int, source: Input, options: ReadOptions, share: _Share, positions: bool
+) -> Iterator[Shard]:
+    blank = Shard(file, 0, Ready(Batch()))
+    try:
+        opened = open_input(source, options)
+        if opened.layout.kind == "jsonl" and opened.plain and source.seekable:
+            blank = replace(blank, container=opened.container, layout=opened.layout)
+            yield from _ranges(blank, source, options, share, positions)
+            return
+        pieces = _cut(source, opened, options, share)
+        blank = replace(blank, container=opened.container, layout=opened.layout)
+    except Damage as damage:
+        pieces = _failing(damage)
+    start = number = 0
+    for work, end, always in _with_damage(pieces, source.size):
+        # A file that has grown, or an end that takes no stored byte, still starts inside the file.
+        position = min(start, max((source.size or 0) - 1, 0))
+        if share.high is not None and position >= share.high:
+            return
+        if always or share.owns(position, number):
+            yield replace(blank, weight=end - start, work=work)
+        elif positions:
+            yield replace(blank, work=_Skipped(work))
+        start, number = end, number + 1
+
+
+def _failing(damage: Damage) -> Iterator[tuple[Work, int]]:
+    yield from ()
+    raise damage
+
+
+def _ranges(
+    blank: Shard, source: Input, options: ReadOptions, share: _Share, positions: bool
+) -> Iterator[Shard]:
+    step, limit = options.shard_bytes, options.max_record_bytes
+    for start in range(0, share.low, step):
+        end = min(start + step, share.low)
+        before = (
+            _Skipped(ByteRange(source, start, end, limit)) if positions else LineCount(source, start, end)
+        )
+        yield replace(blank, work=before)
+    high = share.high or source.size or 0
+    for start in range(share.low, high, step):
+        end = min(start + step, high)
+        yield replace(blank, weight=end - start, work=ByteRange(source, start, end, limit))
+
+
+def _cut(source: Input, opened: Opened, options: ReadOptions, share: _Share) -> Iterator[tuple[Work, int]]:
+    """Each piece of work, with the stored position at which it ends."""
+    stream, layout = opened.stream, opened.layout
+    if layout.kind in ("parquet", "arrow"):
+        from tokstat.sources.tables import open_table
+
+        schema, pieces = open_table(source, opened, options, share.low)
+        opened.layout = replace(layout, schema=schema)
+        return pieces
+    if layout.kind == "jsonl":
+        works = cut_lines(stream, options)
+    elif layout.kind == "csv":
+        works = cut_rows(stream, layout, options)
+    else:
+        works = cut_documents(stream, layout, options)
+    return ((work, stream.position) for work in works)
+
+
+def _with_damage(pieces: Iterator[tuple[Work, int]], size: int | None) -> Iterator[tuple[Work, int, bool]]:
+    """At least one piece, the last of which ends at `size`. The flag marks what every part must report."""
+    held: tuple[Work, int] | None = None
+    always = False
+    try:
+        for piece in pieces:
+            if held:
+                yield *held, False
+            held = piece
+    except Damage as damage:
+        if held:
+            yield *held, False
+        held = Ready(Batch(damage=(damage.line or 1, str(damage)))), held[1] if held else 0
+        always = isinstance(damage, ReadFailure)
+    work, end = held or (Ready(Batch()), 0)
+    yield work, max(end, size or 0), always
+
+
+def plan_records(records: Iterable[Any], options: ReadOptions) -> Iterator[Shard]:
+    """Shards of Python objects. They count as file 0, and a record's line is its position plus one."""
+    from tokstat.sources.objects import cut_objects
+
+    return (Shard(0, 0, work, "python objects") for work in cut_objects(records, options))

@@ -1,0 +1,152 @@
+"""An input from front to back, decompressed and in UTF-8."""
+
+import codecs
+import re
+from collections import deque
+from collections.abc import Iterator
+
+import numpy as np
+
+from tokstat.errors import describe
+from tokstat.sources.compression import compression_of, decompress
+from tokstat.sources.model import BOM, Damage, Input
+from tokstat.sources.storage import chunks
+
+Chunks = Iterator[tuple[bytes, int]]
+"""Data, and the position in the stored file at which it ends."""
+
+_WIDE_ENCODINGS = {  # By the byte order mark, or else by the zero bytes of two ASCII characters.
+    "utf-32-le": rb"\xff\xfe\0\0|([\t-~]\0\0\0){2}",
+    "utf-32-be": rb"\0\0\xfe\xff|(\0\0\0[\t-~]){2}",
+    "utf-16-le": rb"\xff\xfe|([\t-~]\0){2}",
+    "utf-16-be": rb"\xfe\xff|(\0[\t-~]){2}",
+}
+
+
+def count_lines(data: bytes, newline: bytes = b"\n") -> int:
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == newline[0]))
+
+
+class Stream:
+    """Bytes with look-ahead. Damage ends the data early and is kept in `damage`, so all before it is read."""
+
+    def __init__(self, source: Chunks) -> None:
+        self.damage: Damage | None = None
+        self._source = source
+        self._chunks: deque[tuple[memoryview, int, int]] = deque()
+        self._held = 0
+        self._stored = 0
+
+    @property
+    def position(self) -> int:
+        """About how far into the stored file the next byte is."""
+        return self._chunks[0][1] if self._chunks else self._stored
+
+    def _fill(self, size: int) -> None:
+        try:
+            while self._held < size and (chunk := next(self._source, None)):
+                data, end = chunk
+                if data:
+                    self._chunks.append((memoryview(data), self._stored, end))
+                    self._held += len(data)
+                    self._stored = end
+        except Damage as damage:
+            self.damage = damage
+
+    def peek(self, size: int) -> bytes:
+        self._fill(size)
+        views = []
+        for view, _, _ in self._chunks:
+            if size <= 0:
+                break
+            views.append(view[:size])
+            size -= len(view)
+        return b"".join(views)
+
+    def skip(self, size: int) -> None:
+        """Pass over bytes that were peeked at."""
+        self._held -= size
+        while size:
+            view, start, end = self._chunks.popleft()
+            if size < len(view):
+                self._chunks.appendleft((view[size:], start + (end - start) * size // len(view), end))
+                return
+            size -= len(view)
+
+    def read(self, size: int) -> bytes:
+        data = self.peek(size)
+        self.skip(len(data))
+        return data
+
+    def raise_damage(self, line: int) -> None:
+        """To be called where the data has ended."""
+        if self.damage:
+            self.damage.line = line
+            raise self.damage
+
+    def drain(self) -> Chunks:
+        while self._chunks:
+            view, _, end = self._chunks.popleft()
+            yield bytes(view), end
+        yield from self._source
+        self.raise_damage(0)
+
+
+def open_stream(source: Input) -> tuple[Stream, list[str]]:
+    """The decompressed input, and the names of its layers of compression."""
+    stream = Stream(_positioned(source))
+    layers: list[str] = []
+    # A download is sometimes compressed twice; a file that holds itself must not go on for ever.
+    while len(layers) < 2 and (name := compression_of(stream.peek(10))):
+        stream = Stream(decompress(name, stream.drain()))
+        layers.append(name)
+    return stream, layers
+
+
+def _positioned(source: Input) -> Chunks:
+    position = 0
+    for data in chunks(source):
+        position += len(data)
+        yield data, position
+
+
+def as_utf8(stream: Stream, named: str | None) -> tuple[Stream, str | None]:
+    """The stream in UTF-8, and the encoding that it had if that is another."""
+    head = stream.peek(8)
+    encoding = next((name for name, start in _WIDE_ENCODINGS.items() if re.match(start, head)), None)
+    if encoding is None and named and not head.startswith(BOM):
+        encoding = codecs.lookup(named).name
+        if encoding in ("utf-16", "utf-32"):
+            encoding += "-le"
+    if encoding in (None, "utf-8", "utf-8-sig"):
+        return stream, None
+    return Stream(_transcode(stream.drain(), encoding)), encoding
+
+
+def _transcode(source: Chunks, encoding: str) -> Chunks:
+    decoder = codecs.getincrementaldecoder(encoding)("tokstat.keep")
+    end = 0
+    try:
+        for data, end in source:
+            yield decoder.decode(data).encode(errors="surrogatepass"), end
+        yield decoder.decode(b"", True).encode(errors="surrogatepass"), end
+    except UnicodeError as error:
+        raise Damage(f"the text is not {encoding} ({describe(error)})", "Check --encoding.") from error
+
+
+def _keep_undecodable(error: UnicodeError) -> tuple[str, int]:
+    """Bad bytes become surrogates, which are not valid UTF-8: they cost their own record and no other."""
+    assert isinstance(error, UnicodeDecodeError)
+    return "".join(chr(0xDC00 + byte) for byte in error.object[error.start : error.end]), error.end
+
+
+def from_utf8(data: bytes, encoding: str) -> bytes:
+    """The stored form of what `as_utf8` gave, undecodable bytes included."""
+    pieces = re.split("([\udc00-\udcff]+)", data.decode(errors="surrogatepass"))
+    return b"".join(
+        bytes(ord(char) & 0xFF for char in piece) if index % 2 else piece.encode(encoding, "surrogatepass")
+        for index, piece in enumerate(pieces)
+    )
+
+
+codecs.register_error("tokstat.keep", _keep_undecodable)
