@@ -1,0 +1,17 @@
+"""What images, video and audio become in a prompt, worked out from their sizes alone."""
+
+from tokstat.media.families import load_processor
+from tokstat.media.items import Audio, Image, MediaError, Video
+from tokstat.media.processor import Expansion, Expansions, Place, Processor
+
+__all__ = [
+    "Audio",
+    "Expansion",
+    "Expansions",
+    "Image",
+    "MediaError",
+    "Place",
+    "Processor",
+    "Video",
+    "load_processor",
+]

@@ -1,0 +1,146 @@
+"""The one expansion mechanism: placeholders are matched to media in order, in one pass."""
+
+import re
+from collections import deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from tokstat.conversation import MediaRef, Modality, Note
+from tokstat.media.items import Audio, MediaError
+from tokstat.media.locate import label
+from tokstat.media.presets import Preset
+from tokstat.media.processor import Expansion, Expansions, Processor, places
+from tokstat.media.resolve import Resolver
+from tokstat.text import plural
+
+
+@dataclass(frozen=True, slots=True)
+class Splice:
+    """`text` takes the place of the prompt's characters from `start` to `end`."""
+
+    start: int
+    end: int
+    kind: Modality
+    text: str
+    fixed_tokens: int = 0
+    """Tokens that are counted without any text, under an API's pricing rule."""
+    media_token: str | None = None
+    info: dict[str, Any] = field(default_factory=dict)
+    """`source`, and what is known of `size`, `grid`, `tiles`, `frames`, `seconds` and `media_tokens`."""
+
+
+@dataclass(slots=True)
+class Expanded:
+    splices: list[Splice] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
+    estimate: bool = False
+    input_ids: list[int] | None = None
+    """The real processor's ids, if it ran."""
+    outputs: dict[str, Any] = field(default_factory=dict)
+
+
+class Slot(NamedTuple):
+    """A placeholder in the prompt, and the media that it stands for."""
+
+    start: int
+    end: int
+    ref: MediaRef
+
+
+def about(ref: MediaRef, message: object) -> str:
+    return f"{ref.kind} {label(ref.source)}: {message}"
+
+
+class Expander:
+    """Matches placeholders to media. This base has no processor, and so refuses all media."""
+
+    def __init__(self, marks: Mapping[Modality, Sequence[str]] | None = None) -> None:
+        self._marks = marks or {}
+        self._kinds: dict[str, list[Modality]] = {}
+        for kind, texts in self._marks.items():
+            for text in texts:
+                self._kinds.setdefault(text, []).append(kind)
+        longest_first = sorted(self._kinds, key=len, reverse=True)
+        self.pattern = re.compile("|".join(map(re.escape, longest_first))) if self._kinds else None
+
+    def placeholder(self, kind: Modality) -> str:
+        """What to write for an item where the chat template writes nothing."""
+        raise MediaError(
+            f"the record has {kind} content, and no processor is known for this model. "
+            "Pass --processor with a family's name, or --processor hf to run the model's own"
+        )
+
+    def expand(self, text: str, refs: Sequence[MediaRef], folder: str | None) -> Expanded:
+        """`text` is the whole prompt, and `folder` is where the data file lies."""
+        self.match(text, refs)
+        return Expanded()
+
+    def match(self, text: str, refs: Sequence[MediaRef]) -> list[Slot]:
+        waiting: dict[Modality, deque[int]] = {kind: deque() for kind in self._marks}
+        for index, ref in enumerate(refs):
+            if ref.kind not in waiting:
+                self.placeholder(ref.kind)  # Raises, with the reason.
+            waiting[ref.kind].append(index)
+        slots = []
+        for found in self.pattern.finditer(text) if self.pattern else ():
+            kinds = self._kinds[found[0]]
+            queues = [waiting[kind] for kind in kinds if waiting[kind]]
+            if not queues:
+                raise self._mismatch(text, refs, kinds[0])
+            slots.append(Slot(*found.span(), refs[min(queues, key=lambda queue: queue[0]).popleft()]))
+        for kind, queue in waiting.items():
+            if queue:
+                raise self._mismatch(text, refs, kind)
+        return slots
+
+    def _mismatch(self, text: str, refs: Sequence[MediaRef], kind: Modality) -> MediaError:
+        mark = self._marks[kind][0]
+        counts = [(sum(ref.kind == each for ref in refs), each) for each in self._kinds[mark]]
+        items = " and ".join(plural(n, "audio clip" if each == "audio" else each) for n, each in counts)
+        return MediaError(f"the prompt has {plural(text.count(mark), f'{mark} placeholder')} for {items}")
+
+
+class RuleExpander(Expander):
+    """Expands by a family's rule."""
+
+    def __init__(self, processor: Processor, preset: Preset, resolver: Resolver) -> None:
+        super().__init__({kind: processor.marks(kind) for kind in processor.settings})
+        self._processor, self._preset, self._resolver = processor, preset, resolver
+
+    def placeholder(self, kind: Modality) -> str:
+        self._processor.require(kind)
+        return self._processor.placeholder(kind)
+
+    def expand(self, text: str, refs: Sequence[MediaRef], folder: str | None) -> Expanded:
+        processor, slots = self._processor, self.match(text, refs)
+        result, expansions = Expanded(), Expansions()
+        for (start, end, ref), place in zip(slots, places([slot.ref.kind for slot in slots]), strict=True):
+            try:
+                source = self._resolver.resolve(ref, folder, processor.needs_size(ref.detail))
+                item, _, _, notes = self._preset.apply(source, processor)
+                if isinstance(item, Audio) and (ref.source is not None or ref.samples is None):
+                    # Loaders resample a file; only raw samples reach the processor at a wrong rate.
+                    item = item.resampled(processor.settings["audio"].get("sampling_rate", item.sample_rate))
+                expansion = processor.expand(item, place)
+            except MediaError as error:
+                raise MediaError(about(ref, error)) from error
+            expansions.append(expansion)
+            result.notes += [(code, about(ref, message)) for code, message in notes + expansion.notes]
+            result.estimate |= bool(processor.priced or source.notes)
+            info = {"source": label(ref.source), **source.item.describe(), **_describe(expansion)}
+            fixed = expansion.media_tokens if processor.priced else 0
+            result.splices.append(
+                Splice(start, end, ref.kind, expansion.text, fixed, processor.media_token(ref.kind), info)
+            )
+        result.outputs = expansions.outputs()
+        return result
+
+
+def _describe(expansion: Expansion) -> dict[str, Any]:
+    known = {
+        "grid": list(expansion.grid_thw or ()),
+        "tiles": list(expansion.tiles or ()),
+        "frames": expansion.sampled_frames,
+    }
+    return {name: value for name, value in known.items() if value} | {"media_tokens": expansion.media_tokens}

@@ -1,0 +1,168 @@
+"""Media in a run: the parent plans it once from the model's files, and each worker opens the plan."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from typing import Any
+
+from tokstat.errors import TokstatError
+from tokstat.media.config import ModelConfig
+from tokstat.media.expander import Expanded, Expander, RuleExpander, Splice
+from tokstat.media.families import FAMILIES
+from tokstat.media.families.openai import rule_for
+from tokstat.media.hf import RealExpander, RealModel
+from tokstat.media.presets import Preset, load_preset
+from tokstat.media.processor import Processor
+from tokstat.media.resolve import Assumptions, Resolver
+from tokstat.media.settings import Settings
+
+__all__ = ["Expanded", "Expander", "MediaOptions", "MediaPlan", "Splice", "plan_media"]
+
+
+@dataclass(frozen=True)
+class MediaOptions:
+    processor: str | None = None
+    processor_args: dict[str, Any] = field(default_factory=dict)
+    preset: str = "hf"
+    root: str | None = None
+    assume_image: str | None = None
+    """WIDTHxHEIGHT."""
+    assume_video: str | None = None
+    """WIDTHxHEIGHTxFRAMES@FPS."""
+    assume_audio: float | None = None
+    """Seconds."""
+
+
+@dataclass(frozen=True)
+class MediaPlan:
+    """Small and picklable. Only a plan for `hf` needs the model's files again."""
+
+    preset: Preset
+    root: str | None
+    assumed: Assumptions
+    processor: Processor | RealModel | None = None
+    tokens: tuple[str, ...] = ()
+    """Special tokens that the tokenizer must have."""
+    chat_template: str | None = None
+    """The processor's template, which wins over the tokenizer's."""
+    video_chat_template: str | None = None
+    """Takes its place for conversations with video."""
+    adds_special_tokens: bool = False
+    """Whether a prompt that does not start with BOS gets the tokenizer's special tokens."""
+    notices: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str | None:
+        return self.processor.name if self.processor else None
+
+    def describe(self) -> dict[str, Any]:
+        settings: dict[Any, Any] = dict(self.processor.settings) if self.processor else {}
+        if self.preset.settings:
+            settings["preset"] = self.preset.settings
+        assumed = {kind: item.describe() for kind, item in vars(self.assumed).items() if item}
+        return {"name": self.name, "preset": self.preset.name, "settings": settings, "assumed": assumed}
+
+    def open(self) -> Expander:
+        if self.processor is None:
+            return Expander()
+        resolver = Resolver(self.root, self.assumed, self.preset.upright)
+        if isinstance(self.processor, RealModel):
+            return RealExpander(self.processor, resolver)
+        return RuleExpander(self.processor, self.preset, resolver)
+
+
+def plan_media(
+    options: MediaOptions,
+    *,
+    model: str | None,
+    folder: str | None,
+    revision: str | None,
+    trust_remote_code: bool,
+    tokenizer_tokens: Mapping[str, str],
+    openai_model: str | None,
+) -> MediaPlan:
+    """Choose the processor and its settings. `folder` holds the model's JSON and template files."""
+    given = dict(options.processor_args)
+    preset = load_preset(options.preset, given)
+    assumed = Assumptions.parse(options.assume_image, options.assume_video, options.assume_audio)
+    if options.root is not None and not os.path.isdir(options.root):
+        raise TokstatError(f"--media-root {options.root} is not a local folder.")
+    root = options.root and os.path.abspath(options.root)
+    config = ModelConfig.read(folder)
+    priced_as, prices = (rule_for(openai_model) if openai_model else None) or (None, {})
+    name = options.processor or config.family or priced_as
+    if name is None:
+        if options.processor_args:
+            raise TokstatError(
+                "--processor-arg needs a processor, and none is known for this model. Pass --processor."
+            )
+        return MediaPlan(preset, root, assumed)
+
+    own = FAMILIES.load(config.family) if config.family else None
+    if name == "hf":
+        _require_no_preset(preset, name)
+        real = RealModel(_real_source(model), revision, trust_remote_code, given, own)
+        return MediaPlan(
+            preset,
+            root,
+            assumed,
+            real,
+            chat_template=config.chat_template() or (own.chat_template if own else None),
+            video_chat_template=own.video_chat_template if own else None,
+            adds_special_tokens=True,
+        )
+
+    family = FAMILIES.load(name)
+    if family.priced:
+        _require_no_preset(preset, name)
+    # Another family's settings mean other things under the same names.
+    related = own is None or issubclass(family, own) or issubclass(own, family)
+    configured = config.has_processor and related and not family.priced
+    settings = (prices if name == priced_as else {}) | preset.processor_settings(family) | given
+    processor = family(
+        name, settings, config=config if configured else None, tokenizer_tokens=tokenizer_tokens
+    )
+    native = configured and own is not None
+    return MediaPlan(
+        preset,
+        root,
+        assumed,
+        processor,
+        tokens=processor.special_tokens() + (() if native else family.optional_tokens),
+        chat_template=(config.chat_template() if config.has_processor else None)
+        or (family.chat_template if native else None),
+        video_chat_template=family.video_chat_template if native else None,
+        adds_special_tokens=not family.priced,
+        notices=_notices(processor, preset, config if configured else None, given),
+    )
+
+
+def _require_no_preset(preset: Preset, name: str) -> None:
+    if preset.name != "hf":
+        raise TokstatError(f"--media-preset {preset.name} does not apply to --processor {name}. Drop one.")
+
+
+def _real_source(model: str | None) -> str:
+    if model is None:
+        raise TokstatError("--processor hf runs a Hugging Face model's own processor. Name one with --model.")
+    if not (find_spec("torch") and find_spec("torchvision")):
+        raise TokstatError("--processor hf needs torch and torchvision: pip install 'tokstat-cli[hf]'.")
+    if os.path.isfile(model):
+        model = os.path.dirname(os.path.abspath(model))
+    return os.path.abspath(model) if os.path.isdir(model) else model
+
+
+def _notices(
+    processor: Processor, preset: Preset, config: ModelConfig | None, given: Settings
+) -> tuple[str, ...]:
+    if processor.priced:
+        return (processor.priced,)
+    notices = []
+    if config is None:
+        notices.append(f"The model has no {processor.name} config, so that family's usual settings apply.")
+    chosen = any(key.removeprefix("video.") in ("fps", "num_frames", "do_sample_frames") for key in given)
+    guessed = "video" in processor.settings and not (config and config.parts["video"])
+    if guessed and not chosen and preset.name == "hf" and (fps := processor.settings["video"].get("fps")):
+        notices.append(f"Any video is sampled at {fps:g} fps; change that with --processor-arg fps=N.")
+    return tuple(notices)

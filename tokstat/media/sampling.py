@@ -1,0 +1,63 @@
+"""Which frames of a video a processor keeps. The floating-point steps are numpy's and torch's."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tokstat.conversation import Note
+from tokstat.media.items import MediaError, Video
+from tokstat.media.settings import Settings
+from tokstat.text import plural
+
+SAMPLING: Settings = {"do_sample_frames": True, "fps": 2, "num_frames": None}
+"""Without a config, 2 fps is a better guess than every frame."""
+UNSAMPLED: Settings = {"do_sample_frames": False, "fps": None}
+
+
+class Sample(NamedTuple):
+    positions: Sequence[float]
+    notes: tuple[Note, ...] = ()
+
+
+def settled(video: Video, settings: Settings) -> Sample | None:
+    """The frames, if the processor has none to choose."""
+    if video.kept is not None:
+        return Sample(video.kept)
+    return None if settings["do_sample_frames"] and video.fps else Sample(range(video.frames))
+
+
+def linspace(start: int, stop: int, count: int) -> list[float]:
+    if count == 1:
+        return [start]
+    step = (stop - start) / (count - 1)
+    return [index * step + start for index in range(count - 1)] + [stop]
+
+
+def crash(reason: str) -> tuple[Note, ...]:
+    return (("processor_crash", reason),)
+
+
+def require_frames(total: int, count: int) -> None:
+    if count > total:
+        raise MediaError(f"too few frames: the processor samples {count:,}, and the video has {total:,}")
+
+
+def stepped(total: int, count: int, shift: float | bool = 0) -> Sample:
+    """Every `total / count`-th frame. A `shift` of True starts half a step in."""
+    require_frames(total, count)
+    if count == 0:
+        return Sample([0], crash(f"sampling keeps none of {plural(total, 'frame')}; counted one"))
+    step = total / count
+    start = step / 2 if shift is True else shift
+    steps = math.ceil((total - start) / step)
+    if steps < 1:
+        raise MediaError(f"too few frames: sampling starts after the last of {total:,}")
+    notes = crash(f"sampling {count:,} of {total:,} frames runs past the end") if steps > count else ()
+    return Sample([int(start + index * step) for index in range(min(steps, count))], notes)
+
+
+def wanted(video: Video, settings: Settings) -> int:
+    """The frame count that `num_frames` or `fps` asks for."""
+    if settings["num_frames"] or not settings["fps"]:
+        return int(settings["num_frames"] or video.frames)
+    return int(video.seconds * settings["fps"])
