@@ -3,5 +3,16 @@
 from tokstat.sources.inputs import find_inputs
 from tokstat.sources.model import Batch, Input, ReadOptions, Shard
 from tokstat.sources.planner import plan, plan_records
+from tokstat.sources.writer import Writer, open_writer
 
-__all__ = ["Batch", "Input", "ReadOptions", "Shard", "find_inputs", "plan", "plan_records"]
+__all__ = [
+    "Batch",
+    "Input",
+    "ReadOptions",
+    "Shard",
+    "Writer",
+    "find_inputs",
+    "open_writer",
+    "plan",
+    "plan_records",
+]

@@ -9,7 +9,8 @@ from tokstat.sources.delimited import cut_rows
 from tokstat.sources.detect import Opened, open_input
 from tokstat.sources.documents import cut_documents
 from tokstat.sources.jsonl import ByteRange, LineCount, cut_lines
-from tokstat.sources.model import Batch, Damage, Input, ReadFailure, ReadOptions, Ready, Shard, Work
+from tokstat.sources.model import Batch, Damage, Input, Layout, ReadFailure, ReadOptions, Ready, Shard, Work
+from tokstat.sources.objects import cut_objects
 
 
 @dataclass(frozen=True)
@@ -126,9 +127,14 @@ def _cut(source: Input, opened: Opened, options: ReadOptions, share: _Share) -> 
     """Each piece of work, with the stored position at which it ends."""
     stream, layout = opened.stream, opened.layout
     if layout.kind in ("parquet", "arrow"):
-        from tokstat.sources.tables import open_table
+        from tokstat.sources import tables
 
-        schema, pieces = open_table(source, opened, options, share.low)
+        if layout.kind == "parquet":
+            schema, pieces = tables.open_parquet(source, stream, opened.plain, options, share.low)
+        elif layout.arrow_file:
+            schema, pieces = tables.open_arrow_file(source, stream, opened.plain, options)
+        else:
+            schema, pieces = tables.open_arrow_stream(stream, options)
         opened.layout = replace(layout, schema=schema)
         return pieces
     if layout.kind == "jsonl":
@@ -158,8 +164,18 @@ def _with_damage(pieces: Iterator[tuple[Work, int]], size: int | None) -> Iterat
     yield work, max(end, size or 0), always
 
 
+def layout_of(source: Input, options: ReadOptions) -> Layout | None:
+    """None for a pipe, which must not be read twice, and for a file that yields nothing but damage."""
+    if source.kind == "pipe":
+        return None
+    try:
+        opened = open_input(source, options)
+        _cut(source, opened, options, _Share(0, None))
+    except Damage:
+        return None
+    return opened.layout
+
+
 def plan_records(records: Iterable[Any], options: ReadOptions) -> Iterator[Shard]:
     """Shards of Python objects. They count as file 0, and a record's line is its position plus one."""
-    from tokstat.sources.objects import cut_objects
-
     return (Shard(0, 0, work, "python objects") for work in cut_objects(records, options))

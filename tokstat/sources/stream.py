@@ -140,13 +140,23 @@ def _keep_undecodable(error: UnicodeError) -> tuple[str, int]:
     return "".join(chr(0xDC00 + byte) for byte in error.object[error.start : error.end]), error.end
 
 
-def from_utf8(data: bytes, encoding: str) -> bytes:
-    """The stored form of what `as_utf8` gave, undecodable bytes included."""
-    pieces = re.split("([\udc00-\udcff]+)", data.decode(errors="surrogatepass"))
-    return b"".join(
-        bytes(ord(char) & 0xFF for char in piece) if index % 2 else piece.encode(encoding, "surrogatepass")
-        for index, piece in enumerate(pieces)
-    )
+class Encoder:
+    """Undoes `as_utf8`, undecodable bytes included, for text in pieces of any size."""
+
+    def __init__(self, encoding: str) -> None:
+        self._decoder = codecs.getincrementaldecoder("utf-8")("surrogatepass")
+        self._encoder = codecs.getincrementalencoder(encoding)()
+        # Other programs know UTF-16 only by its mark, and the line that had it may not be written.
+        self._mark = "\ufeff" if encoding in _WIDE_ENCODINGS else ""
+
+    def encode(self, data: bytes, final: bool = False) -> bytes:
+        text = self._decoder.decode(data, final)
+        if text:
+            text, self._mark = self._mark + text.removeprefix(self._mark), ""
+        return b"".join(
+            bytes(ord(char) & 0xFF for char in piece) if index % 2 else self._encoder.encode(piece, final)
+            for index, piece in enumerate(re.split("([\udc00-\udcff]+)", text))
+        )
 
 
 codecs.register_error("tokstat.keep", _keep_undecodable)
