@@ -150,6 +150,14 @@ def test_each_row_of_a_padded_batch_has_its_own_budget(tok, side):
     assert [used(processor, row) for row in range(4)] == [(4, True), (1, False), (4, True), (1, False)]
 
 
+def test_a_finished_row_is_left_alone_whatever_pads_it(smol):
+    processor = ThinkingBudgetProcessor(smol, 3)
+    tail = ids(smol, " a<|im_end|>" + "<|endoftext|>" * 4)
+    for size in range(len(tail) + 1):
+        assert not processor(np.array([ids(smol, OPEN) + tail[:size]]), blank(smol)).any()
+    assert used(processor) == (1, False)
+
+
 def test_state_follows_beams_that_change_places(tok):
     thinking, closed = ids(tok, " a b c d e"), ids(tok, " a</think> b c d")[:5]
     processor = ThinkingBudgetProcessor(tok, 6)

@@ -62,7 +62,8 @@ class BlockTracker:
         return Row(tuple(prompt[:end][-self._window :]), inside)
 
     def step(self, row: Row, token: int) -> Row:
-        if token in self._stops:
+        # `generate` may pad with another special token than the tokenizer's. A row resumes if it goes on.
+        if token in self._stops or (row.finished and self._decode([token]) in self._turn_marks):
             return row._replace(finished=True)
         recent = (*row.recent, token)
         inside, used, longest, enforced = row.inside, row.used + row.inside, row.longest, row.enforced
