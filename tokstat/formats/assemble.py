@@ -22,9 +22,15 @@ def assemble(draft: Draft, record: Record, shape: str | None = None) -> Conversa
     media = place_media(draft.messages, record)
     template_args = _template_args(record.get("chat_template_kwargs"))
     notes = tuple(dict.fromkeys(draft.notes))
-    plain = not (tools or media or template_args or notes) and all(len(m) == 2 for m in draft.messages)
     shape = shape or draft.dialect or "openai"
-    return Conversation(draft.messages, shape, plain, tools, template_args, media, notes=notes)
+    conversation = Conversation(draft.messages, shape, False, tools, template_args, media, notes=notes)
+    conversation.plain = is_plain(conversation)
+    return conversation
+
+
+def is_plain(chat: Conversation) -> bool:
+    extras = chat.tools or chat.media or chat.template_args or chat.notes or chat.rejected
+    return not extras and set(map(len, chat.messages)) == {2}
 
 
 def document(text: str, record: Record, shape: str = "text") -> Conversation:

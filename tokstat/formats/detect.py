@@ -50,11 +50,12 @@ def _read(record: Record, keys: set[str]) -> Conversation | None:
 
 
 def _is_pair(record: Record, keys: set[str]) -> bool:
+    if keys.isdisjoint(CHOSEN_KEYS) and keys.isdisjoint(REJECTED_KEYS):
+        return False
+
     def has(names: tuple[str, ...]) -> bool:
         return any(key in keys and not isinstance(record[key], bool) for key in names)
 
-    if keys.isdisjoint(CHOSEN_KEYS) and keys.isdisjoint(REJECTED_KEYS):
-        return False
     if has(REJECTED_KEYS[1:]) or (has(CHOSEN_KEYS) and has(REJECTED_KEYS)):
         return True
     # Half a pair is an error, unless the record is whole without it.

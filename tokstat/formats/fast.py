@@ -1,7 +1,7 @@
 """A short cut for the commonest records. It gives what the full readers would, or leaves it to them."""
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from tokstat.conversation import Conversation
@@ -10,15 +10,15 @@ from tokstat.formats.columns import MEDIA_KEYS
 from tokstat.formats.detect import LABEL_KEYS, REQUEST_KEYS
 from tokstat.formats.pairs import CHOSEN_KEYS, REJECTED_KEYS
 from tokstat.formats.shapes import PARTNERS, PROMPT_KEYS, RESPONSE_KEYS, TURN_KEYS
-from tokstat.formats.values import Record
+from tokstat.formats.tools import TOOL_KEYS
+from tokstat.formats.turns import PLAIN_ROLES
+from tokstat.formats.values import Record, is_flag
 
 Shortcut = Callable[[Record], Conversation | None]
 
 # Columns that add to a conversation, or change how it is read.
 _ADDING = frozenset((*SYSTEM_KEYS, *MEDIA_KEYS, *LABEL_KEYS, *CHOSEN_KEYS, *REJECTED_KEYS, *TURN_KEYS)) | {
-    "tools",
-    "functions",
-    "toolconfig",
+    *TOOL_KEYS,
     "chat_template_kwargs",
     "input_ids",
 }
@@ -28,7 +28,7 @@ _COMPETING = frozenset((*PROMPT_KEYS, *RESPONSE_KEYS, *REQUEST_KEYS)) | {
     "context",
     "history",
 }
-_ROLES = frozenset(("system", "user", "assistant", "tool"))
+_ROLES = frozenset(PLAIN_ROLES)
 _SPEAKERS = {"system": "system", "human": "user", "gpt": "assistant"}
 
 
@@ -41,22 +41,38 @@ def shortcut(keys: tuple[Any, ...]) -> Shortcut | None:
     adding, competing = names.keys() & _ADDING, names.keys() & _COMPETING
     if any(names[name] != name for name in adding | competing):
         return None
-    if adding == {"messages"}:
-        return _messages
-    if adding == {"conversations"}:
-        return _sharegpt
-    if adding:
-        return None
+    read: Shortcut | None
+    if adding == {"messages", "label"}:
+        return _labelled
+    if "messages" in adding:
+        read, unused = plain_messages, adding - {"messages"}
+    elif "conversations" in adding:
+        read, unused = _sharegpt, adding - {"conversations"}
+    else:
+        read, unused = _by_columns(competing - {"history"}, "text" in keys), adding | competing & {"history"}
+    return partial(_if_empty, tuple(unused), read) if read and unused else read
+
+
+def _if_empty(keys: tuple[str, ...], read: Shortcut, record: Record) -> Conversation | None:
+    """A table has its optional columns in every row."""
+    for key in keys:
+        value = record[key]
+        if value is not None and (type(value) is not str or value):
+            return None
+    return read(record)
+
+
+def _by_columns(competing: set[str], has_text: bool) -> Shortcut | None:
     for answer in ("output", "response"):
         if competing - {"input"} == {"instruction", answer}:
             return _exchange("alpaca", "instruction", answer, "input")
     for prompt, answer in PARTNERS.items():
         if competing == {prompt, answer}:
             return _exchange("prompt-completion", prompt, answer)
-    return _text if "text" in keys and not competing else None
+    return _text if has_text and not competing else None
 
 
-def _messages(record: Record) -> Conversation | None:
+def plain_messages(record: Record) -> Conversation | None:
     messages = record["messages"]
     if type(messages) is not list or not messages:
         return None
@@ -67,6 +83,13 @@ def _messages(record: Record) -> Conversation | None:
     except (TypeError, LookupError):
         return None
     return Conversation(messages, "openai", True)
+
+
+def _labelled(record: Record) -> Conversation | None:
+    conversation = plain_messages(record)
+    if conversation and is_flag(record["label"]) and conversation.messages[-1]["role"] == "assistant":
+        conversation.shape = "kto"
+    return conversation
 
 
 def _sharegpt(record: Record) -> Conversation | None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from tokstat.conversation import MODALITIES, Conversation, Message
 from tokstat.errors import RecordError
-from tokstat.formats.assemble import assemble, document
+from tokstat.formats.assemble import assemble, document, is_plain
 from tokstat.formats.draft import Draft
 from tokstat.formats.shapes import ALPACA_RESPONSE_KEYS, TURN_KEYS, add_context, chat, prompt_completion
 from tokstat.formats.turns import add_cell
@@ -73,7 +73,8 @@ def _assemble_pair(chosen: Draft, rejected: Draft, record: Record, shape: str) -
 def _pair(chosen: Conversation, rejected: Conversation) -> Conversation:
     """The notes of both sides go to the chosen one, which stands for the record."""
     chosen.notes, rejected.notes = tuple(dict.fromkeys(chosen.notes + rejected.notes)), ()
-    chosen.plain, chosen.rejected = False, rejected
+    chosen.rejected = rejected
+    chosen.plain, rejected.plain = False, is_plain(rejected)
     return chosen
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from tokstat.conversation import Conversation
 from tokstat.errors import RecordError, TokstatError, describe
 from tokstat.formats.detect import detect
-from tokstat.formats.fast import shortcut
+from tokstat.formats.fast import plain_messages, shortcut
 from tokstat.formats.fields import OPTIONAL, check_fields, optional_fields, read_fields
 from tokstat.formats.values import Record, fold, keys_of, kind_of, loose_json
 from tokstat.registry import Registry
@@ -64,6 +64,8 @@ def _parse(stored: Any) -> Conversation:
         read = shortcut(tuple(stored))
         if read is not None and (conversation := read(stored)) is not None:
             return conversation
+    elif type(stored) is list and (conversation := plain_messages({"messages": stored})) is not None:
+        return conversation
     return _guarded(_detect_all, stored)
 
 

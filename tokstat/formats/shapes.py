@@ -28,7 +28,7 @@ PARTNERS = {
 }
 PROMPT_KEYS = tuple(PARTNERS)
 RESPONSE_KEYS = ("completion", "response", "output", "solution", "answer")
-ALPACA_RESPONSE_KEYS = ("output", "response", "completion", "answer")
+ALPACA_RESPONSE_KEYS = ("output", "response", "completion", "solution", "answer")
 _IGNORED = -100
 
 

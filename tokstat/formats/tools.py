@@ -20,11 +20,15 @@ from tokstat.formats.values import (
 )
 from tokstat.text import excerpt
 
+TOOL_KEYS = frozenset(("tools", "functions", "toolconfig"))
+
 _SCHEMA_KEYS = ("input_schema", "inputSchema", "parametersJsonSchema", "parameters_json_schema")
 _CALL_TAGS = re.compile(r"</?tool_call>")
 
 
 def read_tools(draft: Draft, record: Record) -> list[Any] | None:
+    if TOOL_KEYS.isdisjoint(record):
+        return None
     config = loose_json(record.get("toolconfig"))
     bedrock = config.get("tools") if isinstance(config, dict) else None
     tools: list[Any] = []

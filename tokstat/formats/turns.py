@@ -1,5 +1,6 @@
 """Reads messages of every dialect into a draft."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from tokstat.conversation import Message
@@ -24,6 +25,8 @@ from tokstat.formats.values import (
 )
 from tokstat.text import excerpt
 
+PLAIN_ROLES = ("user", "assistant", "system", "tool")
+
 _ROLES = {
     **{role: role for role in ("system", "developer", "function_call", "tool_call")},
     **dict.fromkeys(("user", "human"), "user"),
@@ -45,15 +48,24 @@ def add_turns(draft: Draft, stored: Any, name: str) -> None:
     if not turns:
         raise RecordError(f"{name} is empty")
     for number, turn in enumerate(as_list(turns), 1):
+        if type(turn) is dict and len(turn) == 2 and draft.thinking is None and _is_final(turn):
+            draft.messages.append(turn.copy())
+            continue
         try:
             _add_turn(draft, without_nulls(as_object(loose_json(turn), "it")))
         except RecordError as error:
             raise RecordError(f"message {number} of {name}: {error}", error.code) from None
 
 
+def _is_final(turn: Record) -> bool:
+    return type(turn.get("content")) is str and turn.get("role") in PLAIN_ROLES
+
+
 def add_cell(draft: Draft, stored: Any, role: str, name: str) -> None:
     """Adds a column that may hold messages, or else what `role` says."""
     value = loose_json(stored)
+    if isinstance(value, str):
+        return draft.messages.append({"role": role, "content": value})
     items = as_list(value)
     if items and isinstance(items[0], dict):
         # A string is only taken apart when it surely spells messages: an answer may well be JSON.
@@ -90,7 +102,7 @@ def is_turn(value: Any) -> bool:
 
 def _add_turn(draft: Draft, turn: Record) -> None:
     """`turn` is the caller's own copy: what is left in it once it is read are its other keys."""
-    key = "content"
+    key, order = "content", list(turn)
     if "role" not in turn and "from" in turn:
         draft.saw("sharegpt")
         turn["role"] = turn.pop("from")
@@ -112,8 +124,10 @@ def _add_turn(draft: Draft, turn: Record) -> None:
 
     role = _role(draft, as_string(turn.pop("role"), "its role"), key)
     content = turn.pop(key, None)
+    if turn.pop("content", content) not in (content, ""):
+        raise RecordError("it has both a 'value' and a different 'content'")
     if role not in ("function_call", "tool_call"):
-        return _add_message(draft, role, content, turn)
+        return _add_message(draft, role, content, turn, order if key == "content" else ())
     text, calls = read_call_turn(content)
     if role == "tool_call" and not text:
         return _add_calls(draft, calls, turn)
@@ -129,7 +143,7 @@ def _role(draft: Draft, stored: str, content_key: str) -> str:
     return role
 
 
-def _add_message(draft: Draft, role: str, content: Any, rest: Record) -> None:
+def _add_message(draft: Draft, role: str, content: Any, rest: Record, order: Sequence[str] = ()) -> None:
     if rest:
         _standardise(rest)
     if content is None:
@@ -144,6 +158,8 @@ def _add_message(draft: Draft, role: str, content: Any, rest: Record) -> None:
         content = body.content()
         _merge_body(rest, body)
     message = {"role": role, "content": content, **rest}
+    if order and list(message) != order:  # Some templates print a whole message as JSON.
+        message = {key: message[key] for key in order if key in message} | message
     if role == "assistant" and draft.thinking is not None and draft.thinking is _last(draft):
         thought = draft.messages.pop()["reasoning_content"]
         message["reasoning_content"] = thought + message.get("reasoning_content", "")

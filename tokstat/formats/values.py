@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Iterable, Mapping
 from datetime import date, time
+from itertools import islice
 from numbers import Number
 from typing import Any
 
@@ -171,7 +172,10 @@ def kind_of(value: Any) -> str:
 
 
 def keys_of(record: Mapping[Any, Any], limit: int = 20) -> str:
-    names = [repr(excerpt(str(key), 40)) for key in list(record)[:limit]]
+    names = [
+        repr(excerpt(str(key), 40)) + (" (null)" if value is None else "")
+        for key, value in islice(record.items(), limit)
+    ]
     if not names:
         return "no keys"
     more = f" and {len(record) - limit:,} more" if len(record) > limit else ""
