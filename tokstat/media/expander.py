@@ -118,7 +118,7 @@ class RuleExpander(Expander):
         for (start, end, ref), place in zip(slots, places([slot.ref.kind for slot in slots]), strict=True):
             try:
                 source = self._resolver.resolve(ref, folder, processor.needs_size(ref.detail))
-                item, _, _, notes = self._preset.apply(source, processor)
+                item, _, _, notes = self._preset.apply(source, ref, processor)
                 if isinstance(item, Audio) and (ref.source is not None or ref.samples is None):
                     # Loaders resample a file; only raw samples reach the processor at a wrong rate.
                     item = item.resampled(processor.settings["audio"].get("sampling_rate", item.sample_rate))

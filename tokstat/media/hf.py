@@ -147,7 +147,6 @@ class RealExpander(Expander):
                 chat_template=_VERBATIM,
                 tokenize=True,
                 return_dict=True,
-                return_tensors=None,
                 processor_kwargs=self._settings | {"return_text_replacement_offsets": True},
             )
         except RecordError:

@@ -113,7 +113,10 @@ def plan_media(
             adds_special_tokens=True,
         )
 
-    family = FAMILIES.load(name)
+    try:
+        family = FAMILIES.load(name)
+    except TokstatError as error:
+        raise TokstatError(f"{error} Or pass --processor hf to run the model's own.") from error
     if family.priced:
         _require_no_preset(preset, name)
     # Another family's settings mean other things under the same names.

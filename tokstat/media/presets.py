@@ -4,7 +4,9 @@ import math
 from dataclasses import replace
 from typing import ClassVar
 
+from tokstat.conversation import MediaRef
 from tokstat.errors import TokstatError
+from tokstat.media.families.pixtral import Pixtral
 from tokstat.media.families.qwen import Qwen2VL, Qwen3VL, require_aspect, square_side
 from tokstat.media.items import Image, Item, MediaError, Video
 from tokstat.media.probe import Header
@@ -45,12 +47,21 @@ class Preset:
         """What the trainer passes to the processor."""
         return {}
 
-    def apply(self, media: Resolved, processor: Processor) -> Resolved:
+    def apply(self, media: Resolved, ref: MediaRef, processor: Processor) -> Resolved:
         return media
 
 
 def _even(positions: list[float]) -> list[float]:
     return positions + positions[-1:] * (len(positions) % 2)
+
+
+def _whole_cells(processor: Pixtral, image: Image) -> tuple[int, int]:
+    """LLaMA-Factory resizes to patches, not to merged cells, and so loses a cell that is not full."""
+    patch, merge = (processor.settings["image"][name] for name in ("patch_size", "spatial_merge_size"))
+    rows, columns = processor.cells(image, patch)
+    if min(rows, columns) < merge:
+        raise MediaError(f"a side of {image.width}x{image.height} shrinks to nothing in LLaMA-Factory")
+    return columns // merge * merge * patch, rows // merge * merge * patch
 
 
 class LlamaFactory(Preset):
@@ -70,12 +81,14 @@ class LlamaFactory(Preset):
     def processor_settings(self, family: type[Processor]) -> Settings:
         return {"crop_to_patches": False} if "crop_to_patches" in family.defaults.get("image", ()) else {}
 
-    def apply(self, media: Resolved, processor: Processor) -> Resolved:
+    def apply(self, media: Resolved, ref: MediaRef, processor: Processor) -> Resolved:
         item, qwen = media.item, isinstance(processor, Qwen2VL)
         if isinstance(item, Video):
             media = self._sample(media, item, qwen)
         if isinstance(item := media.item, Image | Video):
             width, height = self._scale(item, qwen)
+            if isinstance(processor, Pixtral):
+                width, height = _whole_cells(processor, Image(width, height))
             return media._replace(item=replace(item, width=width, height=height))
         return media
 
@@ -143,17 +156,18 @@ class QwenVLUtils(Preset):
     def _pixels(self, name: str, side: int, squares: int) -> int:
         return self.settings[name] or squares * side * side
 
-    def apply(self, media: Resolved, processor: Processor) -> Resolved:
+    def apply(self, media: Resolved, ref: MediaRef, processor: Processor) -> Resolved:
         item: Item = media.item
         side = square_side(processor.settings[item.kind])
         if isinstance(item, Image):
             limits = self._pixels("image_min_pixels", side, 4), self._pixels("image_max_pixels", side, 16_384)
             item = Image(*_fit(item.width, item.height, side, *limits))
         elif isinstance(item, Video):
-            item = self._video(item, side)
+            # Beside a file, a part's `fps` is the rate at which to sample it.
+            item = self._video(item, side, (media.content and ref.fps) or self.settings["video_fps"])
         return media._replace(item=item)
 
-    def _video(self, video: Video, side: int) -> Video:
+    def _video(self, video: Video, side: int, fps: float) -> Video:
         width, height = video.width, video.height
         if video.kept is not None or not video.fps:
             # It fits listed frames as images first, and with squares of twice the side.
@@ -165,17 +179,17 @@ class QwenVLUtils(Preset):
             frames = video.frames + video.frames % 2
             video = replace(video, frames=frames, fps=video.fps or 2.0, kept=tuple(range(frames)))
         else:
-            video = replace(video, kept=self._positions(video))
+            video = replace(video, kept=self._positions(video, fps))
         least = self._pixels("video_min_pixels", side, 128)
         total = self.settings["video_total_pixels"] or 128_000 * side * side * 0.9
         most = max(min(768 * side * side, total / len(video.kept or ()) * 2), int(least * 1.05))
         width, height = _fit(width, height, side, least, min(most, self.settings["video_max_pixels"] or most))
         return replace(video, width=width, height=height)
 
-    def _positions(self, video: Video) -> tuple[float, ...]:
+    def _positions(self, video: Video, fps: float) -> tuple[float, ...]:
         import numpy as np
 
-        asked = max(video.seconds * self.settings["video_fps"], 4)
+        asked = max(video.seconds * fps, 4)
         count = int(min(asked, self.settings["video_maxlen"], video.frames) / 2) * 2
         if count < 2:
             raise MediaError("too few frames: qwen-vl-utils needs 2")

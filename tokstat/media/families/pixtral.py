@@ -22,13 +22,17 @@ class Pixtral(Processor):
     asks_tokenizer = False
     checks: ClassVar[dict[str, Check]] = {"size": sized("longest_edge")}
 
-    def image(self, image: Image, place: Place) -> Expansion:
-        settings = self.settings["image"]
-        shrink = max(1, max(image.width, image.height) / settings["size"]["longest_edge"])
-        cell = settings["patch_size"] * settings["spatial_merge_size"]
-        rows, columns = (math.ceil(int(side / shrink) / cell) for side in (image.height, image.width))
+    def cells(self, image: Image, side: int) -> tuple[int, int]:
+        """Rows and columns of `side` pixels, once the image fits the size limit."""
+        shrink = max(1, max(image.width, image.height) / self.settings["image"]["size"]["longest_edge"])
+        rows, columns = (math.ceil(int(length / shrink) / side) for length in (image.height, image.width))
         if not rows or not columns:
             raise MediaError(f"a side of {image.width}x{image.height} shrinks to nothing in the processor")
+        return rows, columns
+
+    def image(self, image: Image, place: Place) -> Expansion:
+        settings = self.settings["image"]
+        rows, columns = self.cells(image, settings["patch_size"] * settings["spatial_merge_size"])
         tokens = bounded(rows * columns)
         text = self.tokens["image_break_token"].join([self.tokens["image_token"] * columns] * rows)
         return Expansion("image", text + self.tokens["image_end_token"], tokens, tiles=(rows, columns))

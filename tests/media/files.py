@@ -1,0 +1,93 @@
+"""Generated media, and a short way to a worker's expander."""
+
+import pickle
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import numpy as np
+from PIL import Image
+
+from tokstat.conversation import MediaRef
+from tokstat.media.pipeline import MediaOptions, plan_media
+
+
+def plan(processor=None, args=None, *, folder=None, tokens=None, openai_model=None, **options):
+    folder = folder and str(folder)
+    return plan_media(
+        MediaOptions(processor=processor, processor_args=args or {}, **options),
+        model=folder,
+        folder=folder,
+        revision=None,
+        trust_remote_code=False,
+        tokenizer_tokens=tokens or {},
+        openai_model=openai_model,
+    )
+
+
+def expander(*args, **options):
+    return pickle.loads(pickle.dumps(plan(*args, **options))).open()
+
+
+def expand_one(opened, kind, source=None, folder=None, **stated):
+    ref = MediaRef(kind, str(source) if isinstance(source, Path) else source, **stated)
+    return opened.expand(opened.placeholder(kind), [ref], folder and str(folder))
+
+
+def spliced(text, expanded):
+    for splice in reversed(expanded.splices):
+        text = text[: splice.start] + splice.text + text[splice.end :]
+    return text
+
+
+def write_image(path, width, height, orientation=None, **options):
+    picture = Image.linear_gradient("L").resize((width, height)).convert("RGB")
+    if orientation:
+        options["exif"] = picture.getexif()
+        options["exif"][0x0112] = orientation
+    picture.save(path, **options)
+    return path
+
+
+def write_video(path, width=64, height=48, frames=30, fps=10, codec="mpeg4", hidden=0, options=None):
+    """The first `hidden` frames lie before time zero, which an mp4 records as an edit list."""
+    with av.open(str(path), "w", options=options or {}) as container:
+        stream = container.add_stream(codec, rate=Fraction(fps))
+        stream.width, stream.height, stream.pix_fmt = width, height, "yuv420p"
+        for index in range(frames):
+            pixels = np.full((height, width, 3), index * 5 % 256, np.uint8)
+            frame = av.VideoFrame.from_ndarray(pixels, format="rgb24")
+            frame.pts = index
+            _mux(container, stream.encode(frame), hidden)
+        _mux(container, stream.encode(None), hidden)
+    return path
+
+
+def _mux(container, packets, hidden):
+    for packet in packets:
+        packet.pts, packet.dts = packet.pts - hidden, packet.dts - hidden
+        container.mux(packet)
+
+
+def sound(samples, channels=1):
+    """Silence and then noise, so that a variable bitrate varies."""
+    wave = np.random.default_rng(0).uniform(-0.5, 0.5, (samples, channels)).astype(np.float32)
+    wave[: samples // 2] = 0
+    return wave
+
+
+def write_audio(path, samples, rate, codec, channels=1, options=None, codec_options=None):
+    layout = "stereo" if channels == 2 else "mono"
+    with av.open(str(path), "w", options=options or {}) as container:
+        stream = container.add_stream(codec, rate=rate, layout=layout, options=codec_options)
+        frame = av.AudioFrame.from_ndarray(
+            sound(samples, channels).reshape(1, -1), format="flt", layout=layout
+        )
+        frame.sample_rate, frame.pts = rate, 0
+        container.mux(stream.encode(frame) + stream.encode(None))
+    return path
+
+
+def decoded_frames(path):
+    with av.open(str(path)) as container:
+        return [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
