@@ -4,7 +4,7 @@ import pickle
 from dataclasses import dataclass, field
 
 from tokstat.errors import RecordError
-from tokstat.sources import ReadOptions, find_inputs, plan
+from tokstat.sources import ReadOptions, find_inputs, open_writer, plan
 
 BAD = "<invalid>"
 
@@ -63,3 +63,14 @@ def read_bytes(folder, data, **settings):
     result = read(path, **settings)
     assert repr(read(path, shard_bytes=max(7, len(data) // 40), **settings)) == repr(result)
     return result
+
+
+def split(paths, out, choose, **settings):
+    """Write the records whose position `choose` accepts."""
+    options = ReadOptions(**settings)
+    inputs, done = find_inputs(paths, options), 0
+    with open_writer(out, inputs, options) as writer:
+        for shard in plan(inputs, options):
+            batch = shard.read(raw=True)
+            writer.write(batch, [choose(done + index) for index in range(len(batch.values))])
+            done += len(batch.values)

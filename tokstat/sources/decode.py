@@ -57,10 +57,12 @@ def decode(block: bytes, pieces: list[bytes], lines: Sequence[int], limit: int, 
         if len(found) > 1:
             message = f"{len(found):,} records with no separator between them"
             batch.notes.append((len(batch.values), "glued_records", message))
-        for value, text in found:
+        line = lines[index]
+        for number, (value, text) in enumerate(found):
             batch.values.append(value)
-            batch.lines.append(lines[index])
-            stored.append(text)
+            batch.lines.append(line)
+            line += text.count(b"\n", 0 if number else len(text) - len(text.lstrip()))
+            stored.append(text.rstrip() if number + 1 < len(found) else text)
     batch.raw = Raw(records=stored) if raw else None
     return batch
 
@@ -113,8 +115,8 @@ def decode_carefully(piece: bytes, limit: int) -> list[tuple[Any, bytes]]:
         position = skip_gap(text, end)
         if position < len(text) and not (text[end - 1] in "}]" and text.startswith(("{", "[{"), position)):
             value = RecordError(f"invalid JSON: more text follows the record: {excerpt(text[position:])!r}")
-            end = position = len(text)
-        found.append((value, text[start : end if position < len(text) else position]))
+            position = len(text)
+        found.append((value, text[start:position]))
         start = position
     return [(value, stored.encode()) for value, stored in found]
 

@@ -113,8 +113,8 @@ class _Head:
         fields = self.options.fields
         value, end = sketch(self.text)
         if self.options.records_key and isinstance(value, dict):
-            key = self.options.records_key
-            path = (key,) if key in value else tuple(key.split("."))
+            named = self.options.records_key
+            path = (named,) if named in value else tuple(named.split("."))
             # The flag is for the wrappers among the inputs: a plain file of records is still one.
             if path[0] in value or not hints.is_record(value, fields):
                 return Layout("json wrapper", path=path)
@@ -170,6 +170,8 @@ class _Head:
 
     def _has_record_lines(self) -> bool:
         """Whether whole records stand on lines of their own, where one JSON value could not have them."""
+        if self.lines[0] == "[" and self._continues():
+            return False
         free = joined = 0
         for index, line in enumerate(self.lines[1:], 1):
             if line.endswith((",", "{", "[")) or line[0] == ",":
@@ -177,6 +179,14 @@ class _Head:
             elif line.startswith(("{", "[{")) and sketch(line, levels=0)[1] is not None:
                 after = self.lines[index + 1].lstrip()[0] if index + 1 < len(self.lines) else ""
                 before = self.lines[index - 1][-1]
-                alone = index == 1 and self.lines[0][0] == "{" and hints.is_record(sketch(self.text)[0], ())
-                free += before not in "[,:" or after not in ",]}" or (alone and not after)
+                free += before not in "[,:" or after not in ",]}" or (not after and self._is_broken_pair())
         return free > joined / 2
+
+    def _is_broken_pair(self) -> bool:
+        """Whether these are two lines of which the first is a broken record, and not the start of a list."""
+        if len(self.lines) != 2:
+            return False
+        first, fields = sketch(self.lines[0])[0], self.options.fields
+        if isinstance(first, dict):
+            return hints.is_record(first, fields) or not any(isinstance(v, list) for v in first.values())
+        return hints.is_conversation(first)

@@ -15,13 +15,16 @@ _MAIN_KEYS = {
     "rejected", "chosen_messages", "rejected_messages", "preferred_output", "input_ids",
 }  # fmt: skip
 RECORD_KEYS = _MAIN_KEYS | _LIST_KEYS | {"instructions", "rejected_response", "label", "labels"}
-_WRAPPER_KEYS = {"data", "dataset", "records", "rows", "items", "examples", "instances", "samples"}
+_WRAPPER_KEYS = {"data", "dataset", "records", "rows", "items", "examples", "instances", "samples", "train"}
+
+
+def _keys(value: Any) -> set[str]:
+    return {key.lower() for key in value} if isinstance(value, dict) else set()
 
 
 def is_message(value: Any) -> bool:
-    if not isinstance(value, dict) or value.keys() & (_MAIN_KEYS - {"text"}):
-        return False
-    return "role" in value or {"from", "value"} <= value.keys()
+    keys = _keys(value)
+    return ("role" in keys or {"from", "value"} <= keys) and not keys & (_MAIN_KEYS - {"text"})
 
 
 def is_conversation(value: Any) -> bool:
@@ -30,7 +33,7 @@ def is_conversation(value: Any) -> bool:
 
 def is_record(value: Any, fields: tuple[str, ...]) -> bool:
     if isinstance(value, dict):
-        return not is_message(value) and bool(value.keys() & {*_MAIN_KEYS, "input", *fields})
+        return not is_message(value) and bool(_keys(value) & {*_MAIN_KEYS, "input", *map(str.lower, fields)})
     return is_conversation(value)
 
 
@@ -54,7 +57,7 @@ def wrapper_key(value: dict[str, Any], fields: tuple[str, ...]) -> str | None:
     if any(field in value and field not in nested for field in fields):
         return None
     sure = [key for key, items in lists.items() if is_record_list(key, items, fields)]
-    if value.keys() & _MAIN_KEYS - set(sure):
+    if any(key.lower() in _MAIN_KEYS for key in value.keys() - sure):
         named = [key for key in sure if key in _WRAPPER_KEYS]
         if named:
             raise Damage(
@@ -62,7 +65,8 @@ def wrapper_key(value: dict[str, Any], fields: tuple[str, ...]) -> str | None:
                 f"Pass --records-key {named[0]}, or name the record's own keys with --field.",
             )
         return None
-    keys = sure or [key for key in lists if key in _WRAPPER_KEYS] or sorted(lists.keys() - _LIST_KEYS)
+    possible = [key for key in lists if key.lower() not in _LIST_KEYS]
+    keys = sure or [key for key in possible if key in _WRAPPER_KEYS] or possible
     if len(keys) > 1:
         raise ambiguous(keys)
     return keys[0] if keys else None
@@ -72,7 +76,7 @@ def is_record_list(key: str, value: Any, fields: tuple[str, ...]) -> bool:
     """Whether a member of an object is plainly a list of records."""
     if not holds_records(value, fields):
         return False
-    if key not in _LIST_KEYS:
+    if key.lower() not in _LIST_KEYS:
         return True
     # Content parts and tools have keys such as `text` too, so under a record's own key more is needed.
     first = value[0]

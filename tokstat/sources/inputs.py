@@ -28,10 +28,11 @@ _NOT_DATA = re.compile(
 def find_inputs(
     paths: Sequence[str | os.PathLike[str]], options: ReadOptions, passed_over: list[str] | None = None
 ) -> list[Input]:
-    """Each file once, in the order named. Files left out of a folder that could be data go to `passed_over`."""
+    """Each file once, in the order named. `passed_over` gets the files left out that could be data."""
     found: dict[object, Input] = {}
     others: list[Input] = []
-    for path in map(os.fspath, paths):
+    for given in paths:
+        path = os.fspath(given)
         remote = re.match(r"[A-Za-z][\w+.:-]+://", path) and not path.startswith("file://")
         try:
             files = _remote(path, options, others) if remote else _local(path.removeprefix("file://"), others)
@@ -199,12 +200,9 @@ def _remote(url: str, options: ReadOptions, others: list[Input]) -> list[Input]:
     except TokstatError:
         raise
     except Exception as error:  # Each driver has exceptions of its own.
-        absent = isinstance(error, FileNotFoundError)
-        cause = (
-            "no such file"
-            if absent and not error.__cause__
-            else describe(absent and error.__cause__ or error)
-        )
+        cause = describe(error)
+        if isinstance(error, FileNotFoundError):  # Over HTTP it stands for every failure.
+            cause = describe(error.__cause__) if error.__cause__ else "no such file"
         raise TokstatError(f"cannot read {url}: {cause}. Check the address and your credentials.") from error
 
 

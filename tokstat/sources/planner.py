@@ -44,7 +44,7 @@ def plan(
     part: tuple[int, int] | None = None,
     positions: bool = False,
 ) -> Iterator[Shard]:
-    """Shards in input order: all, or those of part `i` of `n`. With `positions`, a part keeps indices true."""
+    """Shards in input order: all, or those of part `i` of `n`, whose indices are true with `positions`."""
     shares = [_Share(0, None)] * len(inputs) if part is None else _shares(inputs, *part)
     return (
         shard

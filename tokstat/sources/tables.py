@@ -187,7 +187,7 @@ def _arrow_pieces(batches: Iterable[tuple[Any, int]], options: ReadOptions) -> P
 
 
 class _Exact(io.RawIOBase):
-    """Arrow takes the end of a file for the end of a stream, even without the marker that writers put there."""
+    """Arrow would take a file that is cut off between two batches for a whole one."""
 
     def __init__(self, stream: Stream) -> None:
         self._stream = stream

@@ -1,0 +1,89 @@
+import csv
+import io
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.sources.reading import BAD, read_bytes
+from tokstat.errors import TokstatError
+from tokstat.sources import ReadOptions
+from tokstat.sources.delimited import row_ends
+
+ROWS = [{"prompt": "Café, please", "completion": "007"}, {"prompt": "N/A", "completion": ""}]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        'prompt,completion\n"Café, please",007\nN/A,',
+        '\ufeff"PROMPT", Completion \r\n"Café, please",007\r\n\r\n,\r\nN/A,""\r\n',
+        "prompt;completion\nCafé, please;007\nN/A;\n",
+        "sep=;\nprompt;completion\nCafé, please;007\nN/A;\n",
+        "prompt\tcompletion\rCafé, please\t007\rN/A\t\r",
+        "Text;\nMade in May, by us;\n;\nprompt;completion\nCafé, please;007\nN/A;\n",
+        "[Draft] export\n\nprompt;completion;;\nCafé, please;007;;\nN/A;;;\n",
+        '\ufeffprompt;completion\nCafé, please;007\n\ufeff"prompt";"completion"\nN/A;\n',
+        "prompt;completion\nCafé, please;007\nN/A;\n".encode("cp1252"),
+        "prompt\tcompletion\r\nCafé, please\t007\r\nN/A\t\r\n".encode("utf-16"),
+    ],
+)
+def test_tables_as_people_save_them(tmp_path, data):
+    result = read_bytes(tmp_path, data)
+    assert (result.values, result.damage) == (ROWS, [])
+
+
+@given(st.text('a,"\n', max_size=40))
+def test_rows_end_where_the_csv_module_ends_them(text):
+    lines = io.StringIO(text + '\n"\n"\n', newline="")
+    ends = [lines.tell() for _ in csv.reader(lines)]
+    assert row_ends(text.encode(), ",", b"\n").tolist() == [end for end in ends if end <= len(text)]
+
+
+def test_a_bad_row_costs_only_itself(tmp_path):
+    result = read_bytes(tmp_path, 'prompt,completion\n"a\nb",5" nails\nx,y,z\nalone\n"say "no"",b\nc,d\n')
+    first, last = {"prompt": "a\nb", "completion": '5" nails'}, {"prompt": "c", "completion": "d"}
+    assert (result.values, result.lines) == ([first, BAD, BAD, BAD, last], [2, 4, 5, 6, 7])
+
+
+def test_an_open_quote_is_damage(tmp_path):
+    result = read_bytes(tmp_path, 'text\na\n"b\nc\n')
+    assert result.values == [{"text": "a"}]
+    assert result.damage[0][0] == 3
+
+
+def test_long_cells(tmp_path):
+    data = f"text\n{'x' * 200_000}\nb\n"
+    assert read_bytes(tmp_path, data).values == [{"text": "x" * 200_000}, {"text": "b"}]
+    assert read_bytes(tmp_path, data, max_record_bytes=1000).values == [BAD, {"text": "b"}]
+
+
+def test_named_fields_find_the_header_in_any_case(tmp_path):
+    [row] = read_bytes(tmp_path, "Title,May\nFRAGE,Antwort\na,b\n", fields=("Frage", "antwort")).values
+    assert (row["Frage"], row["antwort"]) == ("a", "b")
+
+
+def test_unknown_columns_are_delivered(tmp_path):
+    assert read_bytes(tmp_path, "Q;A\n1;2\n").values == [{"Q": "1", "A": "2"}]
+    assert read_bytes(tmp_path, "Q:A\n1:2\n", delimiter=":").values == [{"Q": "1", "A": "2"}]
+
+
+def test_a_repeated_column_is_refused(tmp_path):
+    assert "2 columns named 'text'" in read_bytes(tmp_path, "text,Text\na,b\n").damage[0][1]
+
+
+@pytest.mark.parametrize(("text", "encoding"), [("你好世界", "gb18030"), ("Привет", "cp1251")])
+def test_other_scripts_are_not_taken_for_cp1252(tmp_path, text, encoding):
+    data = f"text\n{text}\n".encode(encoding)
+    assert "--encoding" in read_bytes(tmp_path, data).errors[0]
+    assert read_bytes(tmp_path, data, encoding=encoding).values == [{"text": text}]
+
+
+def test_a_bad_byte_in_utf8_is_not_cp1252(tmp_path):
+    assert read_bytes(tmp_path, "text\né è\n".encode() + b"\xe9\n").values == [{"text": "é è"}, BAD]
+
+
+@pytest.mark.parametrize("setting", [{"delimiter": "ab"}, {"encoding": "klingon"}, {"encoding": "hex"}])
+def test_bad_options_name_their_flag(setting):
+    with pytest.raises(TokstatError, match=f"--{next(iter(setting))}"):
+        ReadOptions(**setting)
