@@ -12,14 +12,14 @@ from tokstat.conversation import MediaRef
 from tokstat.media.pipeline import MediaOptions, plan_media
 
 
-def plan(processor=None, args=None, *, folder=None, tokens=None, openai_model=None, **options):
+def plan(processor=None, args=None, *, folder=None, tokens=None, openai_model=None, trust=False, **options):
     folder = folder and str(folder)
     return plan_media(
         MediaOptions(processor=processor, processor_args=args or {}, **options),
         model=folder,
         folder=folder,
         revision=None,
-        trust_remote_code=False,
+        trust_remote_code=trust,
         tokenizer_tokens=tokens or {},
         openai_model=openai_model,
     )

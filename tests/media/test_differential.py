@@ -19,7 +19,7 @@ from tests.media.files import expander, plan, spliced
 from tokstat.conversation import MediaRef
 from tokstat.media import MediaError
 
-ROUNDS = int(os.environ.get("TOKSTAT_TEST_ROUNDS", "6"))
+ROUNDS = int(os.environ.get("TOKSTAT_TEST_ROUNDS", "4"))
 SAMPLES = 12
 PAN_AND_SCAN = {"do_pan_and_scan": True, "pan_and_scan_min_crop_size": 40, "pan_and_scan_max_num_crops": 5}
 

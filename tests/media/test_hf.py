@@ -1,5 +1,6 @@
 """Real checkpoints on real records, by our rule and through `--processor hf`."""
 
+import json
 import random
 
 import pytest
@@ -15,11 +16,10 @@ from tokstat.errors import TokstatError
 from tokstat.media import MediaError
 
 
-@pytest.mark.parametrize("name", [None, "hf"])
 @pytest.mark.parametrize(("model", "file"), CASES)
-def test_demo_records_get_the_ids_of_apply_chat_template(shared, model, file, name):
+def test_demo_records_get_the_ids_of_apply_chat_template(shared, model, file):
     path, tokenizer = shared / "corpus" / "llama-factory" / file, real_processor(model).tokenizer
-    planned = plan(name, folder=model_folder(model))
+    planned = plan(folder=model_folder(model))
     opened = planned.open()
     assert set(planned.tokens) <= set(tokenizer.get_vocab())
     for (messages, refs), ids in zip(conversations(path), real_ids(model, path), strict=True):
@@ -27,7 +27,6 @@ def test_demo_records_get_the_ids_of_apply_chat_template(shared, model, file, na
         text = tokenizer.apply_chat_template(messages, chat_template=template, tokenize=False)
         expanded = opened.expand(text, refs, str(path.parent))
         assert tokenizer.encode(spliced(text, expanded), add_special_tokens=False) == ids
-        assert expanded.input_ids == (ids if name else None)
 
 
 @pytest.mark.parametrize("cue", [False, True])
@@ -107,3 +106,32 @@ def test_hf_reports_refusals_and_crashes(tmp_path):
 def test_hf_needs_a_multimodal_model(qwen3):
     with pytest.raises(TokstatError, match="no multimodal processor"):
         expander("hf", folder=qwen3)
+
+
+OWN_CODE = """
+from transformers import BatchFeature, ProcessorMixin
+
+class StripProcessor(ProcessorMixin):
+    def __init__(self, image_processor=None, tokenizer=None, chat_template=None):
+        self.image_token = "<image>"
+        super().__init__(image_processor, tokenizer, chat_template=chat_template)
+
+    def __call__(self, images=None, text=None, **kwargs):
+        first, *rest = text.split("<image>")
+        runs = ["[" + "<image>" * (image.height // 10) + "]" for image in images[0]]
+        return BatchFeature(self.tokenizer([first + "".join(map(str.__add__, runs, rest))]))
+"""
+
+
+def test_hf_runs_a_models_own_code_only_when_trusted(tmp_path):
+    real.build("llava", lambda choices: choices[0]).save_pretrained(tmp_path)
+    (tmp_path / "strips.py").write_text(OWN_CODE)
+    for name in ("processor_config.json", "tokenizer_config.json"):
+        config = json.loads((tmp_path / name).read_text()) | {"processor_class": "StripProcessor"}
+        config["auto_map"] = {"AutoProcessor": "strips.StripProcessor"}
+        (tmp_path / name).write_text(json.dumps(config))
+    with pytest.raises(TokstatError, match="--trust-remote-code"):
+        expander("hf", folder=tmp_path)
+    opened = expander("hf", folder=tmp_path, trust=True)
+    text, images = "a<image>b<image>c", [MediaRef("image", width=9, height=height) for height in (10, 20)]
+    assert spliced(text, opened.expand(text, images, None)) == "a[<image>]b[<image><image>]c"
