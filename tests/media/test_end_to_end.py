@@ -1,8 +1,10 @@
-"""Media through `tokstat.analyze`."""
+"""Media through `tokstat.analyze` and `tokstat expand`."""
 
 import json
 import math
 import re
+import subprocess
+import sys
 
 import pytest
 import soundfile
@@ -73,3 +75,18 @@ def test_the_manuals_python_runs():
     assert len(blocks) == 2
     for block in blocks:
         exec(block, {})
+
+
+def test_expand_prints_the_exact_text_and_the_grids(qwen3):
+    def expand(*args):
+        command = [sys.executable, "-c", "from tokstat.cli import main; main()", "expand", *map(str, args)]
+        return subprocess.run(command, capture_output=True, check=True, encoding="utf-8").stdout
+
+    tone = SAMPLES / "media" / "tone.ogg"  # Two seconds.
+    text = expand("--text", "<|AUDIO|>?", "--audio", tone, "--processor", "borealis")
+    assert text.rstrip("\n") == "<|start_of_audio|>" + "<|AUDIO|>" * 25 + "<|start_of_audio|>?"
+    shown = json.loads(
+        expand(f"{SAMPLES}/multimodal.jsonl:4", "-m", qwen3, "--processor", "opencua", "--json")
+    )
+    assert (shown["image_grid_thw"], shown["video_grid_thw"]) == ([[1, 34, 46]], [[4, 18, 22]])
+    assert [shown["mm_token_type_ids"].count(kind) for kind in (1, 2)] == [391, 396]
