@@ -25,6 +25,11 @@ LABELS = (
     "template",
     "unattributed",
 )
+LABEL = {name: code for code, name in enumerate(LABELS)}
+ROLE_LABEL = {"developer": LABEL["system"], "ipython": LABEL["tool"]} | {
+    role: LABEL[role] for role in ("system", "user", "assistant", "tool")
+}
+"""Any other role counts as `text`."""
 
 
 class ThinkTags(NamedTuple):
@@ -41,6 +46,19 @@ class ThinkTags(NamedTuple):
                 f"--think-tags takes two different tags, as in '<think>,</think>', not {text!r}."
             )
         return cls(*tags)
+
+    def split(self, text: str) -> list[tuple[int, int, bool]]:
+        """The stretches of `text` around the tags, each with whether it is reasoning.
+
+        A closing tag that comes first ends a block that the prompt opened. An open block runs to the end.
+        """
+        opening, closing = text.find(self.open), text.find(self.close)
+        inside = closing >= 0 and not 0 <= opening < closing
+        stretches, at = [], 0
+        while (found := text.find(tag := self.close if inside else self.open, at)) >= 0:
+            stretches.append((at, found, inside))
+            at, inside = found + len(tag), not inside
+        return [*stretches, (at, len(text), inside)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,3 +107,14 @@ class Conversation:
     rejected: "Conversation | None" = None
     """The whole rejected side of a preference pair, whose chosen side this is."""
     notes: tuple[Note, ...] = ()
+
+
+def trains_on(message: Message) -> bool:
+    """Whether a trainer learns from the message: the data's own word, or else whether it is the assistant's."""
+    for key in ("weight", "loss", "loss_weight"):
+        value = message.get(key)
+        if isinstance(value, str):
+            return value.strip().lower() not in ("0", "0.0", "false", "no")
+        if isinstance(value, int | float):
+            return value > 0
+    return bool(message["role"] == "assistant")

@@ -34,6 +34,9 @@ KINDS: dict[str, Kind] = {
         "Content never reaches the model",
         "Use a --chat-template that renders it, or remove it from the data.",
     ),
+    "uncounted_content": Kind(
+        "warning", "Content that this method leaves out", "Pass a --model that has a chat template."
+    ),
     "empty_content": Kind("warning", "Empty content", "Fill or remove the empty turns."),
     "no_assistant_turn": Kind(
         "warning",
@@ -75,3 +78,6 @@ KINDS: dict[str, Kind] = {
         "info", "Tokens without a label", "The total is exact, but the template rewrites this content."
     ),
 }
+
+FLAG = {code: 1 << bit for bit, code in enumerate(KINDS)}
+"""Each code's bit in a record's set of findings. Never stored."""

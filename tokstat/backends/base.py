@@ -1,0 +1,148 @@
+"""What a backend provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokstat.errors import RecordError, describe
+
+Ints = NDArray[np.int64]
+
+
+class Request(NamedTuple):
+    model: str | None
+    revision: str | None
+    trust_remote_code: bool
+    reference: bool
+    """Use nothing but the tokenizer's own library."""
+
+
+class Encoding(NamedTuple):
+    ids: Sequence[int]
+    offsets: Sequence[tuple[int, int]] | None = None
+    """Each token's characters. Without them totals stay exact, and labels are approximate."""
+
+
+class Cuts(NamedTuple):
+    """Character positions inside the texts of a batch, in order."""
+
+    positions: Ints
+    first: Ints
+    """Text `i` owns `positions[first[i]:first[i + 1]]`; the last of them is its length."""
+
+
+@dataclass
+class Tokens:
+    """A tokenized batch."""
+
+    counts: Ints
+    ids: Callable[[int], Sequence[int]]
+    before: Ints
+    """For each cut, how many tokens of its text end at or before it."""
+    touching: Ints
+    """For each cut, how many start before it: more than `before` where a token straddles the cut."""
+    errors: dict[int, RecordError] = field(default_factory=dict)
+
+
+class Backend(ABC):
+    @abstractmethod
+    def encode(self, text: str) -> Encoding:
+        """Tokenize without adding special tokens. Raise `RecordError` for a text that is refused."""
+
+    def count(self, text: str) -> int:
+        return len(self.encode(text).ids)
+
+    def chat_ids(self, messages: list[Any], tools: list[Any] | None, **arguments: Any) -> list[int] | None:
+        """A conversation's ids, for a tokenizer that does more than render and encode."""
+        return None
+
+    def tokenize(self, texts: list[str], cuts: Cuts | None) -> Tokens:
+        tokens = self._empty(len(texts), cuts)
+        self._redo(tokens, range(len(texts)), texts, cuts)
+        return tokens
+
+    @staticmethod
+    def _empty(size: int, cuts: Cuts | None) -> Tokens:
+        before, touching = np.zeros((2, len(cuts.positions) if cuts else 0), np.int64)
+        return Tokens(np.zeros(size, np.int64), lambda _: (), before, touching)
+
+    def _redo(self, tokens: Tokens, chosen: Sequence[int], texts: list[str], cuts: Cuts | None) -> None:
+        """Replace the results of the chosen texts with those of `encode`."""
+        redone: dict[int, Sequence[int]] = {}
+        for index in chosen:
+            try:
+                encoding = self.encode(texts[index])
+            except RecordError as error:
+                tokens.errors[index] = error
+                encoding = Encoding((), ())
+            redone[index] = np.asarray(encoding.ids, np.int64)  # type: ignore[assignment]
+            tokens.counts[index] = len(encoding.ids)
+            if cuts:
+                own = slice(cuts.first[index], cuts.first[index + 1])
+                tokens.before[own], tokens.touching[own] = self._locate(
+                    texts[index], encoding, cuts.positions[own]
+                )
+        others = tokens.ids
+        tokens.ids = lambda index: redone[index] if index in redone else others(index)
+
+    def _locate(self, text: str, encoding: Encoding, positions: Ints) -> tuple[Ints, Ints]:
+        if encoding.offsets is None:
+            apart = [self.count(text[start:end]) for start, end in pairwise([0, *positions.tolist()])]
+            before = np.minimum(np.cumsum(apart), len(encoding.ids))
+            return before, before
+        starts, ends = np.maximum.accumulate(np.asarray(encoding.offsets, np.int64).reshape(-1, 2)).T
+        before = np.searchsorted(ends, positions, "right")
+        return before, np.maximum(before, np.searchsorted(starts, positions, "left"))
+
+
+@dataclass(frozen=True)
+class Resolved:
+    """A tokenizer that is known to load. It is small and picklable, so that workers can open it."""
+
+    kind: str
+    name: str
+    open: Callable[[], Backend]
+    method: str = "flat"
+    """The default `--method`."""
+    exact: bool = True
+    engine: str = ""
+    digest: str = ""
+    """Changes when the vocabulary or the pipeline does."""
+    templates: dict[str, str] = field(default_factory=dict)
+    """Chat templates by name: `default`, `tool_use`."""
+    named_tokens: dict[str, str] = field(default_factory=dict)
+    """`bos_token` and the like, which templates can print."""
+    special_tokens: tuple[str, ...] = ()
+    added_tokens: tuple[str, ...] = ()
+    """Texts that are always one token, special or not."""
+    vocabulary_size: int = 0
+    prefix: tuple[int, ...] = ()
+    """With `suffix`, the ids that the tokenizer puts around a plain text."""
+    suffix: tuple[int, ...] = ()
+    own_chat: bool = False
+    """The backend answers `chat_ids`."""
+    context: int | None = None
+    encoding: str | None = None
+    """The name of an OpenAI encoding."""
+    folder: str | None = None
+    """Where the model's configuration files are."""
+    cache_key: str | None = None
+    """The cache entry that `open` reads, which a worker on another machine has to be sent."""
+    versions: dict[str, str] = field(default_factory=dict)
+    notices: tuple[str, ...] = ()
+
+
+def refusal(text: str, error: BaseException) -> RecordError:
+    """Name the cause of a tokenizer's exception, which rarely does so itself."""
+    try:
+        text.encode()
+    except UnicodeEncodeError as broken:
+        cause = f"the text holds the lone surrogate U+{ord(text[broken.start]):04X}, which is not Unicode"
+    else:
+        cause = f"the tokenizer failed: {describe(error, 160)}"
+    return RecordError(cause, "tokenizer_error")

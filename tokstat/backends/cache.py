@@ -1,0 +1,107 @@
+"""Resolved tokenizers on disk, so that a warm run imports no tokenizer framework."""
+
+import atexit
+import json
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from tokstat._version import __version__
+from tokstat.errors import TokstatError
+from tokstat.files import atomic_write
+
+_INDEX = "entry.json"
+_LAYOUT = 1
+_spare: list[Path] = []
+
+
+class NotCached(TokstatError):
+    """This machine lacks an entry that the job was prepared with."""
+
+
+def root() -> Path:
+    if _spare:
+        return _spare[0]
+    if chosen := os.environ.get("TOKSTAT_CACHE_DIR"):
+        return Path(chosen).expanduser()
+    base = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME")
+    return Path(base or os.path.expanduser("~/.cache")) / "tokstat"
+
+
+def notices() -> tuple[str, ...]:
+    return ("The tokenizer cache is not writable, so every run starts cold. Set TOKSTAT_CACHE_DIR.",) * len(
+        _spare
+    )
+
+
+def versions(*packages: str) -> dict[str, str]:
+    from importlib.metadata import PackageNotFoundError, version
+
+    found = {}
+    for package in packages:
+        with suppress(PackageNotFoundError):
+            found[package] = version(package)
+    return found
+
+
+def digest(data: bytes) -> str:
+    return xxhash.xxh3_128_hexdigest(data)
+
+
+def make_key(facts: Any, files: Iterable[Path] = ()) -> str:
+    contents = [(file.name, digest(file.read_bytes())) for file in sorted(files)]
+    return digest(ascii((_LAYOUT, __version__, facts, contents)).encode())
+
+
+def load(key: str) -> dict[str, Any] | None:
+    """The facts stored under `key`, unless the entry is absent or any file of it has changed."""
+    try:
+        index = json.loads((root() / key / _INDEX).read_bytes())
+        for name, expected in index["files"].items():
+            if digest((root() / key / name).read_bytes()) != expected:
+                return None
+        return dict(index["facts"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+
+
+def store(key: str, facts: dict[str, Any], files: dict[str, bytes]) -> None:
+    digests = {name: digest(data) for name, data in files.items()}
+    # The index goes last: it is what makes the entry exist.
+    restore(key, files | {_INDEX: json.dumps({"facts": facts, "files": digests}).encode()})
+
+
+def restore(key: str, files: dict[str, bytes]) -> None:
+    try:
+        (root() / key).mkdir(parents=True, exist_ok=True)
+        for name, data in files.items():
+            with atomic_write(root() / key / name) as file:
+                file.write(data)
+    except (OSError, TokstatError) as error:
+        if _spare:
+            raise TokstatError(
+                f"cannot write the tokenizer cache: {error}. Set TOKSTAT_CACHE_DIR."
+            ) from error
+        _spare.append(Path(tempfile.mkdtemp(prefix="tokstat-")))
+        atexit.register(shutil.rmtree, _spare[0], ignore_errors=True)
+        restore(key, files)
+
+
+def export(key: str) -> dict[str, bytes]:
+    """An entry's files, for `restore` on another machine."""
+    folder = entry(key)
+    names = [*json.loads((folder / _INDEX).read_bytes())["files"], _INDEX]
+    return {name: (folder / name).read_bytes() for name in names}
+
+
+def entry(key: str) -> Path:
+    if not (root() / key / _INDEX).exists():
+        raise NotCached(f"the tokenizer is missing from the cache in {root()}. Run the command again.")
+    return root() / key
