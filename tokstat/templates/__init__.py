@@ -1,0 +1,1 @@
+"""Chat templates: from a conversation to the exact text, cut into labelled pieces."""

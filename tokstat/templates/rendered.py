@@ -1,0 +1,60 @@
+"""A sequence's text, cut wherever its label or its trainability changes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+from tokstat.conversation import LABEL, Note
+
+TRAINABLE = 0x10
+"""Set in a piece's code, beside its label."""
+JOINED = 0x20
+"""Where a method tokenizes each piece alone: set in one that goes with the piece before it."""
+LABEL_BITS = 0x0F
+TEMPLATE, UNATTRIBUTED = LABEL["template"], LABEL["unattributed"]
+
+Span = tuple[int, int]
+
+
+class Mark(NamedTuple):
+    """Characters of the rendered text that come from the data."""
+
+    start: int
+    end: int
+    label: int
+    owner: int | None
+    """The index of the message."""
+
+
+@dataclass(slots=True)
+class Rendered:
+    pieces: Sequence[str]
+    codes: bytes
+    fixed: Sequence[tuple[int, ...]] | None = None
+    """For each piece, the ids of tokens that come before it and have no text. An unknown id is -1."""
+    notes: tuple[Note, ...] = ()
+    estimate: bool = False
+
+
+def cut(text: str, marks: Sequence[Mark], trainable: Sequence[Span]) -> tuple[list[str], bytes]:
+    """Cut `text` at the edges of marks, which are in order and apart, and of spans, which may overlap."""
+    spans = sorted((min(start, len(text)), min(end, len(text))) for start, end in trainable)
+    edges = sorted({0, len(text), *(edge for span in (*marks, *spans) for edge in span[:2])})
+    pieces, codes = [], bytearray()
+    mark = span = 0
+    for start, end in pairwise(edges):
+        while mark < len(marks) and marks[mark].end <= start:
+            mark += 1
+        while span < len(spans) and spans[span][1] <= start:
+            if spans[span] == (
+                start,
+                start,
+            ):  # transformers trains on a token that an empty span falls inside.
+                pieces.append("")
+                codes.append(TEMPLATE | TRAINABLE)
+            span += 1
+        label = marks[mark].label if mark < len(marks) and marks[mark].start <= start else TEMPLATE
+        pieces.append(text[start:end])
+        codes.append(label | TRAINABLE if span < len(spans) and spans[span][0] <= start else label)
+    return (pieces, bytes(codes)) if pieces else ([""], bytes([TEMPLATE]))

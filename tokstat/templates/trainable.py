@@ -1,0 +1,112 @@
+"""Which characters a trainer learns from."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from os.path import commonprefix
+
+from tokstat.conversation import Message, trains_on
+from tokstat.templates.engines import Render
+from tokstat.templates.forms import Forms
+from tokstat.templates.rendered import UNATTRIBUTED, Mark, Span
+
+_CUE = -1
+
+
+@dataclass
+class _Turn:
+    start: int
+    content_end: int
+    owner: int | None = None
+
+
+class TurnMarkers:
+    """What a template without generation tags writes before and after an assistant's turn."""
+
+    def __init__(self, render: Render, prompt: Render, forms: Forms, special: re.Pattern[str] | None) -> None:
+        """`prompt` renders with the generation prompt, and `render` without."""
+        self._special = special
+        roles = ("user", "assistant", "user", "assistant")
+        turns = [{"role": role, "content": forms.content(f"probe{at}x")} for at, role in enumerate(roles)]
+
+        def gaps(text: str | None, expected: int) -> list[str]:
+            found = re.split("probe[0-3]x", text or "")
+            return found if len(found) == expected else [""] * expected
+
+        opening, before_first, after_first, before_last, after_last = gaps(render(turns, None), 5)
+        user_closer, asked = gaps(render(turns[:1], None), 2)[1], gaps(prompt(turns[:1], None), 2)[1]
+        if asked == user_closer:  # No generation prompt: the reply follows whatever ends the question.
+            cues = [commonprefix([before_first, before_last])]
+        else:
+            shared = len(commonprefix([user_closer, asked]))
+            cues = [commonprefix([asked, gap])[shared:] for gap in (before_first, before_last)]
+        user_opener = len(commonprefix([opening[::-1], after_first[::-1]]))
+        middle = commonprefix([after_first, after_last])
+        if middle != after_last:  # The last turn ends differently, as in gpt-oss and Phi.
+            middle = middle if self._has_special(middle) else after_first[: len(after_first) - user_opener]
+        self._cue = _either([cue for cue in cues if cue.strip()])
+        self._closer = _either([middle, after_last])
+
+    def _has_special(self, text: str) -> bool:
+        return bool(self._special and self._special.search(text))
+
+    def spans(self, text: str, marks: list[Mark], messages: list[Message]) -> Iterator[Span]:
+        turn: _Turn | None = None
+        for mark in self._with_cues(text, marks):
+            own = mark.owner is not None and messages[mark.owner]["role"] == "assistant"
+            if turn and not (own and turn.owner in (None, mark.owner)):
+                yield from self._finish(turn, text, mark.start)
+                turn = None
+            if mark.label == _CUE:
+                turn = _Turn(mark.end, mark.end)
+            elif own:
+                turn = _Turn(turn.start if turn else mark.start, mark.end, mark.owner)
+        if turn:
+            yield from self._finish(turn, text, len(text))
+
+    def _with_cues(self, text: str, marks: list[Mark]) -> Iterator[Mark]:
+        at = 0
+        for mark in [*marks, None]:
+            if mark and mark.label == UNATTRIBUTED and mark.owner is None:
+                continue  # May hold whole turns.
+            if self._cue:
+                for cue in self._cue.finditer(text, at, mark.start if mark else len(text)):
+                    yield Mark(*cue.span(), _CUE, None)
+            if mark:
+                yield mark
+                at = mark.end
+
+    def _finish(self, turn: _Turn, text: str, limit: int) -> Iterator[Span]:
+        closer = self._closer and self._closer.search(text, turn.content_end, limit)
+        if not closer and turn.owner is not None and self._closer and self._special:
+            closer = self._special.search(
+                text, turn.content_end, limit
+            )  # A tool call may end in its own way.
+        end = closer.end() if closer else turn.content_end
+        if turn.start < end:
+            yield turn.start, end
+
+
+def _either(texts: list[str]) -> re.Pattern[str] | None:
+    longest_first = sorted(filter(None, set(texts)), key=len, reverse=True)
+    return re.compile("|".join(map(re.escape, longest_first))) if longest_first else None
+
+
+def honour_weights(spans: list[Span], marks: list[Mark], messages: list[Message]) -> list[Span]:
+    """Drop the turns that the data switches off, and add the other roles' content that it switches on."""
+    wanted = [trains_on(message) for message in messages]
+    replies = [index for index, message in enumerate(messages) if message["role"] == "assistant"]
+    if [index for index, on in enumerate(wanted) if on] == replies:
+        return spans
+    owned = [(mark.start, mark.end, mark.owner) for mark in marks if mark.owner is not None]
+    kept = [(start, end) for start, end, owner in owned if wanted[owner] and owner not in replies]
+    for at, (start, end) in enumerate(spans):
+        owner = next((owner for left, right, owner in owned if left < end and right > start), None)
+        if owner is None and len(spans) == len(replies):
+            owner = replies[at]
+        elif owner is None:  # A turn without content belongs to the next reply after the last content.
+            floor = max((owner for _, right, owner in owned if right <= start), default=0)
+            owner = next((index for index in replies if index >= floor), None)
+        if owner is None or wanted[owner]:
+            kept.append((start, end))
+    return kept
