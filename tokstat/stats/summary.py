@@ -1,0 +1,138 @@
+"""All that a report is built from. Summaries add in any order."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from tokstat.stats.histogram import Histogram
+
+EXAMPLES = 5
+NEVER = 1 << 60
+"""The position of something that a sequence does not have."""
+
+
+class Example(NamedTuple):
+    file: int
+    line: int
+    position: int
+    """Orders the records of one line."""
+    message: str
+
+
+class Long(NamedTuple):
+    shortness: int
+    """The negative length, so that the longest sorts first."""
+    file: int
+    line: int
+
+
+@dataclass
+class Part:
+    """The records of one file or one group."""
+
+    lengths: Histogram = field(default_factory=Histogram)
+    trainable: int = 0
+    failed: int = 0
+
+    def add(self, other: "Part") -> None:
+        self.lengths.add(other.lengths)
+        self.trainable += other.trainable
+        self.failed += other.failed
+
+
+@dataclass
+class Summary:
+    """The histograms, by name. Positions count from the end that truncation keeps.
+
+    length                        each sample's length, which for a pair is its longer side's
+    sequence                      each sequence's length: a pair has two
+    sample_tokens                 by sample length, the tokens of all its sequences
+    sample_trainable              by sample length, their trainable tokens
+    trainable_start, _end         the positions of each run of trainable tokens
+    first_trainable               each sample's first trainable position; of a pair, the later one
+    media_start, _end             the positions of each expanded placeholder
+    chosen, rejected, pair_gap    each pair's sides, and chosen less rejected
+    pair_common                   how many tokens the sides of a pair share before they differ
+    stored_turn, rendered_turn    reasoning tokens of each turn
+    stored_sample, rendered_sample    each sample's longest reasoning
+    budget:N                      each sample's length once its reasoning is cut to N
+    """
+
+    histograms: defaultdict[str, Histogram] = field(default_factory=lambda: defaultdict(Histogram))
+    sums: Counter[str] = field(default_factory=Counter)
+    """`failed`, `estimated`, `trainable`, and `label:`, `shape:`, `source:`, `items:` or `finding:` a name."""
+    files: defaultdict[int, Part] = field(default_factory=lambda: defaultdict(Part))
+    containers: dict[int, str] = field(default_factory=dict)
+    groups: defaultdict[str, Part] = field(default_factory=lambda: defaultdict(Part))
+    examples: dict[str, list[Example]] = field(default_factory=dict)
+    longest: list[Long] = field(default_factory=list)
+
+    def note(self, code: str, count: int, examples: list[Example]) -> None:
+        self.sums[f"finding:{code}"] += count
+        self._keep(code, examples)
+
+    def _keep(self, code: str, examples: list[Example]) -> None:
+        self.examples[code] = sorted([*self.examples.get(code, ()), *examples])[:EXAMPLES]
+
+    def named(self, prefix: str) -> dict[str, int]:
+        """The sums whose key starts with `prefix:`, by the rest of the key."""
+        found = {
+            key.partition(":")[2]: n for key, n in self.sums.items() if key.startswith(f"{prefix}:") and n
+        }
+        return dict(sorted(found.items(), key=lambda item: (-item[1], item[0])))
+
+    def shift(self, lines: int, records: int) -> None:
+        """Turn places in a shard into places in its file."""
+        for examples in self.examples.values():
+            examples[:] = [
+                Example(file, line + lines, at + records, text) for file, line, at, text in examples
+            ]
+        self.longest = [long._replace(line=long.line + lines) for long in self.longest]
+
+    def add(self, other: "Summary") -> None:
+        for name, histogram in other.histograms.items():
+            self.histograms[name].add(histogram)
+        self.sums.update(other.sums)
+        for file, part in other.files.items():
+            self.files[file].add(part)
+        for file, container in other.containers.items():
+            # A shard can only add to what is known of its file, such as the encoding.
+            self.containers[file] = max(
+                container, self.containers.get(file, ""), key=lambda text: (len(text), text)
+            )
+        for name, part in other.groups.items():
+            self.groups[name].add(part)
+        for code, examples in other.examples.items():
+            self._keep(code, examples)
+        self.longest = sorted(self.longest + other.longest)[:EXAMPLES]
+
+    def to_json(self) -> dict[str, Any]:
+        def parts(table: dict[Any, Part]) -> list[Any]:
+            return [
+                [key, part.lengths.to_lists(), part.trainable, part.failed] for key, part in table.items()
+            ]
+
+        return {
+            "histograms": {name: histogram.to_lists() for name, histogram in self.histograms.items()},
+            "sums": dict(self.sums),
+            "files": parts(self.files),
+            "containers": [list(item) for item in self.containers.items()],
+            "groups": parts(self.groups),
+            "examples": {code: [list(one) for one in examples] for code, examples in self.examples.items()},
+            "longest": [list(long) for long in self.longest],
+        }
+
+    @classmethod
+    def from_json(cls, state: dict[str, Any]) -> "Summary":
+        def parts(rows: list[Any]) -> defaultdict[Any, Part]:
+            return defaultdict(Part, {key: Part(Histogram(*lists), *rest) for key, lists, *rest in rows})
+
+        return cls(
+            defaultdict(Histogram, {name: Histogram(*lists) for name, lists in state["histograms"].items()}),
+            Counter(state["sums"]),
+            parts(state["files"]),
+            dict(state["containers"]),
+            parts(state["groups"]),
+            {code: [Example(*one) for one in examples] for code, examples in state["examples"].items()},
+            [Long(*long) for long in state["longest"]],
+        )
