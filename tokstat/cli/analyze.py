@@ -1,0 +1,50 @@
+"""`tokstat analyze`."""
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+from tokstat.cli.options import Json, Output, Paths, PerSample, reads_data
+
+if TYPE_CHECKING:
+    from tokstat.report.model import Report
+
+EXAMPLES = (
+    "tokstat analyze data.jsonl -m Qwen/Qwen3-8B",
+    "tokstat analyze data/ -m gpt-4o --group-by source -o report.html",
+    "tokstat analyze data.parquet -m ./checkpoint --max-length 4096",
+)
+
+
+@reads_data()
+def analyze(
+    paths: Paths,
+    as_json: Json = False,
+    output: Output = None,
+    per_sample: PerSample = None,
+    *,
+    options: dict[str, Any],
+) -> None:
+    """Measure a dataset: lengths, where tokens go, and what limits cost."""
+    from tokstat.report.outputs import produce
+    from tokstat.run.runner import Run
+    from tokstat.run.settings import Settings
+
+    run = Run(paths, Settings.of(options))
+    print_report(
+        produce(run, outputs=output or (), per_sample=per_sample, progress=sys.stderr.isatty()), as_json
+    )
+
+
+def print_report(report: "Report", as_json: bool) -> None:
+    """Print the report, and then end the command with an error if it is incomplete."""
+    from tokstat.report.model import to_json
+    from tokstat.report.outputs import require_complete
+
+    if as_json:
+        sys.stdout.write(to_json(report.to_dict()))
+    else:
+        from tokstat.report.screen import show
+        from tokstat.report.terminal import make_console
+
+        show(make_console(), report.to_dict())
+    require_complete(report)

@@ -1,0 +1,81 @@
+"""One record, token by token."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from tokstat.backends.base import Backend, Cuts
+from tokstat.conversation import LABELS, MODALITIES
+from tokstat.measure.measurer import Measurement
+from tokstat.templates.rendered import JOINED
+
+# transformers' `mm_token_type_ids`.
+_MEDIA_TYPES = {kind: number for number, kind in enumerate(MODALITIES, 1)}
+
+
+def _token_texts(backend: Backend, text: str) -> Iterator[str]:
+    """Each token's share of the text. Together they are all of it, if there is a token."""
+    before = backend.tokenize([text], Cuts(np.arange(len(text) + 1), np.array([0, len(text) + 1]))).before
+    ends = np.searchsorted(before, np.arange(1, backend.count(text) + 1)).tolist()
+    return (text[start:end] for start, end in pairwise([0, *ends[:-1], len(text)] if ends else []))
+
+
+def describe(measured: Measurement, sequence: int, backend: Backend, apart: bool) -> dict[str, Any]:
+    counted, rendered = measured.counted, measured.sequences[sequence]
+    own = slice(*counted.first[sequence : sequence + 2])
+    texts = [part for at in counted.texts_of(sequence) for part in _token_texts(backend, counted.texts[at])]
+    for place in counted.fixed_places(sequence)[0][::-1].tolist():
+        texts.insert(place, "")
+    ids = [number if number >= 0 else None for number in counted.ids(sequence).tolist()]
+    labels = [LABELS[label] for label in counted.label[own].repeat(counted.size[own])]
+    trained = counted.trained[own].repeat(counted.training_size[own]).tolist()
+    tokens = [
+        {"position": at, "id": number, "text": text, "label": label, "trainable": trainable}
+        for at, (number, text, label, trainable) in enumerate(zip(ids, texts, labels, trained, strict=True))
+    ]
+    expanded = measured.media.get(sequence)
+    splices = expanded.splices if expanded else []
+    pieces = [
+        (LABELS[label], size)
+        for label, size in zip(counted.label[own], counted.size[own].tolist(), strict=True)
+    ]
+    sizes = [size for label, size in pieces if label in MODALITIES] or [0] * len(splices)
+    marked = {(item.kind, item.media_token) for item in splices}
+    if apart:  # The API's own layout is not public, so each text gets a line.
+        parts = zip(rendered.pieces, rendered.codes, strict=True)
+        text = "".join(piece if code & JOINED else f"\n{piece}" for piece, code in parts if piece)[1:]
+    else:
+        text = "".join(rendered.pieces)
+    return {
+        "text": text,
+        "total": len(tokens),
+        "trainable": int(counted.trainable[sequence]),
+        "breakdown": dict(zip(LABELS, counted.breakdown[sequence].tolist(), strict=True)),
+        "input_ids": ids,
+        "mm_token_type_ids": [
+            _MEDIA_TYPES[label] if (label, part) in marked else 0
+            for label, part in zip(labels, texts, strict=True)
+        ],
+        "tokens": tokens,
+        "media": [
+            {"kind": item.kind, **item.info, "tokens": size}
+            for item, size in zip(splices, sizes, strict=True)
+        ],
+        **(expanded.outputs if expanded else {}),
+    }
+
+
+def mark_limits(view: dict[str, Any], max_length: int | None, from_end: bool, budget: int | None) -> None:
+    """Note on each token whether a limit or a thinking budget would take it."""
+    tokens = view["tokens"]
+    if max_length is not None:
+        view["max_length"] = max_length
+        for at, token in enumerate(tokens[::-1] if from_end else tokens):
+            token["cut"] = at >= max_length
+    if budget is not None:
+        view["thinking_budget"], used = budget, 0
+        for token in tokens:
+            used = used + 1 if token["label"] == "reasoning" else 0
+            token["over_budget"] = used > budget

@@ -1,0 +1,1 @@
+"""The report, and one writer for each format that it can take."""

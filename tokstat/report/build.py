@@ -1,0 +1,169 @@
+"""From a run's summary to the report's JSON."""
+
+import math
+from typing import Any
+
+from tokstat.conversation import LABELS, MODALITIES
+from tokstat.findings import KINDS
+from tokstat.run.runner import Outcome
+from tokstat.stats.histogram import Histogram
+from tokstat.stats.limits import judge_budget, judge_limit, keeps_whole, powers_of_two
+from tokstat.stats.summary import Part, Summary
+
+SCHEMA_VERSION = 1
+BUCKETS = {"0-512": 0, "512-1K": 512, "1K-2K": 1024, "2K-4K": 2048, "4K-8K": 4096, "8K-16K": 8192,
+           "16K-32K": 16384, "32K+": 32768}  # fmt: skip
+"""Each bucket's lowest length."""
+
+
+def build(outcome: Outcome) -> dict[str, Any]:
+    summary, about = outcome.summary, outcome.about
+    provenance = about["provenance"]
+    settings, names = provenance["settings"], [source["name"] for source in provenance["inputs"]]
+    lengths, sums = summary.histograms["length"], summary.sums
+    counted, shapes, sources = lengths.count, summary.named("shape"), summary.named("source")
+    # Tokens that the data brings need no tokenizer to be exact.
+    estimated = sums["estimated"] if about["exact_tokenizer"] else counted - shapes.get("input_ids", 0)
+
+    def amount(tokens: int) -> dict[str, Any]:
+        return {"mean": tokens / counted if counted else 0.0, "sum": tokens}
+
+    limits = sorted({*powers_of_two(lengths), *settings["max_length"]})
+    report = {
+        "total_samples": counted,
+        "tokenizer_type": about["tokenizer_type"],
+        "model_name": about["model_name"],
+        "total_tokens": lengths.describe(),
+        "content_tokens": amount(lengths.sum - sums["label:template"]),
+        "role_tokens": amount(sums["label:template"]),
+        "distribution": _distribution(lengths),
+        "schema_version": SCHEMA_VERSION,
+        "method": "raw" if shapes and shapes.keys() <= {"text", "input_ids"} else settings["method"],
+        "exact": not estimated,
+        "complete": not sums["finding:damaged_file"],
+        "records": _records(counted, sums["failed"]),
+        "estimated_samples": estimated,
+        "formats": shapes,
+        "breakdown": {label: sums[f"label:{label}"] for label in LABELS},
+        "trainable_tokens": amount(sums["trainable"])
+        | {
+            "source": next((name for name in ("inferred", "template", "data") if name in sources), "inferred")
+        },
+        "longest": [
+            {"file": names[file], "line": line, "total": -short} for short, file, line in summary.longest
+        ],
+        "context_length": about["context_length"],
+        "recommended_max_length": keeps_whole(lengths, 99),
+        "limits": [_limit(summary, limit, settings) for limit in limits],
+        "training": _training(summary.histograms["sequence"].sum, counted, settings),
+        "preference": _preference(summary),
+        "reasoning": _reasoning(summary, settings["thinking_budget"]),
+        "media": {
+            kind: {"items": sums[f"items:{kind}"], "tokens": sums[f"label:{kind}"]}
+            for kind in MODALITIES
+            if sums[f"items:{kind}"]
+        },
+        "files": [
+            {"name": name, "container": summary.containers[file], **_part(summary.files[file])}
+            for file, name in enumerate(names)
+            if file in summary.containers
+        ],
+        "groups": _groups(summary),
+        "findings": _findings(summary, names),
+        "notices": list(about["notices"]),
+        "histogram": dict(zip(("lengths", "counts"), lengths.to_lists(), strict=True)),
+        "provenance": provenance,
+    }
+    if provenance["shard"]:
+        report["state"] = {"summary": summary.to_json(), "exact_tokenizer": about["exact_tokenizer"]}
+    return report
+
+
+def _records(counted: int, failed: int) -> dict[str, int]:
+    return {"read": counted + failed, "counted": counted, "failed": failed}
+
+
+def _distribution(lengths: Histogram) -> dict[str, int]:
+    from_here = [lengths.above(low - 1) for low in BUCKETS.values()]
+    counts = [here - later for here, later in zip(from_here, [*from_here[1:], 0], strict=True)]
+    return {name: count for name, count in zip(BUCKETS, counts, strict=True) if count}
+
+
+def _part(part: Part) -> dict[str, Any]:
+    return {
+        "records": _records(part.lengths.count, part.failed),
+        "total_tokens": part.lengths.describe(),
+        "trainable": part.trainable,
+    }
+
+
+def _groups(summary: Summary) -> list[dict[str, Any]]:
+    largest_first = sorted(summary.groups.items(), key=lambda item: (-item[1].lengths.sum, item[0]))
+    return [{"name": name, **_part(part)} for name, part in largest_first]
+
+
+def _training(tokens: int, samples: int, settings: dict[str, Any]) -> dict[str, Any] | None:
+    epochs, batch_size, price = (settings[name] for name in ("epochs", "batch_size", "price_per_million"))
+    if epochs is None and batch_size is None and price is None:
+        return None
+    epochs = epochs or 1
+    return {
+        "epochs": epochs,
+        "tokens": round(tokens * epochs),
+        "steps": math.ceil(round(-(-samples // batch_size) * epochs, 6)) if batch_size else None,
+        "cost": None if price is None else tokens * epochs * price / 1e6,
+    }
+
+
+def _limit(summary: Summary, limit: int, settings: dict[str, Any]) -> dict[str, Any]:
+    row = judge_limit(summary, limit, settings["batch_size"])
+    if padded := _training(row["tokens_kept"], summary.histograms["length"].count, settings):
+        packed = _training(row["tokens_kept"], row["packs"], settings) or {}
+        row["training"] = padded | {"packed_steps": packed["steps"]}
+    return row
+
+
+def _preference(summary: Summary) -> dict[str, Any] | None:
+    of = summary.histograms
+    gaps = of["pair_gap"]
+    if not gaps.count:
+        return None
+    return {
+        "pairs": gaps.count,
+        "chosen": of["chosen"].describe(),
+        "rejected": of["rejected"].describe(),
+        "chosen_longer": gaps.above(0),
+        "rejected_longer": gaps.count - gaps.above(-1),
+        "mean_difference": gaps.sum / gaps.count,
+    }
+
+
+def _reasoning(summary: Summary, budgets: list[int]) -> dict[str, Any] | None:
+    of = summary.histograms
+    stored, rendered = of["stored_turn"], of["rendered_turn"]
+    if not (stored.count or budgets):
+        return None
+    return {
+        "samples": of["stored_sample"].count,
+        "stored": {"turns": stored.count, **stored.describe()},
+        "rendered": {"turns": rendered.count, **rendered.describe()},
+        "share": rendered.sum / of["length"].sum if rendered.count else 0.0,
+        "budgets": [judge_budget(summary, budget) for budget in budgets],
+    }
+
+
+def _findings(summary: Summary, names: list[str]) -> list[dict[str, Any]]:
+    return [
+        {
+            "code": code,
+            "severity": kind.severity,
+            "count": summary.sums[f"finding:{code}"],
+            "advice": kind.advice,
+            "examples": [
+                {"file": names[one.file], "line": one.line, "message": one.message}
+                for one in summary.examples[code]
+            ],
+        }
+        for code, kind in KINDS.items()
+        if summary.sums[f"finding:{code}"]
+    ]

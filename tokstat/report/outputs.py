@@ -1,0 +1,83 @@
+"""Running an analysis into its output files."""
+
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from tokstat.errors import TokstatError
+from tokstat.report.build import build
+from tokstat.report.model import Report
+from tokstat.report.per_sample import per_sample_writer
+from tokstat.run.runner import Observer, Run
+from tokstat.text import plural
+
+Target = str | os.PathLike[str] | None
+
+
+def check_targets(targets: Sequence[Target], inputs: Sequence[Target]) -> None:
+    """Refuse, before any work, an output that would replace an input or another output, or has no folder."""
+    taken = [os.fspath(path) for path in inputs if path]
+    for target in (os.fspath(target) for target in targets if target):
+        if os.path.isdir(target) or not Path(target).absolute().parent.is_dir():
+            raise TokstatError(f"cannot write {target}: name a file in a folder that exists.")
+        if os.path.exists(target) and not os.path.isfile(target):
+            continue  # A pipe or a device.
+        if any(_same_file(target, other) for other in taken):
+            raise TokstatError(
+                f"{target} is also an input or another output of this run. Choose another path."
+            )
+        taken.append(target)
+
+
+def _same_file(left: str, right: str) -> bool:
+    try:
+        return os.path.samefile(left, right)
+    except OSError:
+        return os.path.realpath(left) == os.path.realpath(right)
+
+
+def produce(
+    run: Run,
+    observers: Sequence[Observer] = (),
+    *,
+    outputs: Sequence[Target] = (),
+    per_sample: Target = None,
+    raw: bool = False,
+    progress: bool = False,
+) -> Report:
+    """Make the pass and save its report. Unless the run is one shard of many, it must count a record."""
+    check_targets(
+        [*outputs, per_sample], [run.settings.chat_template, *(source.location for source in run.inputs)]
+    )
+    with ExitStack() as stack:
+        if per_sample:
+            observers = [*observers, stack.enter_context(per_sample_writer(per_sample))]
+        report = Report(build(run.go(observers, rows=bool(per_sample), raw=raw, progress=progress)))
+    if not run.settings.part:
+        require_records(report)
+    for output in filter(None, outputs):
+        report.save(output)
+    return report
+
+
+def _first_faults(report: Report, codes: Sequence[str] | None = None) -> str:
+    errors = [
+        one for one in report["findings"] if (one["code"] in codes if codes else one["severity"] == "error")
+    ]
+    examples = [example for one in errors for example in one["examples"][: 5 if codes else 1]]
+    return "".join(f"\n  {one['file']}:{one['line']}: {one['message']}" for one in examples)
+
+
+def require_records(report: Report) -> None:
+    if not report["total_samples"]:
+        read = report["records"]["read"]
+        cause = (
+            f"none of {plural(read, 'record')} could be counted." if read else "the input holds no record."
+        )
+        raise TokstatError(cause + _first_faults(report))
+
+
+def require_complete(report: Report, subject: str = "the input") -> None:
+    if not report["complete"]:
+        raise TokstatError(f"part of {subject} is unread.{_first_faults(report, ['damaged_file'])}")
