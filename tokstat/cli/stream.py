@@ -1,0 +1,57 @@
+"""`tokstat stream`: split and count a streamed model response."""
+
+from typing import Annotated
+
+import typer
+
+from tokstat.cli.options import Model, Revision, Tokenizer, TrustRemoteCode
+
+EXAMPLES: tuple[str, ...] = (
+    "tokstat stream sample_data/stream.sse --thinking-budget 64",
+    "curl -sN $URL/v1/chat/completions --json @request.json | tokstat stream -",
+    "tokstat stream reply.jsonl --starts-inside -m Qwen/Qwen3-8B --json",
+)
+
+
+def stream(
+    path: Annotated[
+        str, typer.Argument(metavar="PATH", help="Server-sent events or JSON Lines; - reads standard input.")
+    ],
+    thinking_budget: Annotated[
+        int | None, typer.Option(metavar="N", help="Show the share of this budget that the thinking used.")
+    ] = None,
+    think_tags: Annotated[
+        str, typer.Option(metavar="OPEN,CLOSE", help="The markers around thinking inside the text.")
+    ] = "<think>,</think>",
+    starts_inside: Annotated[
+        bool, typer.Option("--starts-inside", help="The prompt has already opened the think block.")
+    ] = False,
+    choice: Annotated[int, typer.Option(metavar="N", min=0, help="Which of several choices to follow.")] = 0,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON event per line.")] = False,
+    tokenizer: Tokenizer = None,
+    model: Model = None,
+    revision: Revision = None,
+    trust_remote_code: TrustRemoteCode = False,
+) -> None:
+    """Split a streamed model response into thinking and answer, and count both.
+
+    Counts come from the server's usage, else from --model, else from the chunks, as an estimate.
+    """
+    from tokstat.cli.stream_relay import Feed, relay
+    from tokstat.cli.stream_view import JsonView, TerminalView
+    from tokstat.conversation import ThinkTags
+    from tokstat.reasoning import ThinkingStreamParser
+
+    tags = ThinkTags.parse(think_tags)
+    feed = Feed(path)  # First, so that chunks are timed while a tokenizer loads.
+    count, exact = None, True
+    if tokenizer or model:
+        from tokstat.backends import resolve
+
+        resolved = resolve(tokenizer, model, revision=revision, trust_remote_code=trust_remote_code)
+        count, exact = resolved.open().count, resolved.exact
+    parser = ThinkingStreamParser(
+        count, think_tags=tags, starts_inside=starts_inside, choice=choice, exact=exact, clock=feed.clock
+    )
+    view = JsonView() if as_json else TerminalView(None if starts_inside else tags, choice)
+    raise typer.Exit(relay(feed, parser, view, choice, thinking_budget))
