@@ -19,6 +19,7 @@ ROWS = [{"prompt": "Café, please", "completion": "007"}, {"prompt": "N/A", "com
         'prompt,completion\n"Café, please",007\nN/A,',
         '\ufeff"PROMPT", Completion \r\n"Café, please",007\r\n\r\n,\r\nN/A,""\r\n',
         "prompt;completion\nCafé, please;007\nN/A;\n",
+        'prompt, completion\n"Café, please", "007"\nN/A, \n',
         "sep=;\nprompt;completion\nCafé, please;007\nN/A;\n",
         "prompt\tcompletion\rCafé, please\t007\rN/A\t\r",
         "Text;\nMade in May, by us;\n;\nprompt;completion\nCafé, please;007\nN/A;\n",
@@ -50,6 +51,18 @@ def test_an_open_quote_is_damage(tmp_path):
     result = read_bytes(tmp_path, 'text\na\n"b\nc\n')
     assert result.values == [{"text": "a"}]
     assert result.damage[0][0] == 3
+
+
+def test_spaces_and_nuls_in_cells(tmp_path):
+    expected = [{"text": "a\0", "id": " b\nc"}]
+    assert read_bytes(tmp_path, 'text, id\na\0, " b\nc"\n').values == expected
+    assert read_bytes(tmp_path, "text,id\na, b\n").values == [{"text": "a", "id": " b"}]
+
+
+def test_a_quoted_cell_across_the_scanners_windows(tmp_path):
+    cell = '"\n"",' * 200_000
+    data = 'text\n"' + cell.replace('"', '""') + '"\nb\n'
+    assert read_bytes(tmp_path, data).values == [{"text": cell}, {"text": "b"}]
 
 
 def test_long_cells(tmp_path):

@@ -195,6 +195,7 @@ def test_other_encodings(tmp_path):
         (b"\n<!DOCTYPE html><title>404</title>", "HTML"),
         (b"PK\x03\x04\x14\0", "zip"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "binary"),
+        (b'```json\n[\n {"text": "a"}\n]\n```', "text in front of it"),
         (b"Entry not found", "neither JSON nor a table"),
     ],
 )
@@ -202,3 +203,11 @@ def test_files_that_are_not_data_are_named(tmp_path, data, name):
     result = read_bytes(tmp_path, data)
     assert result.values == []
     assert name in result.damage[0][1]
+
+
+def test_huge_integers_anywhere_in_a_long_block(tmp_path):
+    path = tmp_path / "data"
+    for length in range(2**17 - 50, 2**17):
+        records = [{"text": "x" * length, "n": -(2**63) - 1}]
+        path.write_bytes(jsonl(records).rstrip())
+        assert [repr(value["n"]) for value in read(path).values] == [repr(records[0]["n"])]

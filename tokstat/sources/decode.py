@@ -15,9 +15,8 @@ from tokstat.text import excerpt
 GAP = re.compile("[ \t\r\n\ufeff]*")
 parse_at = json.JSONDecoder().raw_decode
 
-_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
-_LONG_NUMBER = re.compile(b"0" * 19 + b"+")  # orjson turns integers beyond 64 bits into floats.
-_EIGHT_TRUE = 0x0101010101010101
+_LONG_NUMBER = re.compile(rb"\d{19}")  # orjson turns integers beyond 64 bits into floats.
+_WINDOW = 1 << 17  # Stays in the processor's cache.
 TOO_DEEP = f"the record is nested more than {MAX_DEPTH} levels deep"
 
 
@@ -25,11 +24,19 @@ def too_large(limit: int) -> RecordError:
     return RecordError(f"the record is larger than {size_text(limit)}; raise --max-record-size to read it")
 
 
-def decode(block: bytes, pieces: list[bytes], lines: Sequence[int], limit: int, raw: bool) -> Batch:
+def decode(
+    block: bytes | memoryview, pieces: list[bytes], lines: Sequence[int], limit: int, raw: bool
+) -> Batch:
     """Decode the pieces of a block, which lie one byte apart in it. Blank pieces are not records."""
     sizes = np.fromiter(map(len, pieces), np.int64, len(pieces))
     ends = np.cumsum(sizes + 1)
-    odd = {*np.flatnonzero(sizes > limit).tolist(), *_with_long_numbers(block, ends)}
+    filled = (sizes > limit) | ((sizes > 0) & ~np.fromiter(map(bytes.isspace, pieces), bool, len(pieces)))
+    if not filled.all():
+        kept = np.flatnonzero(filled).tolist()
+        pieces, lines = [pieces[index] for index in kept], [lines[index] for index in kept]
+        sizes, ends = sizes[filled], ends[filled]
+    numbers, openers = _survey(block)
+    odd = {*np.flatnonzero(sizes > limit).tolist(), *np.searchsorted(ends, numbers, "right").tolist()}
     quick = pieces.copy()
     for index in odd:
         quick[index] = b"null"
@@ -41,7 +48,11 @@ def decode(block: bytes, pieces: list[bytes], lines: Sequence[int], limit: int, 
         except orjson.JSONDecodeError:
             odd.add(len(values))
             values.append(None)
-    odd.update(index for index in _with_many_brackets(block, ends) if too_deep(values[index]))
+    brackets = np.diff(np.searchsorted(openers, ends), prepend=0)
+    odd.update(index for index in np.flatnonzero(brackets > MAX_DEPTH).tolist() if too_deep(values[index]))
+
+    if not odd:
+        return Batch(values, list(lines), raw=Raw(records=pieces) if raw else None)
 
     batch = Batch()
     stored: list[bytes] = []
@@ -67,19 +78,21 @@ def decode(block: bytes, pieces: list[bytes], lines: Sequence[int], limit: int, 
     return batch
 
 
-def _with_long_numbers(block: bytes, ends: np.ndarray) -> list[int]:
-    # Any 19 digits in a row cover an aligned word of eight, which is far cheaper to look for.
-    words = np.frombuffer(block, np.uint8, len(block) // 8 * 8)
-    if not (((words - 48) < 10).view(np.uint64) == _EIGHT_TRUE).any():
-        return []
-    found = [match.start() for match in _LONG_NUMBER.finditer(block.translate(_DIGITS_TO_ZERO))]
-    return list(map(int, np.searchsorted(ends, found, "right")))
-
-
-def _with_many_brackets(block: bytes, ends: np.ndarray) -> list[int]:
-    openers = np.flatnonzero((np.frombuffer(block, np.uint8) | 32) == ord("{"))
-    counts = np.diff(np.searchsorted(openers, ends), prepend=0)
-    return list(map(int, np.flatnonzero(counts > MAX_DEPTH)))
+def _survey(block: bytes | memoryview) -> tuple[list[int], np.ndarray]:
+    """Where the block has long runs of digits, and where it has opening brackets."""
+    text = np.frombuffer(block, np.uint8)
+    numbers: list[int] = []
+    openers = [np.empty(0, np.int64)]
+    for start in range(0, len(text), _WINDOW):
+        openers.append(np.flatnonzero((text[start : start + _WINDOW] | 32) == ord("{")) + start)
+        # Any 19 digits in a row cover four aligned words of four, which are far cheaper to look for.
+        window = text[start : min(start + _WINDOW + 12, len(text) // 4 * 4)]
+        words = ((window - 48) < 10).view(np.uint32) == 0x01010101
+        pairs = words[1:] & words[:-1]
+        if (runs := pairs[2:] & pairs[:-2]).any():
+            firsts = np.flatnonzero(np.diff(runs, prepend=False))[::2] * 4 + start
+            numbers += [at for at in firsts.tolist() if _LONG_NUMBER.search(block, max(at - 3, 0), at + 19)]
+    return numbers, np.concatenate(openers)
 
 
 def too_deep(value: Any) -> bool:

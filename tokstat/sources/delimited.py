@@ -17,27 +17,41 @@ from tokstat.sources.model import BOM, Batch, Damage, Layout, Raw, ReadOptions, 
 from tokstat.sources.stream import Stream, count_lines
 from tokstat.text import plural
 
-_QUOTE = ord('"')
+_WINDOW = 1 << 18
+_NOT_QUOTE = re.compile(b'[^"]')
 _NOT_WESTERN = re.compile(rb"[\x80-\xff]{4}|[\x81-\xff]{2}[^ ]?[\x81-\xff]{2}|[\xc2-\xf4][\x80-\xbf]{2}")
 
 
 def row_ends(data: bytes, delimiter: str, newline: bytes) -> np.ndarray:
     """The position after each newline that ends a row, in text that starts with a row."""
     text = np.frombuffer(data, np.uint8)
-    newlines = np.flatnonzero(text == newline[0])
-    # Only a run with an odd number of quotes counts. At the start of a cell it opens or closes one.
-    # Anywhere else it closes one or is plain text (5" nails), and either way no cell is open after it.
-    edges = np.flatnonzero(np.diff(text == _QUOTE, prepend=False, append=False))
-    runs = edges[::2][(edges[1::2] - edges[::2]) % 2 == 1]
-    before = text[runs - 1]
-    toggles = (runs == 0) | (before == ord(delimiter)) | (before == newline[0])
+    ends, start, is_open = [np.empty(0, np.int64)], 0, 0
+    while start < len(data):
+        after_quotes = _NOT_QUOTE.search(data, start + _WINDOW)
+        stop = after_quotes.start() if after_quotes else len(data)
+        # Only a run with an odd number of quotes counts. At the start of a cell it opens or closes one.
+        # Anywhere else it closes one or is plain text (5" nails), and either way no cell is open after it.
+        edges = np.flatnonzero(np.diff(text[start:stop] == ord('"'), prepend=False, append=False)) + start
+        runs = edges[::2][(edges[1::2] - edges[::2]) % 2 == 1]
+        toggles = np.concatenate(([bool(is_open)], _starts_cell(data, runs, delimiter, newline)))
+        count = np.cumsum(toggles)
+        inside = (count - np.maximum.accumulate(np.where(toggles, 0, count))) % 2
+        newlines = np.flatnonzero(text[start:stop] == newline[0]) + start
+        ends.append(newlines[inside[np.searchsorted(runs, newlines)] == 0] + 1)
+        start, is_open = stop, inside[-1]
+    return np.concatenate(ends)
+
+
+def _starts_cell(data: bytes, positions: np.ndarray, delimiter: str, newline: bytes) -> np.ndarray:
+    text = np.frombuffer(data, np.uint8)
+    before = text[positions - 1]
+    starts: np.ndarray = (positions == 0) | (before == ord(delimiter[0])) | (before == newline[0])
+    if delimiter[1:]:
+        starts |= (before == ord(" ")) & (text[np.maximum(positions - 2, 0)] == ord(delimiter[0]))
     for index in np.flatnonzero(before == BOM[-1]):
-        start = int(runs[index]) - len(BOM)
-        toggles[index] |= data.startswith(BOM, start) and data[start - 1 : start] in (newline, b"")
-    count = np.cumsum(toggles)
-    inside = np.concatenate(([0], (count - np.maximum.accumulate(np.where(toggles, 0, count))) % 2))
-    ends: np.ndarray = newlines[inside[np.searchsorted(runs, newlines)] == 0] + 1
-    return ends
+        mark = int(positions[index]) - len(BOM)
+        starts[index] |= data.startswith(BOM, mark) and data[mark - 1 : mark] in (newline, b"")
+    return starts
 
 
 def _decode(row: bytes, guess: bool) -> tuple[str, bool]:
@@ -54,7 +68,10 @@ def _cells(text: str, delimiter: str) -> list[str]:
     if len(text) > csv.field_size_limit():
         csv.field_size_limit(2**31 - 1)
     try:
-        return next(csv.reader([text.lstrip("\ufeff")], delimiter=delimiter, strict=True), [])
+        rows = csv.reader(
+            [text.lstrip("\ufeff")], delimiter=delimiter[0], skipinitialspace=len(delimiter) > 1, strict=True
+        )
+        return next(rows, [])
     except csv.Error as error:
         cause = "a line break outside quotes" if "new-line" in str(error) else "text follows a closing quote"
         span = plural(text.rstrip().count("\n") + 1, "line")
@@ -87,6 +104,8 @@ def find_header(head: bytes, is_all: bool, options: ReadOptions) -> Layout | Non
     if not found:
         return None
     _, delimiter, _, start, end = max(found, key=lambda entry: entry[0])
+    if head.count(delimiter.encode(), start, end) == head.count(f"{delimiter} ".encode(), start, end) > 0:
+        delimiter += " "
     try:
         names = _cells(_decode(head[start:end], not options.encoding)[0], delimiter)
     except RecordError:

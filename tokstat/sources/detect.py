@@ -11,6 +11,7 @@ from tokstat.sources.model import MIB, Damage, Input, Layout, ReadOptions
 from tokstat.sources.sketch import sketch
 from tokstat.sources.storage import CHUNK
 from tokstat.sources.stream import Stream, as_utf8, open_stream
+from tokstat.text import excerpt
 
 _LONG_HEAD = 8 * MIB
 _JSONL = Layout("jsonl")
@@ -105,8 +106,13 @@ class _Head:
             return self._json(last_look)
         if self._has_record_lines():
             return _JSONL
-        if b"\0" not in self.data[:1024] and (table := find_header(self.data, self.is_all, self.options)):
+        table = find_header(self.data, self.is_all, self.options)
+        if table and (b"\0" not in self.data[:1024] or hints.RECORD_KEYS.intersection(table.columns)):
             return table
+        if {"[", "{"}.intersection(self.lines[1:5]):
+            raise Damage(
+                f"the JSON has text in front of it ({excerpt(self.lines[0])!r})", "Remove that text."
+            )
         return _JSONL if last_look and any(line.startswith(('{"', '[{"')) for line in self.lines) else None
 
     def _json(self, last_look: bool) -> Layout | None:

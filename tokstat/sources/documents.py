@@ -35,9 +35,9 @@ class Elements:
         ends = self.ends.tolist()
         starts = [0, *(end + 1 for end in ends[:-1])]
         pieces = [self.block[start:end] for start, end in zip(starts, ends, strict=True)]
-        gaps = [_gap(self.block, start) for start in starts]
         newlines = np.flatnonzero(np.frombuffer(self.block, np.uint8) == ord("\n"))
-        lines = (np.searchsorted(newlines, gaps) + self.line).tolist()
+        firsts = [_gap(self.block, start) for start in starts] if len(newlines) else starts
+        lines = (np.searchsorted(newlines, firsts) + self.line).tolist()
         return decode(self.block, pieces, lines, self.limit, raw)
 
 

@@ -28,17 +28,21 @@ class Lines:
     limit: int
 
     def read(self, raw: bool) -> Batch:
-        pieces = self.block.split(b"\n")
-        unfinished = pieces[-1]
-        if not unfinished:
-            pieces.pop()
-        lines = range(self.line, self.line + len(pieces))
-        batch = decode(self.block, pieces, lines, self.limit, raw)
-        if batch.raw:
-            records = batch.raw.records = [record + b"\n" for record in batch.raw.records]
-            if unfinished and records and batch.lines[-1] == lines[-1]:
-                records[-1] = records[-1][:-1]
-        return batch
+        if len(self.block) <= self.limit and self.block.isspace():
+            return Batch()
+        return _decode_lines(self.block, self.block.split(b"\n"), self.line, self.limit, raw)
+
+
+def _decode_lines(block: bytes | memoryview, pieces: list[bytes], line: int, limit: int, raw: bool) -> Batch:
+    unfinished = pieces[-1]
+    pieces = pieces if unfinished else pieces[:-1]
+    lines = range(line, line + len(pieces))
+    batch = decode(block, pieces, lines, limit, raw)
+    if batch.raw:
+        records = batch.raw.records = [record + b"\n" for record in batch.raw.records]
+        if unfinished and records and batch.lines[-1] == lines[-1]:
+            records[-1] = records[-1][:-1]
+    return batch
 
 
 @dataclass(frozen=True)
@@ -60,9 +64,16 @@ class ByteRange:
         line = 2 if first > 1 else 1
         last = data.rfind(b"\n", 0, size) + 1
         rest = b"" if last == size else self._line_at(origin + last, data[last:])
-        block = b"".join((memoryview(data)[first:last], rest or b""))
-        batch = Lines(block, line, self.limit).read(raw)
-        batch.line_span = line - 1 + count_lines(block) - (rest or b"").endswith(b"\n")
+        end = last + len(rest or b"")
+        if end > len(data):
+            data = data[:last] + (rest or b"")
+        # Splitting all that was read and dropping the neighbours' lines saves a copy of the range.
+        pieces = data.split(b"\n")
+        pieces = pieces[bool(first) : len(pieces) - data.count(b"\n", end)]
+        if end < len(data):
+            pieces[-1] = b""
+        batch = _decode_lines(memoryview(data)[first:end], pieces, line, self.limit, raw)
+        batch.line_span = line + len(pieces) - 2 - (rest or b"").endswith(b"\n")
         if rest is None:
             batch.values.append(too_large(self.limit))
             batch.lines.append(batch.line_span + 1)

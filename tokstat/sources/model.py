@@ -75,6 +75,7 @@ class Layout:
     path: tuple[str, ...] = ()
     """The keys that lead to a wrapper's records."""
     delimiter: str = ""
+    """One character, and a space if the header has one after each."""
     newline: bytes = b"\n"
     columns: tuple[str, ...] = ()
     header: bytes = field(default=b"", compare=False)
@@ -167,8 +168,8 @@ class Shard:
         try:
             batch = self.work.read(raw)
         except Damage as damage:
-            damage.line = damage.line or 1
-            batch = Batch(damage=(damage.line, str(damage)))
+            lost = "a range of lines is unread, so later line numbers are too low"
+            batch = Batch(damage=(1, f"{damage.cause}; {lost}. {damage.fix}"))
         batch.container = ", ".join(filter(None, (self.container, batch.container)))
         if raw:
             batch.raw = batch.raw or Raw()

@@ -1,10 +1,12 @@
 """Parquet and Arrow. Workers read small row groups themselves; the planner slices everything else."""
 
 import io
+import os
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import pyarrow as pa
@@ -30,10 +32,13 @@ class _RowGroups:
     groups: range
     rows: range
     limit: int
+    run: bytes
+    """Tells this reading of the file from an earlier one, whose footer may be out of date."""
 
     def read(self, raw: bool) -> Batch:
         try:
-            table = _parquet(RangeFile(self.source)).read_row_groups(self.groups, use_threads=False)
+            parquet = _parquet(RangeFile(self.source), _footer(self.source, self.run))
+            table = parquet.read_row_groups(self.groups, use_threads=False)
         except (Damage, *_ERRORS) as error:
             return _unread(self.rows, error)
         if len(table) != len(self.rows):
@@ -68,8 +73,15 @@ def _corruption(kind: str, line: int = 0) -> Iterator[None]:
         raise
 
 
-def _parquet(file: Any) -> Any:
-    return pq.ParquetFile(file, buffer_size=MIB, pre_buffer=False, page_checksum_verification=True)
+@lru_cache(maxsize=2)
+def _footer(source: Input, run: bytes) -> Any:
+    return _parquet(RangeFile(source)).metadata
+
+
+def _parquet(file: Any, metadata: Any = None) -> Any:
+    return pq.ParquetFile(
+        file, metadata=metadata, buffer_size=MIB, pre_buffer=False, page_checksum_verification=True
+    )
 
 
 def open_parquet(
@@ -88,12 +100,13 @@ def open_parquet(
     total, stored = max(metadata.num_rows, 1), source.size or stream.position
 
     def pieces() -> Pieces:
+        run = os.urandom(8)
         for indices, rows, size in _runs(sizes, options.shard_bytes):
             end = stored * rows.stop // total
             if end < low:
                 yield Ready(Batch(skipped_records=len(rows))), end
             elif direct and size <= 2 * options.shard_bytes and len(rows) <= _MOST_ROWS:
-                yield _RowGroups(source, indices, rows, options.max_record_bytes), end
+                yield _RowGroups(source, indices, rows, options.max_record_bytes, run), end
             else:
                 for work, row in _large_groups(parquet, indices, rows, size, options):
                     yield work, stored * row // total
