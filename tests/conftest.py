@@ -1,10 +1,12 @@
 import os
-from pathlib import Path
+from dataclasses import replace
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support import SHARED, build_assets
+import tokstat
+from tests.assets import build_assets
+from tests.support import SHARED, read_jsonl
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -39,4 +41,29 @@ def encodings(assets):
 
 @pytest.fixture(scope="session", autouse=True)
 def _private_cache(tmp_path_factory):
-    os.environ.setdefault("TOKSTAT_CACHE_DIR", str(Path(tmp_path_factory.mktemp("cache"))))
+    """An empty tokenizer cache, which the processes of a parallel run share."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache"
+    os.environ.setdefault("TOKSTAT_CACHE_DIR", str(folder))
+
+
+@pytest.fixture(scope="session")
+def rows(tmp_path_factory):
+    """Analyzes data, and gives its per-sample rows."""
+    path = tmp_path_factory.mktemp("rows") / "rows.jsonl"
+
+    def analyze(data, **options):
+        tokstat.analyze(data, per_sample=path, **options)
+        return read_jsonl(path)
+
+    return analyze
+
+
+@pytest.fixture
+def small_shards(monkeypatch):
+    """Cuts even a small file into many shards, and lets them go to a pool."""
+    from tokstat.run import executors, runner
+
+    usual = runner.read_options
+    monkeypatch.setattr(runner, "read_options", lambda given: replace(usual(given), shard_bytes=4096))
+    monkeypatch.setattr(executors, "_SMALL_BYTES", {})

@@ -72,7 +72,8 @@ def load(key: str) -> dict[str, Any] | None:
         return None
 
 
-def store(key: str, facts: dict[str, Any], files: dict[str, bytes]) -> None:
+def store(key: str, facts: dict[str, Any] | None, files: dict[str, bytes]) -> None:
+    """Without facts, the files can be opened but `load` does not find the entry yet."""
     digests = {name: digest(data) for name, data in files.items()}
     # The index goes last: it is what makes the entry exist.
     restore(key, files | {_INDEX: json.dumps({"facts": facts, "files": digests}).encode()})

@@ -120,7 +120,7 @@ class FastBackend(Backend):
 def _composed_positions(text: str, positions: list[int], length: int) -> Sequence[int]:
     """Where the positions are after NFC, if each piece can be composed on its own."""
     sizes = [len(unicodedata.normalize("NFC", text[start:end])) for start, end in pairwise([0, *positions])]
-    return np.cumsum(sizes).tolist() if sum(sizes) == length else positions  # type: ignore[no-any-return]
+    return np.cumsum(sizes).tolist() if sum(sizes) == length else positions
 
 
 def agrees(open_fast: Callable[[], Backend], reference: Backend, markers: Sequence[str] = ()) -> bool:

@@ -143,7 +143,7 @@ def _load(source: str, revision: str | None, trust_remote_code: bool) -> Any:
         except Exception as error:
             if "trust_remote_code" in str(error) and not trust_remote_code:
                 raise TokstatError(
-                    f"the tokenizer of {source} needs remote code. Read that code, then pass --trust-remote-code."
+                    f"{source} needs remote code. Read that code, then pass --trust-remote-code."
                 ) from error
             raise TokstatError(
                 f"cannot load a tokenizer from {source}: {describe(error, 200)} "
@@ -196,7 +196,7 @@ def _build(key: str, tokenizer: Any) -> dict[str, Any]:
         files = _serialize(tokenizer.backend_tokenizer, facts)
     if files:
         # The engines are tried as a worker will open them: from the cache.
-        cache.store(key, facts, files)
+        cache.store(key, None, files)
         markers = facts["added"][:40] + facts["added"][-40:]
         if _TABLE in files and fast.agrees(partial(_open_fast, key, facts["nfc"]), reference, markers):
             facts["engine"] = "fastokens"

@@ -118,12 +118,12 @@ def _build(key: str, name: str, file: Path | None) -> dict[str, Any]:
         "digest": cache.digest(ranks + name.encode()),
         "fast": False,
     }
-    cache.store(key, facts, files)
     if name in _FAST_ENCODINGS:
+        cache.store(key, None, files)
         facts["fast"] = fast.agrees(
             partial(_open_fast, key, name, facts["pattern"]), TiktokenBackend(encoding), facts["special"]
         )
-        cache.store(key, facts, files)
+    cache.store(key, facts, files)
     return facts
 
 
@@ -171,7 +171,7 @@ def _from_file(file: Path, name: str, pattern: str) -> Any:
         return tiktoken.Encoding(name, pat_str=pattern, mergeable_ranks=ranks, special_tokens={})
     except (ValueError, OverflowError) as error:
         raise TokstatError(
-            f"{file} is not a tiktoken ranks file ({describe(error)}). Each line is a base64 token and a rank."
+            f"{file} is not a tiktoken ranks file ({describe(error)}). A line is a base64 token and a rank."
         ) from error
 
 

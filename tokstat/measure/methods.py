@@ -61,7 +61,7 @@ class Method:
         return "inferred"
 
     def fill(self, roles: tuple[str, ...], contents: Sequence[str]) -> Rendered | None:
-        """What `render` gives for plain messages without blanks or think tags, or None if it has to be asked."""
+        """What `render` gives for plain messages without blanks or think tags; None if only it can tell."""
         layout, places = self._layout(roles)
         pieces = [*layout.pieces]
         for place, content in zip(places, contents):  # noqa: B905

@@ -12,7 +12,7 @@ from tokstat.measure.measurer import Measurement
 from tokstat.templates.rendered import JOINED
 
 # transformers' `mm_token_type_ids`.
-_MEDIA_TYPES = {kind: number for number, kind in enumerate(MODALITIES, 1)}
+_MEDIA_TYPES: dict[str, int] = {kind: number for number, kind in enumerate(MODALITIES, 1)}
 
 
 def _token_texts(backend: Backend, text: str) -> Iterator[str]:

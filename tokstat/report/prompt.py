@@ -15,7 +15,7 @@ Token = dict[str, Any]
 _SHORTEST_RUN = 8
 
 
-def _style(token: Token) -> str:
+def _style(token: Token) -> Any:
     return (
         LABEL_STYLES[token["label"]]
         + " underline" * token["trainable"]
@@ -98,7 +98,7 @@ def show_facts(console: Console, view: dict[str, Any]) -> None:
         lost = [token["trainable"] for token in view["tokens"] if token["cut"]]
         paragraph(
             console,
-            f"A max length of {view['max_length']:,} cuts {plural(len(lost), 'token')}, {sum(lost):,} trainable.",
+            f"A max length of {view['max_length']:,} cuts {len(lost):,} tokens, {sum(lost):,} trainable.",
         )
     if "thinking_budget" in view:
         over = sum(token["over_budget"] for token in view["tokens"])

@@ -49,7 +49,7 @@ def what(report: Data) -> str:
 
 
 def how(report: Data) -> str:
-    parts = [report["model_name"], _METHODS.get(report["method"], report["method"])]
+    parts = [report["model_name"], _METHODS.get(report["method"]) or report["method"]]
     if report["media"] and (processor := report["provenance"]["settings"]["processor"]):
         parts.append(f"processor {processor['name']} (preset {processor['preset']})")
     return ", ".join(parts)

@@ -145,7 +145,7 @@ def _read_template(path: Path) -> str:
     except (OSError, ValueError, LookupError, TypeError) as error:
         cause = error.strerror if isinstance(error, OSError) else describe(error)
         raise TokstatError(
-            f"cannot read the chat template {path}: {cause}. Pass a .jinja file, or JSON with a chat_template."
+            f"cannot read the chat template {path}: {cause}. Pass a .jinja or chat_template.json file."
         ) from error
     return source
 

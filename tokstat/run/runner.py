@@ -62,7 +62,7 @@ class Run:
         raw: bool = False,
         progress: bool = False,
     ) -> Outcome:
-        """With `rows`, observers get breakdowns and true indexes; with `raw`, the records as they were stored."""
+        """With `rows`, observers get breakdowns and true indexes; with `raw`, the stored records."""
         settings, tokenizer = self.settings, self.recipe.tokenizer
         questions = Questions(
             settings.truncate == "left",

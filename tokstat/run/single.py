@@ -42,7 +42,7 @@ def _find(run: Run, line: int | None, index: int) -> tuple[Any, int, int]:
 
 
 def prompt_record(run: Run, text: str, media: dict[str, list[str]]) -> dict[str, Any]:
-    """`--text` as a record: the text as it is, as a processor takes it, unless the options ask for a template."""
+    """`--text` as a record: bare, as a processor takes it, unless the options ask for a template."""
     settings, pattern = run.settings, run.recipe.media.open().pattern
     if not (pattern and pattern.search(text)):
         text = (

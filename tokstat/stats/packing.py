@@ -8,7 +8,7 @@ from tokstat.stats.histogram import Histogram
 
 
 def count_packs(lengths: Histogram, limit: int) -> int:
-    """The packs of `limit` tokens that best-fit decreasing needs for the sequences, truncated to the limit."""
+    """The packs that best-fit decreasing needs for the sequences, each truncated to `limit`."""
     packs = 0
     rooms: list[int] = []  # The distinct amounts of free space, in order.
     having: dict[int, int] = {}  # How many packs have each.

@@ -60,7 +60,7 @@ class Summary:
 
     histograms: defaultdict[str, Histogram] = field(default_factory=lambda: defaultdict(Histogram))
     sums: Counter[str] = field(default_factory=Counter)
-    """`failed`, `estimated`, `trainable`, and `label:`, `shape:`, `source:`, `items:` or `finding:` a name."""
+    """`failed`, `estimated`, `trainable`, and names after `label:`, `shape:`, `source:` and the like."""
     files: defaultdict[int, Part] = field(default_factory=lambda: defaultdict(Part))
     containers: dict[int, str] = field(default_factory=dict)
     groups: defaultdict[str, Part] = field(default_factory=lambda: defaultdict(Part))

@@ -197,7 +197,10 @@ class _Attributor:
             yield Mark(start, end, next(same, UNATTRIBUTED), owner)
 
     def unattributed_gaps(self) -> list[Mark]:
-        return [Mark(*self.edges[at : at + 2], UNATTRIBUTED, None) for at in range(0, len(self.edges) - 1, 2)]
+        return [
+            Mark(self.edges[at], self.edges[at + 1], UNATTRIBUTED, None)
+            for at in range(0, len(self.edges) - 1, 2)
+        ]
 
     def owner_at(self, position: int, candidates: list[int]) -> int:
         """The first candidate message from that of the last field before `position` on."""

@@ -86,14 +86,14 @@ class ChatTemplate:
         return self._markers[key]
 
     def fill(self, roles: tuple[str, ...], contents: Sequence[str]) -> Rendered | None:
-        """What `render` gives for plain messages without blanks or think tags, or None if it has to be asked."""
+        """What `render` gives for plain messages without blanks or think tags; None if only it can tell."""
         try:
             skeleton = self._skeletons[roles]
         except KeyError:
             if len(self._skeletons) > _MOST_SKELETONS:
                 self._skeletons.clear()
             skeleton = self._skeletons[roles] = self._skeleton(roles)
-        return skeleton and skeleton.fill(contents)
+        return skeleton.fill(contents) if skeleton else None
 
     @cached_property
     def _tracer(self) -> Tracer | None:

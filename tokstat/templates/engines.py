@@ -26,7 +26,8 @@ def sandboxed(source: str, now: datetime) -> Engine:
     except (jinja2.TemplateSyntaxError, SyntaxError, RecursionError) as error:
         line = f" on line {error.lineno}" if isinstance(error, jinja2.TemplateSyntaxError) else ""
         raise TokstatError(
-            f"the chat template is not valid Jinja{line}: {describe(error)} Fix it, or pass another --chat-template."
+            f"the chat template is not valid Jinja{line}: {describe(error)} "
+            "Fix it, or pass another --chat-template."
         ) from error
 
 

@@ -58,8 +58,8 @@ def _fields(index: int, message: Message, tags: ThinkTags) -> Iterator[Field]:
                 yield Field(path, start, end, stretch, label, f"role {role!r}")
     for path, function in functions(index, message):
         for key in ("name", "arguments"):
-            if isinstance(text := function.get(key), str):
-                yield Field((*path, key), 0, len(text), text, label, "tool calls")
+            if isinstance(value := function.get(key), str):
+                yield Field((*path, key), 0, len(value), value, label, "tool calls")
 
 
 def functions(index: int, message: Message) -> Iterator[tuple[Path, dict[str, Any]]]:

@@ -40,7 +40,7 @@ class Rendered:
 def cut(text: str, marks: Sequence[Mark], trainable: Sequence[Span]) -> tuple[list[str], bytes]:
     """Cut `text` at the edges of marks, which are in order and apart, and of spans, which may overlap."""
     spans = sorted((min(start, len(text)), min(end, len(text))) for start, end in trainable)
-    edges = sorted({0, len(text), *(edge for span in (*marks, *spans) for edge in span[:2])})
+    edges = sorted({0, len(text), *(edge for span in (*marks, *spans) for edge in (span[0], span[1]))})
     pieces, codes = [], bytearray()
     mark = span = 0
     for start, end in pairwise(edges):

@@ -9,7 +9,7 @@ from tokstat.templates.tracing import FIRST_SYMBOL, SYMBOL, Opaque, Trace
 
 class Skeleton:
     def __init__(self, trace: Trace, labelled: Rendered, size: int) -> None:
-        """`labelled` is the ordinary render of the `size` symbols, which differs only in having no derived ones."""
+        """`labelled` is the ordinary render of the `size` symbols: the same but for derived symbols."""
         origins = list(range(size))
         for derived in trace.derived:
             origins.append(origins[derived.parent])

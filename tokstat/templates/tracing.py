@@ -165,7 +165,7 @@ class Tracer(Sandbox):
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
         return super().call_binop(context, operator, _concrete(left), _concrete(right))
 
-    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
         given = [value for key, value in kwargs.items() if key not in ("_loop_vars", "_block_vars")]
         if isinstance(owner, str) and _symbolic(owner):

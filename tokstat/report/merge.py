@@ -1,0 +1,89 @@
+"""Joining the reports of shards into the report of the whole."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from tokstat.errors import TokstatError
+from tokstat.report.build import build
+from tokstat.report.model import Report
+from tokstat.report.outputs import require_complete
+from tokstat.run.runner import Outcome
+from tokstat.stats.summary import Summary
+from tokstat.text import excerpt
+
+_UNSEEN_DUPLICATES = (
+    "Merged from shards: duplicates are counted within each shard, and were not seen across them."
+)
+
+
+def merge(parts: Mapping[str, Report]) -> Report:
+    """`parts` are by the names that errors should call them."""
+    for name, part in parts.items():
+        if not part["provenance"].get("shard"):
+            raise TokstatError(
+                f"{name} is not the report of a shard. Make each with --shard I/N --output FILE.json."
+            )
+        require_complete(part, f"the input of {name}")
+    (first_name, first), *others = parts.items()
+    ours = _conditions(first)
+    for name, part in others:
+        theirs = _conditions(part)
+        if differing := [key for key in ours | theirs if ours.get(key) != theirs.get(key)]:
+            shown = [
+                f"\n  {key}: {_show(ours.get(key))} against {_show(theirs.get(key))}" for key in differing
+            ]
+            raise TokstatError(
+                f"{first_name} and {name} were made with different settings. Run every shard with the same "
+                f"command{', and pin --date' if 'date' in differing else ''}.{''.join(shown)}"
+            )
+    _require_each_shard_once(parts)
+    total = Summary()
+    for name, part in parts.items():
+        try:
+            total.add(Summary.from_json(part["state"]["summary"]))
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            raise TokstatError(f"the state in {name} is missing or damaged. Run that shard again.") from error
+    about = {key: first[key] for key in ("tokenizer_type", "model_name", "context_length")} | {
+        "exact_tokenizer": first["state"]["exact_tokenizer"],
+        "notices": [*first["notices"], *[_UNSEEN_DUPLICATES] * bool(others)],
+        "provenance": first["provenance"] | {"shard": None, "merged_shards": len(parts)},
+    }
+    return Report(build(Outcome(total, about)))
+
+
+def _conditions(part: Report) -> dict[str, Any]:
+    """All that the shards of one run have in common. The tokenizer counts by its hash, wherever it lies."""
+    provenance = part["provenance"]
+    return {
+        "tokenizer": part["tokenizer_type"],
+        "model": provenance["tokenizer_hash"] or part["model_name"],
+        "context length": part["context_length"],
+        "chat template": provenance["template_hash"],
+        "tokstat version": provenance["versions"]["tokstat"],
+        "inputs": [(source["name"], source["size"]) for source in provenance["inputs"]],
+        "number of shards": provenance["shard"][1],
+        **{key.replace("_", "-"): value for key, value in provenance["settings"].items()},
+    }
+
+
+def _show(value: Any) -> str:
+    return excerpt(repr(value), 100)
+
+
+def _require_each_shard_once(parts: Mapping[str, Report]) -> None:
+    shards = {name: part["provenance"]["shard"] for name, part in parts.items()}
+    (_, size), *_ = shards.values()
+    present = Counter(index for index, _ in shards.values())
+    for index, count in present.items():
+        if count > 1:
+            names = " and ".join(name for name, shard in shards.items() if shard[0] == index)
+            raise TokstatError(f"{names} overlap: each is shard {index}/{size}. Pass one of them.")
+    if missing := size - len(present):
+        first = [f"{index}/{size}" for index in range(min(size, len(present) + 20)) if index not in present][
+            :20
+        ]
+        more = f" and {missing - len(first):,} more" if missing > len(first) else ""
+        raise TokstatError(
+            f"missing shards: {', '.join(first)}{more}. Run them, and pass all {size:,} reports."
+        )
