@@ -161,6 +161,12 @@ def test_an_ambiguous_wrapper_names_the_flag(tmp_path, size):
     assert read(path, records_key="test").values == CHATS[:1]
 
 
+def test_huge_records_are_not_unwrapped_in_silence(tmp_path):
+    path = tmp_path / "data"
+    path.write_bytes(jsonl([{"passages": [{"text": "x" * 3_000_000}] * 3, "question": "q"}] * 2))
+    assert "--field" in read(path).damage[0][1]
+
+
 def test_records_key(tmp_path):
     text = json.dumps({"n": [1], "result": {"a": "]", "rows": CHATS}, "z": None})
     assert read_bytes(tmp_path, text * 2, records_key="result.rows").values == CHATS * 2
@@ -196,6 +202,7 @@ def test_other_encodings(tmp_path):
         (b"PK\x03\x04\x14\0", "zip"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "binary"),
         (b'```json\n[\n {"text": "a"}\n]\n```', "text in front of it"),
+        (b"\x1f", "neither JSON nor a table"),
         (b"Entry not found", "neither JSON nor a table"),
     ],
 )

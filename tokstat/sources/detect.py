@@ -176,7 +176,7 @@ class _Head:
 
     def _has_record_lines(self) -> bool:
         """Whether whole records stand on lines of their own, where one JSON value could not have them."""
-        if self.lines[0] == "[" and self._continues():
+        if self.lines[:1] == ["["] and self._continues():
             return False
         free = joined = 0
         for index, line in enumerate(self.lines[1:], 1):

@@ -59,6 +59,10 @@ def cut_documents(stream: Stream, layout: Layout, options: ReadOptions) -> Itera
             cutter.frame.clear()
             yield from cutter.wrapper(layout.path)
             yield Ready(Batch(raw=Raw(closing=bytes(cutter.frame))))
+            # It may have been the first of many records, too long for its end to be seen in time.
+            if not options.records_key and cutter.next_char():
+                cause = f"more follows what was read as a wrapper with records under {layout.path[0]!r}"
+                raise Damage(cause, "Confirm it with --records-key, or name a key with --field.", cutter.line)
         else:
             raise cutter.unexpected(f"more text follows the {layout.kind.replace('json', 'JSON')}")
         cutter.frame.clear()
