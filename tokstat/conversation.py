@@ -47,13 +47,16 @@ class ThinkTags(NamedTuple):
             )
         return cls(*tags)
 
-    def split(self, text: str) -> list[tuple[int, int, bool]]:
-        """The stretches of `text` around the tags, each with whether it is reasoning.
+    def split(self, message: Message, text: str) -> list[tuple[int, int, bool]]:
+        """The stretches of a message's `text` around the tags, each with whether it is reasoning.
 
-        A closing tag that comes first ends a block that the prompt opened. An open block runs to the end.
+        A closing tag that comes first ends a block that the prompt opened, unless the message keeps its
+        reasoning in a field. An open block runs to the end.
         """
+        if message["role"] != "assistant":
+            return [(0, len(text), False)]
         opening, closing = text.find(self.open), text.find(self.close)
-        inside = closing >= 0 and not 0 <= opening < closing
+        inside = closing >= 0 and not 0 <= opening < closing and not message.get("reasoning_content")
         stretches, at = [], 0
         while (found := text.find(tag := self.close if inside else self.open, at)) >= 0:
             stretches.append((at, found, inside))

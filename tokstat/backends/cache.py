@@ -7,7 +7,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterable
-from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -42,13 +42,22 @@ def notices() -> tuple[str, ...]:
 
 
 def versions(*packages: str) -> dict[str, str]:
-    from importlib.metadata import PackageNotFoundError, version
+    """Of those packages that are installed."""
+    specs = {package: find_spec(package) for package in packages}
+    return {name: _version(name, Path(spec.origin)) for name, spec in specs.items() if spec and spec.origin}
 
-    found = {}
-    for package in packages:
-        with suppress(PackageNotFoundError):
-            found[package] = version(package)
-    return found
+
+def _version(package: str, origin: Path) -> str:
+    # The folder's name tells, and importlib.metadata would take a tenth of a small run.
+    folders = [*origin.parent.parent.glob(f"{package}-*.dist-info")]
+    if len(folders) == 1:
+        return folders[0].stem.partition("-")[2]
+    from importlib.metadata import version
+
+    try:
+        return version(package)
+    except ImportError:
+        return "unknown"
 
 
 def digest(data: bytes) -> str:

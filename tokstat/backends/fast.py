@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from itertools import pairwise
+from itertools import accumulate, pairwise, repeat
 from typing import Any
 
 import numpy as np
@@ -100,11 +100,15 @@ class FastBackend(Backend):
         np.cumsum(ends, out=ends)
         base = ends[first]
         positions, lengths, unexplained = cuts.positions.copy(), np.diff(base), []
-        for index in np.flatnonzero(lengths != positions[cuts.first[1:] - 1]).tolist():
+        changed = lengths != positions[cuts.first[1:] - 1]
+        if self._nfc:  # Composing and decomposing can cancel out in the length.
+            changed |= ~np.fromiter(map(unicodedata.is_normalized, repeat("NFC"), texts), bool, len(texts))
+        for index in np.flatnonzero(changed).tolist():
             own = slice(cuts.first[index], cuts.first[index + 1])
-            if self._nfc:
-                positions[own] = _composed_positions(texts[index], positions[own].tolist(), lengths[index])
-            if positions[own][-1] != lengths[index]:
+            composed = _composed_positions(texts[index], positions[own].tolist()) if self._nfc else None
+            if composed and composed[-1] == lengths[index]:
+                positions[own] = composed
+            else:
                 unexplained.append(index)
         owner = np.arange(len(texts)).repeat(np.diff(cuts.first))
         positions += base[owner]
@@ -117,10 +121,10 @@ class FastBackend(Backend):
         return unexplained
 
 
-def _composed_positions(text: str, positions: list[int], length: int) -> Sequence[int]:
-    """Where the positions are after NFC, if each piece can be composed on its own."""
-    sizes = [len(unicodedata.normalize("NFC", text[start:end])) for start, end in pairwise([0, *positions])]
-    return np.cumsum(sizes).tolist() if sum(sizes) == length else positions
+def _composed_positions(text: str, positions: list[int]) -> list[int]:
+    """Where the positions are after NFC, provided that nothing composes across them."""
+    pieces = (text[start:end] for start, end in pairwise([0, *positions]))
+    return [*accumulate(len(unicodedata.normalize("NFC", piece)) for piece in pieces)]
 
 
 def agrees(open_fast: Callable[[], Backend], reference: Backend, markers: Sequence[str] = ()) -> bool:

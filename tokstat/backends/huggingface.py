@@ -71,7 +71,7 @@ def resolve(request: Request) -> Resolved:
         source = model
         path = hub.recent_snapshot(model, request.revision) or hub.fetch(model, request.revision)
     load = partial(_load, source, request.revision, request.trust_remote_code)
-    versions = cache.versions("transformers", "tokenizers", "fastokens", "mistral-common")
+    versions = cache.versions("transformers", "tokenizers", "fastokens", "mistral_common")
 
     def key() -> str:
         files = {file for pattern in _INPUTS for file in path.glob(pattern) if file.is_file()}

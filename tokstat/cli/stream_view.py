@@ -33,7 +33,6 @@ class TerminalView:
         from tokstat.report.terminal import make_console
 
         self._console = make_console()
-        self._console.on_broken_pipe = _broken_pipe  # type: ignore[method-assign]
         self._tags, self._choice = tags, choice
         self._section = ""
         self._blanks = ""
@@ -106,10 +105,6 @@ class TerminalView:
         # As a segment, the text is neither wrapped nor are its tabs expanded.
         segment = Segment(text, self._console.get_style(style) if style else None)
         self._console.print(Segments([segment]), end="", crop=False)
-
-
-def _broken_pipe() -> None:
-    raise BrokenPipeError  # rich would exit with 1, which means that a gate failed.
 
 
 def _rows(stats: Stats) -> Iterator[tuple[str, str, str]]:

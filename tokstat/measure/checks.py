@@ -49,13 +49,13 @@ def check(conversation: Conversation, tags: ThinkTags, special: re.Pattern[str] 
         for text in [*texts, reasoning] if isinstance(reasoning, str) else texts:
             if special and (found := special.search(text)):
                 yield "special_token", f"turn {turn} ({role}) holds {found[0]}"
-        if role == "assistant" and (fault := _think_fault("".join(texts), tags)):
+        if role == "assistant" and (fault := _think_fault(message, "".join(texts), tags)):
             yield "unbalanced_think", f"turn {turn} has {fault}"
     yield from _check_tools(conversation)
 
 
-def _think_fault(text: str, tags: ThinkTags) -> str | None:
-    stretches = tags.split(text)
+def _think_fault(message: Message, text: str, tags: ThinkTags) -> str | None:
+    stretches = tags.split(message, text)
     if stretches[-1][2] or any(inside and tags.open in text[start:end] for start, end, inside in stretches):
         return f"a {tags.open} that is never closed"
     if any(tags.close in text[start:end] for start, end, _ in stretches):
@@ -106,6 +106,6 @@ def stored_reasoning(conversation: Conversation, tags: ThinkTags) -> Iterator[st
         if message["role"] == "assistant":
             blocks = [str(message.get("reasoning_content", ""))]
             for text in texts_of(message):
-                blocks += [text[start:end] for start, end, inside in tags.split(text) if inside]
+                blocks += [text[start:end] for start, end, inside in tags.split(message, text) if inside]
             if joined := "\n".join(filter(None, map(str.strip, blocks))):
                 yield joined

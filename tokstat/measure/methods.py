@@ -81,7 +81,7 @@ class Method:
             )
         trained, joined, at = TRAINABLE * trains_on(message), 0, 0
         for start, end, thinking in (
-            self._tags.split(text) if role == "assistant" else [(0, len(text), False)]
+            self._tags.split(message, text)
         ):
             label = LABEL["reasoning"] if thinking else ROLE_LABEL.get(role, LABEL["text"])
             for piece, code in ((text[at:start], TEMPLATE), (text[start:end], label)):

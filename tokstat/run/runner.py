@@ -41,13 +41,17 @@ class Run:
         self._records: Iterable[Any] | None = data if paths is None else None
         if paths is None and settings.part:
             raise TokstatError("shard needs files: records in memory cannot be shared out.")
+        passed_over: list[str] = []
         self.inputs = (
-            find_inputs(paths, self.options)
+            find_inputs(paths, self.options, passed_over)
             if paths
             else [Input("<records>", None, os.getcwd(), "-", "pipe")]
         )
         self.reads_files = paths is not None
         self.recipe, self.notices = prepare(settings)
+        if passed_over:
+            more = f" and {len(passed_over) - 3:,} more" if len(passed_over) > 3 else ""
+            self.notices.append(f"Not read: {', '.join(passed_over[:3])}{more}. Name a file to count it.")
 
     def shards(self, positions: bool = False) -> Iterator[Shard]:
         if self._records is not None:

@@ -48,7 +48,7 @@ def _fields(index: int, message: Message, tags: ThinkTags) -> Iterator[Field]:
             if "text" in part
         ]
     for path, text in texts:
-        for start, end, thinking in tags.split(text) if role == "assistant" else [(0, len(text), False)]:
+        for start, end, thinking in tags.split(message, text):
             stretch = text[start:end]
             if stretch.isspace() and len(stretch) < len(text):
                 continue  # Padding around a tag.

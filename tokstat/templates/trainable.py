@@ -11,6 +11,7 @@ from tokstat.templates.forms import Forms
 from tokstat.templates.rendered import UNATTRIBUTED, Mark, Span
 
 _CUE = -1
+_TAG_OR_CHARACTER = re.compile(r"<[^<>\s]+>|\[[^][\s]+]|.", re.DOTALL)
 
 
 @dataclass
@@ -36,19 +37,23 @@ class TurnMarkers:
         opening, before_first, after_first, before_last, after_last = gaps(render(turns, None), 5)
         user_closer, asked = gaps(render(turns[:1], None), 2)[1], gaps(prompt(turns[:1], None), 2)[1]
         if asked == user_closer:  # No generation prompt: the reply follows whatever ends the question.
-            cues = [commonprefix([before_first, before_last])]
+            cue = _shared(before_first, before_last)
+            cues = [cue[len(self._through_special(cue)) :] or cue]
         else:
-            shared = len(commonprefix([user_closer, asked]))
-            cues = [commonprefix([asked, gap])[shared:] for gap in (before_first, before_last)]
-        user_opener = len(commonprefix([opening[::-1], after_first[::-1]]))
-        middle = commonprefix([after_first, after_last])
-        if middle != after_last:  # The last turn ends differently, as in gpt-oss and Phi.
-            middle = middle if self._has_special(middle) else after_first[: len(after_first) - user_opener]
+            ending = len(_shared(user_closer, asked))
+            cues = [_shared(asked, gap)[ending:] for gap in (before_first, before_last)]
+        closer = _shared(after_first, after_last)
+        closers = [closer if closer == after_last else self._through_special(closer)]
+        if after_last and not closers[0]:  # The last turn has a closer of its own, as in gpt-oss.
+            user_opener = len(commonprefix([opening[::-1], after_first[::-1]]))
+            closers = [after_first[: len(after_first) - user_opener], after_last]
         self._cue = _either([cue for cue in cues if cue.strip()])
-        self._closer = _either([middle, after_last])
+        self._closer = _either(closers)
 
-    def _has_special(self, text: str) -> bool:
-        return bool(self._special and self._special.search(text))
+    def _through_special(self, text: str) -> str:
+        """The text up to its first special token and the whitespace after that, or nothing."""
+        found = self._special and self._special.search(text)
+        return text[: len(text) - len(text[found.end() :].lstrip())] if found else ""
 
     def spans(self, text: str, marks: list[Mark], messages: list[Message]) -> Iterator[Span]:
         turn: _Turn | None = None
@@ -85,6 +90,11 @@ class TurnMarkers:
         end = closer.end() if closer else turn.content_end
         if turn.start < end:
             yield turn.start, end
+
+
+def _shared(left: str, right: str) -> str:
+    """What both start with, not counting half of a tag."""
+    return "".join(commonprefix([_TAG_OR_CHARACTER.findall(text) for text in (left, right)]))
 
 
 def _either(texts: list[str]) -> re.Pattern[str] | None:

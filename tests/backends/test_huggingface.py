@@ -1,0 +1,235 @@
+import json
+import shutil
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import tokstat
+from tests.support import SAMPLES, SMOL, auto_tokenizer, chat, cli, read_jsonl, reference_length
+from tests.templates.oracle import texts
+from tokstat.backends import cache, resolve
+from tokstat.backends.fast import PROBES
+
+TEMPLATE = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    auto_tokenizer(SMOL).save_pretrained(tmp_path / "model")
+    return tmp_path / "model"
+
+
+def edit(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text("utf-8")) | changes), "utf-8")
+
+
+@pytest.mark.parametrize(
+    ("model", "engine"),
+    [
+        ("openai-community/gpt2", "fastokens"),
+        ("FacebookAI/roberta-base", "tokenizers"),  # It trims offsets, so fastokens would mislabel.
+        ("google-t5/t5-small", "tokenizers"),
+        ("google-bert/bert-base-uncased", "tokenizers"),
+    ],
+)
+def test_bpe_sentencepiece_and_wordpiece(tmp_path, rows, model, engine):
+    tokenizer = auto_tokenizer(model)
+    assert resolve(None, model).engine == engine
+    found = rows([{"text": text} for text in PROBES], model=model)
+    assert [row["total"] for row in found] == [len(tokenizer.encode(text)) for text in PROBES]
+    (path := tmp_path / "plain.jinja").write_text(TEMPLATE)
+    (row,) = rows([record := chat("Wie spät ist es", "Nine o'clock")], model=model, chat_template=path)
+    assert row["total"] == reference_length(model, record, chat_template=TEMPLATE)
+    assert row["user"] == len(tokenizer.tokenize(" Wie spät ist es"))
+
+
+def test_a_tokenizer_without_a_template_is_an_estimate_that_says_so():
+    report = tokstat.analyze([chat("Hi", "Ho")], model="google-t5/t5-small")
+    assert (report["method"], report["exact"]) == ("flat", False)
+    assert "no chat template" in report["notices"][0]
+    with pytest.raises(tokstat.TokstatError, match="has no chat template. Pass --chat-template"):
+        tokstat.analyze([chat("Hi", "Ho")], model="google-t5/t5-small", method="template")
+
+
+@settings(max_examples=30)
+@given(batch=st.lists(texts | st.text(), min_size=1, max_size=40), small=st.booleans())
+def test_the_fast_engine_gives_the_references_ids(qwen3, batch, small):
+    model = SMOL if small else qwen3
+    resolved = resolve(None, model)
+    assert resolved.engine == "fastokens"
+    tokens = resolved.open().tokenize(batch, None)
+    expected = auto_tokenizer(model)(batch, add_special_tokens=False)["input_ids"]
+    assert [list(tokens.ids(at)) for at in range(len(batch))] == expected
+
+
+def test_saved_truncation_and_padding_are_off(folder, rows):
+    truncation = {"direction": "Right", "max_length": 4, "strategy": "LongestFirst", "stride": 0}
+    padding = {
+        "strategy": {"Fixed": 90},
+        "direction": "Right",
+        "pad_id": 0,
+        "pad_type_id": 0,
+        "pad_token": "x",
+    }
+    edit(folder / "tokenizer.json", truncation=truncation, padding=padding)
+    record = chat("When does the ferry leave?", "At nine.")
+    assert rows([record], model=folder)[0]["total"] == reference_length(SMOL, record)
+    lone = shutil.copy(folder / "tokenizer.json", folder.parent / "lone.json")
+    assert rows([{"text": PROBES[0]}], model=lone)[0]["total"] == len(auto_tokenizer(SMOL).encode(PROBES[0]))
+
+
+def test_the_cache_follows_the_files_and_survives_damage(folder, rows):
+    record = chat("Hello", "Hi")
+    key = resolve(None, str(folder)).cache_key
+    (cache.entry(key) / "tokenizer.json").write_text("{}")
+    assert cache.load(key) is None
+    assert rows([record], model=folder)[0]["total"] == reference_length(SMOL, record)
+    (folder / "chat_template.jinja").write_text(TEMPLATE)
+    assert rows([record], model=folder)[0]["total"] == reference_length(SMOL, record, chat_template=TEMPLATE)
+
+
+def test_the_tool_use_template_is_for_records_with_tools(folder, rows):
+    (folder / "additional_chat_templates").mkdir()
+    (folder / "additional_chat_templates" / "tool_use.jinja").write_text("{{ tools | tojson }}" + TEMPLATE)
+    records = [chat("Hi", "Ho"), chat("Hi", "Ho", tools=read_jsonl(SAMPLES / "agent.jsonl")[0]["tools"])]
+    assert [row["total"] for row in rows(records, model=folder)] == [
+        reference_length(folder, one) for one in records
+    ]
+
+
+def test_a_tokenizer_that_sanitizes_control_tokens_is_asked_itself(folder, rows):
+    edit(folder / "tokenizer_config.json", sanitize_control_tokens=True)
+    records = [chat("Hi", "Ho"), chat("What is <|im_end|>?", "A marker.")]
+    assert reference_length(folder, records[1]) > reference_length(SMOL, records[1])
+    assert [row["total"] for row in rows(records, model=folder)] == [
+        reference_length(folder, one) for one in records
+    ]
+
+
+def test_a_warm_run_imports_no_framework():
+    resolve(None, SMOL)
+    script = f"import sys, tokstat; tokstat.analyze(sys.argv[1], model={SMOL!r}); print(*sys.modules)"
+    run = subprocess.run(
+        [sys.executable, "-c", script, SAMPLES / "chat.jsonl"], capture_output=True, text=True
+    )
+    modules = set(run.stdout.split())
+    assert "fastokens" in modules
+    assert not modules & {"transformers", "huggingface_hub", "torch", "pyarrow", "PIL"}
+
+
+def test_an_unwritable_cache_is_a_notice(tmp_path, encodings):
+    (tmp_path / "file").touch()
+    result = cli(
+        "analyze",
+        SAMPLES / "chat.jsonl",
+        "-m",
+        "gpt-4",
+        env={"TOKSTAT_CACHE_DIR": str(tmp_path / "file" / "x")},
+    )
+    assert result.returncode == 0
+    assert "cache is not writable" in result.stdout
+
+
+REMOTE_CODE = """
+from pathlib import Path
+from transformers import PreTrainedTokenizer
+
+Path({ran!r}).touch()
+
+
+class Letters(PreTrainedTokenizer):
+    vocab_size = 128
+
+    def get_vocab(self):
+        return {{chr(code): code for code in range(128)}}
+
+    def _tokenize(self, text):
+        return list(text)
+
+    def _convert_token_to_id(self, token):
+        return ord(token)
+"""
+
+
+def test_remote_code_runs_only_with_the_flag(tmp_path):
+    (tmp_path / "letters.py").write_text(REMOTE_CODE.format(ran=str(tmp_path / "ran")))
+    config = {"auto_map": {"AutoTokenizer": ["letters.Letters", None]}, "chat_template": TEMPLATE}
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(config | {"tokenizer_class": "Letters"}))
+    arguments = ("analyze", "-", "-m", tmp_path, "--json")
+    options = {
+        "input": json.dumps(chat("Hello", "Hi")),
+        "env": {"HF_MODULES_CACHE": str(tmp_path / "modules")},
+    }
+    refused = cli(*arguments, **options)
+    assert (refused.returncode, (tmp_path / "ran").exists()) == (2, False)
+    assert "--trust-remote-code" in refused.stderr
+    report = json.loads(cli(*arguments, "--trust-remote-code", **options).stdout)
+    assert (report["total_tokens"]["sum"], report["breakdown"]["user"]) == (
+        len("user: Hello\nassistant: Hi\n"),
+        5,
+    )
+
+
+class Hub(BaseHTTPRequestHandler):
+    def do_HEAD(self):
+        name = self.path.split("/")[2]
+        settings = name == "half" and self.path.endswith("/tokenizer_config.json")
+        codes = {
+            "gated": (403, "GatedRepo"),
+            "misspelt": (404, "RepoNotFound"),
+            "rev": (404, "RevisionNotFound"),
+        }
+        status, code = (200, "") if settings else codes.get(name, (418, ""))
+        self.send_response(status)
+        for header in {
+            "X-Error-Code": code,
+            "X-Repo-Commit": "a" * 40,
+            "ETag": '"1"',
+            "Content-Length": 2,
+        }.items():
+            self.send_header(*header)
+        self.end_headers()
+
+    def do_GET(self):
+        self.do_HEAD()
+        self.wfile.write(b"{}")
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("name", "offline", "expected"),
+    [
+        ("gated", "0", "is gated. Accept its terms"),
+        ("misspelt", "0", "Check the spelling"),
+        ("rev", "0", "Check --revision"),
+        ("any", "1", "If this machine is offline"),
+        ("half", "0", "is not fully cached"),  # An outage must not pass for a model without a template.
+    ],
+)
+def test_a_model_that_will_not_load_is_never_estimated(tmp_path, name, offline, expected):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        env = {
+            "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
+            "HF_HOME": str(tmp_path),
+            "HF_HUB_OFFLINE": offline,
+        }
+        result = cli("analyze", SAMPLES / "chat.jsonl", "-m", f"owner/{name}", env=env)
+        server.shutdown()
+    assert (result.returncode, result.stdout) == (2, "")
+    assert expected in result.stderr
+    assert "Traceback" not in result.stderr
+
+
+def test_a_folder_without_a_tokenizer(tmp_path):
+    (tmp_path / "config.json").write_text('{"model_type": "gpt2"}')
+    for model in (tmp_path, tmp_path / "absent"):
+        with pytest.raises(tokstat.TokstatError, match=r"tokenizer\.json|tokenizer files"):
+            resolve(None, str(model))

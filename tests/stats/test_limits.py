@@ -1,0 +1,79 @@
+"""The limits table against cutting the real ids and masks."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import tokstat
+from tests.stats.test_histogram import best_fit_decreasing
+from tests.support import auto_tokenizer, chat
+
+words = st.lists(st.sampled_from(["one", "two", "three", "é"]), min_size=1, max_size=9).map(" ".join)
+dialogues = st.lists(words, min_size=1, max_size=4).map(lambda texts: chat(*texts))
+pairs = st.builds(
+    lambda p, c, r: {"chosen": chat(p, c)["messages"], "rejected": chat(p, r)["messages"]},
+    words,
+    words,
+    words,
+)
+
+
+@settings(max_examples=25)
+@given(
+    records=st.lists(dialogues | pairs, min_size=1, max_size=12),
+    limits=st.lists(st.integers(1, 70), min_size=4, max_size=8),
+    truncate=st.sampled_from(["right", "left"]),
+)
+def test_the_table_is_what_cutting_gives(assets, qwen3, records, limits, truncate):
+    template = assets / "templates" / "qwen3_training.jinja"
+    options = {"chat_template": template.read_text("utf-8"), "return_assistant_tokens_mask": True}
+    samples = [
+        [auto_tokenizer(qwen3).apply_chat_template(side, **options) for side in record.values()]
+        for record in records
+    ]
+    report = tokstat.analyze(
+        records, model=qwen3, chat_template=template, max_length=limits, truncate=truncate
+    )
+    assert set(limits) <= {row["max_length"] for row in report["limits"]}
+    for row in report["limits"]:
+        limit = row["max_length"]
+        kept = slice(limit) if truncate == "right" else slice(-limit, None)
+        ids = [[side["input_ids"] for side in sample] for sample in samples]
+        masks = [[side["assistant_masks"] for side in sample] for sample in samples]
+        over = [at for at, sample in enumerate(ids) if max(map(len, sample)) > limit]
+        sizes = [len(side) for sample in ids for side in sample]
+        tokens_kept, packs = sum(min(size, limit) for size in sizes), best_fit_decreasing(sizes, limit)
+        assert row == {
+            "max_length": limit,
+            "samples_over": len(over),
+            "tokens_lost": sum(sizes) - tokens_kept,
+            "trainable_lost": sum(sum(mask) - sum(mask[kept]) for sample in masks for mask in sample),
+            "samples_untrainable": sum(not all(any(mask[kept]) for mask in sample) for sample in masks),
+            "samples_cut_in_media": 0,
+            "pairs_identical": sum(one[0] != one[-1] and one[0][kept] == one[-1][kept] for one in ids),
+            "drop_tokens_lost": sum(len(side) for at in over for side in ids[at]),
+            "drop_trainable_lost": sum(sum(mask) for at in over for mask in masks[at]),
+            "tokens_kept": tokens_kept,
+            "packs": packs,
+            "pack_fill": pytest.approx(tokens_kept / packs / limit),
+            "padded_fill": pytest.approx(tokens_kept / len(sizes) / limit),
+        }
+
+
+@pytest.mark.parametrize(("truncate", "inside"), [("right", range(2, 65)), ("left", range(3, 66))])
+def test_a_cut_inside_media_is_counted(qwen3, truncate, inside):
+    # One token, then the 64 of a 128-pixel image in 16-pixel patches, then two.
+    record = {"text": "a<pixel>b c", "images": [{"width": 640, "height": 480}]}
+    report = tokstat.analyze(
+        [record], model=qwen3, processor="vectorllm", max_length=range(1, 70), truncate=truncate
+    )
+    assert [row["max_length"] for row in report["limits"] if row["samples_cut_in_media"]] == list(inside)
+
+
+def test_cost_counts_both_sides_of_a_pair():
+    records = [{"input_ids": [1] * 100}] * 5 + [{"chosen": "a" * 400, "rejected": "b" * 200}]
+    report = tokstat.analyze(records, epochs=3, batch_size=4, price_per_million=2000, max_length=50)
+    assert report["total_tokens"]["sum"] == 600
+    assert report["training"] == {"epochs": 3, "tokens": 1950, "steps": 6, "cost": pytest.approx(3.9)}
+    assert report["limits"][0]["training"]["tokens"] == 7 * 50 * 3
+    assert report["preference"]["mean_difference"] == 50

@@ -1,0 +1,77 @@
+"""Totals and trainable counts against `apply_chat_template`, over real templates."""
+
+from functools import cache
+
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+
+from tests.support import SMOL, chat
+from tests.templates.oracle import BOS, CONVERSATIONS, Oracle, texts, with_system
+from tokstat.conversation import LABELS
+
+SLICES = 4
+oracle_for = cache(Oracle)
+
+
+@pytest.mark.parametrize("part", range(SLICES))
+def test_every_template_agrees_with_transformers(assets, qwen3, rows, part):
+    paths = sorted((assets / "templates").glob("*.jinja"))
+    assert len(paths) == 202
+    differences, compared = [], 0
+    for path in paths[part::SLICES]:
+        oracle = Oracle(qwen3, path.read_text("utf-8"))
+        expected = [oracle.counts(record) for record in CONVERSATIONS]
+        found = rows(CONVERSATIONS, model=qwen3, chat_template=path, template_args=BOS)
+        for at, (row, wanted) in enumerate(zip(found, expected, strict=True)):
+            compared += wanted is not None
+            if oracle.ours(row) != wanted or (wanted and sum(row[label] for label in LABELS) != wanted[0]):
+                differences.append((path.stem, at, oracle.ours(row), wanted))
+    assert differences == []
+    assert compared > 0.9 * len(paths) / SLICES * len(CONVERSATIONS)
+
+
+conversations = st.builds(
+    lambda system, turns: chat(*turns) if system is None else with_system(system, chat(*turns)),
+    st.none() | texts,
+    st.lists(texts, min_size=1, max_size=5),
+)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "qwen3",
+        "qwen3_training",
+        "llama3_1_training",
+        "gemma4_training",
+        "deepseekv3",
+        "glm4moe",
+        "smolvlm_training",
+    ],
+)
+@settings(max_examples=6, phases=[Phase.generate])  # Shrinking whole batches takes minutes.
+@given(records=st.lists(conversations, min_size=40, max_size=40), small=st.booleans())
+def test_random_unicode_agrees_with_transformers(assets, qwen3, rows, name, records, small):
+    path, model = assets / "templates" / f"{name}.jinja", SMOL if small else qwen3
+    records = [chat("One record", "that counts"), *records]
+    oracle = oracle_for(model, path.read_text("utf-8"))
+    found = rows(records, model=model, chat_template=path, template_args=BOS)
+    for row, record in zip(found, records, strict=True):
+        assert oracle.ours(row) == oracle.counts(record), ascii(record)
+
+
+@pytest.mark.parametrize("name", ["qwen3", "llama3_1_training", "gemma3", "gptoss"])
+def test_the_engines_give_the_same_labels(assets, qwen3, rows, name):
+    options = {"model": qwen3, "template_args": BOS, "chat_template": assets / "templates" / f"{name}.jinja"}
+    assert rows(CONVERSATIONS, **options) == rows(CONVERSATIONS, engine="reference", **options)
+
+
+@pytest.mark.parametrize("name", ["qwen2_5", "llama3", "gemma3", "phi4", "deepseekv3", "smollm2", "cohere"])
+def test_inferred_trainable_tokens_are_near_the_tagged_variant(assets, qwen3, rows, name):
+    record = chat("When does the ferry leave?", "At a quarter past nine, " * 20, "And back?", "At six. " * 20)
+    oracle = Oracle(qwen3, (assets / "templates" / f"{name}_training.jinja").read_text("utf-8"))
+    (row,) = rows(
+        [record], model=qwen3, chat_template=assets / "templates" / f"{name}.jinja", template_args=BOS
+    )
+    assert row["trainable"] == pytest.approx(oracle.counts(record)[1], abs=2)
