@@ -3,9 +3,9 @@
 import os
 import signal
 import sys
+from collections.abc import Container
 from functools import wraps
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated, Any, NoReturn
 
 import typer
@@ -61,7 +61,8 @@ def _root(
     """The exact token lengths of a training dataset, as the model will see them."""
 
 
-def _build() -> typer.Typer:
+def _build(wanted: Container[str] = _COMMANDS) -> typer.Typer:
+    """Commands that are not wanted are only listed: typer takes long over each option."""
     app = typer.Typer(
         name="tokstat",
         callback=_root,
@@ -73,10 +74,10 @@ def _build() -> typer.Typer:
         ),
     )
     for name in _COMMANDS:
-        if find_spec(f"tokstat.cli.{name}") is None:
-            continue
         module = import_module(f"tokstat.cli.{name}")
-        app.command(name, epilog=_examples(*module.EXAMPLES))(_guarded(getattr(module, name)))
+        command = getattr(module, name)
+        register = app.command(name, help=command.__doc__, epilog=_examples(*module.EXAMPLES))
+        register(_guarded(command) if name in wanted else lambda: None)
     return app
 
 
@@ -84,4 +85,4 @@ def main() -> None:
     # As an exception, a termination removes unfinished outputs and stops the workers.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy starts faster, and we multiply no matrices.
-    _build()(prog_name="tokstat")
+    _build(_COMMANDS if "_TOKSTAT_COMPLETE" in os.environ else sys.argv[1:])(prog_name="tokstat")
