@@ -8,7 +8,7 @@ from tokstat.report.tables import Data, Table
 from tokstat.text import printable
 
 _EXAMPLES, _ROWS = 3, 20
-_SYNTAX = re.compile(r"[\\`*\[\]<>|~&#$@]|(?<![^\W_])_|_(?![^\W_])|:(?=:)|^[-+=:]|(?<=\d)[.)](?= |$)")
+_SYNTAX = re.compile(r"[\\`*\[\]<>|~&#$@]|(?<![^\W_])_|_(?![^\W_])|:(?=:)|^[-+=:]")
 # GitHub finds mentions, issues, emoji and links after it has undone escapes. A zero-width space stops it.
 _LINKED = re.compile(
     r"(?<=@)(?=\w)|(?<=#)(?=\d)|(?<=\bGH-)(?=\d)|(?<=:)(?=//|(?:[\w+-]|\\_)+\\?:)|(?<=www)(?=\.)", re.I
@@ -18,6 +18,7 @@ _LINKED = re.compile(
 def escape(text: str) -> str:
     """One line that reads as `text` in a paragraph, a heading, a list item or a table cell."""
     text = _LINKED.sub("&#8203;", _SYNTAX.sub(r"\\\g<0>", printable(text)))
+    text = re.sub(r"^(\d+)([.)])(?= |$)", r"\1\\\2", text)  # It would start a list.
     return re.sub(r"^\s|\s$", lambda space: f"&#{ord(space[0])};", text)
 
 

@@ -4,15 +4,20 @@ import copy
 import json
 import os
 import re
-from importlib import import_module
+from collections.abc import Iterator
+from functools import cache
+from importlib import import_module, resources
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from tokstat.errors import TokstatError, describe
 from tokstat.files import atomic_write
-from tokstat.report.build import SCHEMA_VERSION
+from tokstat.report.build import BUCKETS, SCHEMA_VERSION
+from tokstat.text import excerpt
 
-_WRITERS = {".html": "html", ".htm": "html", ".md": "markdown", ".markdown": "markdown"}
+WRITERS = {".html": "html", ".htm": "html", ".md": "markdown", ".markdown": "markdown"}
+_TYPES = {dict: "object", list: "array", str: "string", bool: "boolean", int: "integer", float: "number"}
 
 
 def to_json(data: Any) -> str:
@@ -39,7 +44,7 @@ class Report:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the report as JSON, or as HTML or Markdown if the suffix says so."""
-        writer = _WRITERS.get(Path(path).suffix.lower())
+        writer = WRITERS.get(Path(path).suffix.lower())
         text = import_module(f"tokstat.report.{writer}").render(self._data) if writer else to_json(self._data)
         with atomic_write(path) as file:
             file.write(text.encode())
@@ -49,7 +54,7 @@ class Report:
         """Open a report that was saved as JSON."""
         fix = "Make one with `tokstat analyze DATA --output report.json`."
         try:
-            data = json.loads(Path(path).read_bytes())
+            data = json.loads(Path(path).read_bytes())  # From bytes, json detects UTF-16 and a BOM.
         except OSError as error:
             raise TokstatError(f"cannot read the report {path}: {error.strerror}. {fix}") from error
         except (ValueError, RecursionError) as error:
@@ -59,6 +64,82 @@ class Report:
             raise TokstatError(f"{path} is not a tokstat report: it has no schema_version. {fix}")
         if version > SCHEMA_VERSION:
             raise TokstatError(
-                f"{path} has schema_version {version}, and this tokstat reads up to {SCHEMA_VERSION}. Upgrade tokstat."
+                f"{path} has schema_version {version}, and this tokstat reads up to {SCHEMA_VERSION}. "
+                "Upgrade tokstat."
             )
+        if fault := next(_faults(data, _schema(), ""), None) or _contradiction(data):
+            raise TokstatError(f"the report {path} is damaged or was edited: {fault}. {fix}")
         return cls(data)
+
+
+@cache
+def _schema() -> Any:
+    return json.loads(resources.files("tokstat.report").joinpath("report.schema.json").read_bytes())
+
+
+def _faults(value: Any, rule: dict[str, Any], place: str) -> Iterator[str]:
+    """Applies the few keywords that our schema uses, which spares every user a validator's install."""
+    if "$ref" in rule:
+        yield from _faults(value, _schema()["$defs"][rule["$ref"].rpartition("/")[2]], place)
+    if not _fits(value, rule):
+        yield f"{place} cannot be {excerpt(json.dumps(value))}"
+    elif isinstance(value, list) and "items" in rule:
+        for at, item in enumerate(value):
+            yield from _faults(item, rule["items"], f"{place}[{at}]")
+    elif isinstance(value, dict):
+        prefix = f"{place}." if place else ""
+        yield from (f"{prefix}{key} is missing" for key in rule.get("required", ()) if key not in value)
+        for key, item in value.items():
+            if inner := rule.get("properties", {}).get(key, rule.get("additionalProperties")):
+                yield from _faults(item, inner, prefix + key)
+
+
+def _fits(value: Any, rule: dict[str, Any]) -> bool:
+    if "enum" in rule:
+        return value in rule["enum"] and not isinstance(value, bool)
+    kind, wanted = _TYPES.get(type(value), "null"), rule.get("type")
+    if wanted and kind not in wanted and not (kind == "integer" and "number" in wanted):
+        return False
+    if kind in ("integer", "number"):  # NaN and infinity fail here too.
+        return bool(
+            abs(value) < (2**63 if kind == "integer" else 1e300) and value >= rule.get("minimum", value)
+        )
+    return kind != "array" or len(value) >= rule.get("minItems", 0)
+
+
+def _contradiction(data: dict[str, Any]) -> str | None:
+    """What a schema cannot say: the figures that readers combine must agree."""
+    lengths, counts = data["histogram"]["lengths"], data["histogram"]["counts"]
+    if len(lengths) != len(counts) or any(low >= high for low, high in pairwise(lengths)):
+        return "histogram does not give one count for each length, in rising order"
+    pairs, records, limits = list(zip(lengths, counts, strict=True)), data["records"], data["limits"]
+    buckets = {
+        name: sum(count for length, count in pairs if low <= length < high)
+        for name, (low, high) in zip(BUCKETS, pairwise([*BUCKETS.values(), 2**63]), strict=True)
+    }
+    plan = data["training"]
+    columns = (
+        plan is not None,
+        bool(plan) and plan["steps"] is not None,
+        bool(plan) and plan["cost"] is not None,
+    )
+    agreements = {
+        "total_samples and histogram": data["total_samples"] == sum(counts),
+        "total_samples and records": data["total_samples"]
+        == records["counted"]
+        == records["read"] - records["failed"],
+        "total_tokens and histogram": data["total_tokens"]["sum"]
+        == sum(length * count for length, count in pairs),
+        "total_tokens and breakdown": data["total_tokens"]["sum"] == sum(data["breakdown"].values()),
+        "distribution and histogram": data["distribution"] == {name: n for name, n in buckets.items() if n},
+        "limits and total_samples": not counts or (limits and data["recommended_max_length"] is not None),
+        "limits and training": all(_optional_columns(row) == columns for row in limits),
+    }
+    return next((f"{what} disagree" for what, agree in agreements.items() if not agree), None)
+
+
+def _optional_columns(limit: dict[str, Any]) -> tuple[bool, bool, bool] | None:
+    """Whether a row of `limits` has training figures, steps and a cost."""
+    plan = limit.get("training", {})
+    steps = plan.get("packed_steps") is not None
+    return (bool(plan), steps, plan.get("cost") is not None) if steps == ("batch_fill" in limit) else None
