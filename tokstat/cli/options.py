@@ -67,10 +67,8 @@ TrustRemoteCode = Annotated[
 
 
 def _shared(kind: Any, flag: str, panel: str, metavar: str | None, help: str) -> tuple[str, Any]:
-    annotation = Annotated[
-        kind if kind is bool else kind | None, option(flag, help=help, panel=panel, metavar=metavar)
-    ]
-    return flag[2:].replace("-", "_"), annotation
+    info = option(flag, help=help, panel=panel, metavar=metavar)
+    return flag[2:].replace("-", "_"), Annotated[kind if kind is bool else kind | None, info]
 
 
 _SHARED: dict[str, Any] = dict(
@@ -79,21 +77,43 @@ _SHARED: dict[str, Any] = dict(
         ("model", Model),
         ("revision", Revision),
         ("trust_remote_code", TrustRemoteCode),
-        _shared(Literal["template", "openai", "flat", "raw"], "--method", TOKENIZER, "METHOD", "template, openai, flat or raw. Default: by tokenizer."),
-        _shared(Literal["auto", "reference"], "--engine", TOKENIZER, "ENGINE", "auto, or reference to audit the fast path."),
+        _shared(
+            Literal["template", "openai", "flat", "raw"],
+            "--method",
+            TOKENIZER,
+            "METHOD",
+            "template, openai, flat or raw. Default: by tokenizer.",
+        ),
+        _shared(
+            Literal["auto", "reference"],
+            "--engine",
+            TOKENIZER,
+            "ENGINE",
+            "auto, or reference to audit the fast path.",
+        ),
         _shared(str, "--chat-template", TEMPLATE, "FILE", "A Jinja template in the place of the model's."),
         _shared(list[str], "--template-arg", TEMPLATE, "K=V", "A template variable. Repeatable."),
         _shared(bool, "--add-generation-prompt", TEMPLATE, None, "End with the cue for a reply."),
         _shared(str, "--date", TEMPLATE, "DATE", "The date that templates print. Default: today."),
-        _shared(str, "--think-tags", TEMPLATE, "OPEN,CLOSE", "Around inline reasoning. Default: <think>,</think>."),
+        _shared(
+            str, "--think-tags", TEMPLATE, "OPEN,CLOSE", "Around inline reasoning. Default: <think>,</think>."
+        ),
         _shared(str, "--format", INPUT, "SHAPE", "Force a record shape, such as sharegpt."),
-        _shared(list[str], "--field", INPUT, "K=PATH", "Where messages, prompt, response, system, tools or text is."),
+        _shared(
+            list[str],
+            "--field",
+            INPUT,
+            "K=PATH",
+            "Where messages, prompt, response, system, tools or text is.",
+        ),
         _shared(str, "--records-key", INPUT, "PATH", "The list of records in a wrapper object."),
         _shared(str, "--encoding", INPUT, "NAME", "Of text files. Default: detected."),
         _shared(str, "--delimiter", INPUT, "CHAR", "Of CSV files. Default: detected."),
         _shared(str, "--max-record-size", INPUT, "SIZE", "Refuse larger records. Default: 64MiB."),
         _shared(int, "--max-samples", INPUT, "N", "Read only the first N records."),
-        _shared(str, "--processor", MEDIA, "NAME", "A family such as qwen2_5_vl, or hf. Default: by --model."),
+        _shared(
+            str, "--processor", MEDIA, "NAME", "A family such as qwen2_5_vl, or hf. Default: by --model."
+        ),
         _shared(list[str], "--processor-arg", MEDIA, "K=V", "A processor setting. Repeatable."),
         _shared(str, "--media-preset", MEDIA, "NAME", "hf (default), llama-factory or qwen-vl-utils."),
         _shared(str, "--media-root", MEDIA, "DIR", "Where media paths start. Default: by the data."),
@@ -101,7 +121,13 @@ _SHARED: dict[str, Any] = dict(
         _shared(str, "--assume-video-size", MEDIA, "WxHxN@FPS", "The same for a video of N frames."),
         _shared(float, "--assume-audio-seconds", MEDIA, "S", "The same for audio."),
         _shared(list[int], "--max-length", DECISIONS, "N", "Show what this limit cuts."),
-        _shared(Literal["right", "left"], "--truncate", DECISIONS, "SIDE", "The side to cut: right (default) or left."),
+        _shared(
+            Literal["right", "left"],
+            "--truncate",
+            DECISIONS,
+            "SIDE",
+            "The side to cut: right (default) or left.",
+        ),
         _shared(list[int], "--thinking-budget", DECISIONS, "N", "Show what this budget for reasoning cuts."),
         _shared(str, "--group-by", DECISIONS, "FIELD", "Statistics for each value of a field."),
         _shared(float, "--epochs", DECISIONS, "N", "For tokens, steps and cost."),
@@ -111,7 +137,7 @@ _SHARED: dict[str, Any] = dict(
         _shared(str, "--shard", SCALE, "I/N", "Count part I (from 0) of N, for `tokstat merge`."),
         _shared(str, "--scheduler", SCALE, "ADDRESS", "Run on this Dask cluster."),
     ]
-)  # fmt: skip
+)
 _PAIRS = {"template_arg": "template_args", "processor_arg": "processor_args", "field": "fields"}
 
 

@@ -1,0 +1,1 @@
+"""Rules over records and reports, for `tokstat check` and `tokstat filter`."""

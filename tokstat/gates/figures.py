@@ -1,0 +1,42 @@
+"""Reading the figures in a rule, and writing them in its result."""
+
+import re
+from fractions import Fraction
+from typing import Any
+
+from tokstat.errors import TokstatError
+from tokstat.stats.histogram import Histogram
+
+_NUMBER = r"[0-9]{1,18}(?:\.[0-9]{1,18})?|\.[0-9]{1,18}"
+
+
+def percentage(text: str) -> Fraction | None:
+    """Exact, so that a share on the limit is never a rounding error away from it."""
+    found = re.fullmatch(rf"({_NUMBER}) ?%?", text.strip())
+    return Fraction(found[1]) if found else None
+
+
+def percentile_rank(text: str) -> float | None:
+    found = re.fullmatch(rf"p?({_NUMBER})(?:th|%)?", text.strip().lower())
+    return float(found[1]) if found and float(found[1]) <= 100 else None
+
+
+def percentile_bound(flag: str, text: str) -> tuple[float, int]:
+    key, _, limit = text.partition("=")
+    rank = percentile_rank(key)
+    if rank is None or not re.fullmatch("[0-9]{1,18}", limit.strip()):
+        raise TokstatError(f"{flag} takes P=N with P from 0 to 100, as in 99=4096, not {text!r}.")
+    return rank, int(limit)
+
+
+def percentile(report: dict[str, Any], rank: float) -> float:
+    """Rounded, because interpolation can miss a whole number by the last bit."""
+    return round(Histogram(report["histogram"]["lengths"], report["histogram"]["counts"]).percentile(rank), 9)
+
+
+def figure(value: float, unlike: float | None = None) -> str:
+    """To one decimal, or to as many as it takes to tell the value from the limit `unlike`."""
+    places = 1
+    while places < 9 and value != unlike and round(value, places) in (unlike, 0) and value:
+        places += 1
+    return f"{value:,.{places}f}".rstrip("0").removesuffix(".")

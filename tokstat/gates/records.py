@@ -1,0 +1,163 @@
+"""The rules that judge one record at a time. `check` and `filter` share them."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokstat.errors import TokstatError
+from tokstat.findings import KINDS
+from tokstat.measure.summarize import Rows
+from tokstat.sources import Input
+from tokstat.stats.summary import EXAMPLES
+from tokstat.text import plural, suggest
+
+Mask = NDArray[np.bool_]
+_SEVERITIES = ("error", "warning", "info")
+
+
+class Offender(NamedTuple):
+    file: str
+    line: int
+    message: str
+
+
+@dataclass
+class Bound:
+    """A bound on each counted record's length or reasoning, with a tally of those beyond it."""
+
+    name: str
+    limit: int
+    upper: bool
+    thinking: bool = False
+    count: int = 0
+    offenders: list[Offender] = field(default_factory=list)
+
+    def observe(self, source: Input, rows: Rows) -> Mask:
+        """Which of the records are beyond the bound."""
+        values = rows.thinking if self.thinking else rows.total
+        beyond = (rows.total >= 0) & (values > self.limit if self.upper else values < self.limit)
+        self.count += int(beyond.sum())
+        for at in np.flatnonzero(beyond)[: EXAMPLES - len(self.offenders)].tolist():
+            message = f"{self._amount(int(values[at]))}, {self._side} {self.limit:,}"
+            self.offenders.append(Offender(source.name, int(rows.line[at]), message))
+        return beyond
+
+    @property
+    def fault(self) -> str:
+        """To follow a number of samples."""
+        return f"{'with ' * self.thinking}{self._side} {self._amount(self.limit)}"
+
+    @property
+    def _side(self) -> str:
+        return "over" if self.upper else "under"
+
+    def _amount(self, tokens: int) -> str:
+        return plural(tokens, "token") + " of reasoning in a turn" * self.thinking
+
+
+@dataclass(frozen=True)
+class RecordRules:
+    max_length: int | None = None
+    min_length: int | None = None
+    max_thinking: int | None = None
+    fail_on: Sequence[str] = ()
+    ignore: Sequence[str] = ()
+    """Finding codes or severities, several to an item if there are commas."""
+
+    def __post_init__(self) -> None:
+        require_range("length", self.min_length, self.max_length)
+        require_range("thinking", None, self.max_thinking)
+        failing, ignored = _names("--fail-on", self.fail_on), _names("--ignore", self.ignore)
+        if "damaged_file" in ignored:
+            raise TokstatError("damaged_file cannot be ignored: what is unread cannot be judged.")
+        if both := sorted(failing & ignored):
+            raise TokstatError(f"--fail-on and --ignore both name {both[0]}. Keep one of them.")
+
+    def bounds(self) -> list[Bound]:
+        """With new tallies."""
+        given = (
+            ("max-length", self.max_length, True, False),
+            ("min-length", self.min_length, False, False),
+            ("max-thinking", self.max_thinking, True, True),
+        )
+        return [Bound(name, n, upper, thinking) for name, n, upper, thinking in given if n is not None]
+
+    def choices(self) -> dict[str, bool | None]:
+        """Whether each finding fails a record (True), is ignored (False) or was not mentioned (None).
+
+        A code outranks its severity. Damage is no record's fault, and ends a run whatever the rules.
+        """
+        said = (
+            {"error": True}
+            | dict.fromkeys(_names("--fail-on", self.fail_on), True)
+            | dict.fromkeys(_names("--ignore", self.ignore), False)
+        )
+        return {
+            code: said.get(code, said.get(kind.severity))
+            for code, kind in KINDS.items()
+            if code != "damaged_file"
+        }
+
+    def codes(self) -> list[str]:
+        return [code for code, fails in self.choices().items() if fails]
+
+
+def split_names(items: Iterable[str]) -> list[str]:
+    """Codes and severities in their one true spelling."""
+    names = (name.strip().lower().replace("-", "_") for item in items for name in item.split(","))
+    return [name[:-1] if name in ("errors", "warnings") else name for name in names if name]
+
+
+def _names(flag: str, items: Iterable[str]) -> set[str]:
+    names, known = split_names(items), [*KINDS, *_SEVERITIES]
+    for name in names:
+        if name not in known:
+            hint = suggest(name, known) or f" Choose from: {', '.join(known)}."
+            raise TokstatError(f"{flag} takes a finding's code or a severity, not {name!r}.{hint}")
+    return set(names)
+
+
+def require_range(name: str, least: int | None, most: int | None, upper_flag: str = "") -> None:
+    lower_flag, upper_flag = f"--min-{name}", upper_flag or f"--max-{name}"
+    for flag, value in ((lower_flag, least), (upper_flag, most)):
+        if value is not None and not 0 <= value < 1 << 62:
+            raise TokstatError(f"{flag} takes a whole number from 0 up, not {value}.")
+    if least is not None and most is not None and least > most:
+        raise TokstatError(f"{lower_flag} {least} is above {upper_flag} {most}, so nothing could pass.")
+
+
+def examples(report: dict[str, Any], code: str) -> tuple[int, list[Offender]]:
+    """How many records have the finding, and the first of them."""
+    for finding in report["findings"]:
+        if finding["code"] == code:
+            first = [Offender(one["file"], one["line"], one["message"]) for one in finding["examples"]]
+            return finding["count"], first
+    return 0, []
+
+
+def scope(report: dict[str, Any]) -> str | None:
+    """The part of the input that the run saw, unless it saw the whole."""
+    provenance = report["provenance"]
+    if shard := provenance["shard"]:
+        return f"shard {shard[0]}/{shard[1]}"
+    most = provenance["settings"]["max_samples"]
+    return (
+        f"the first {plural(most, 'record')} (--max-samples)" if most == report["records"]["read"] else None
+    )
+
+
+def caveats(report: dict[str, Any], rules: RecordRules) -> list[str]:
+    """What weakens any judgement of this report's records."""
+    notes = []
+    if not report["exact"]:
+        notes.append(f"The length of {plural(report['estimated_samples'], 'sample')} is an estimate.")
+    choices = rules.choices()
+    errors = [code for code, fails in choices.items() if not fails and KINDS[code].severity == "error"]
+    if unjudged := sum(examples(report, code)[0] for code in errors):
+        notes.append(f"No length was judged for {plural(unjudged, 'record')} that could not be counted.")
+    if report["provenance"]["shard"] and choices["duplicate"]:
+        notes.append("Duplicates were sought within this shard, and not across shards.")
+    return notes

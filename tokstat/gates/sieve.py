@@ -1,0 +1,64 @@
+"""The sieve of `tokstat filter`: it sends each record of a pass to one of two writers."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from tokstat.findings import FLAG, KINDS
+from tokstat.gates.records import Mask, Offender, RecordRules, examples
+from tokstat.measure.summarize import Rows
+from tokstat.sources import Batch, Input, Writer
+from tokstat.stats.duplicates import Seen
+from tokstat.stats.summary import EXAMPLES
+
+
+class Sieve:
+    def __init__(self, rules: RecordRules, kept: Writer, rejected: Writer | None) -> None:
+        self._bounds, self._codes = rules.bounds(), rules.codes()
+        self._writers = kept, rejected
+        self._flags = sum(FLAG[code] for code in self._codes if code != "duplicate")
+        self._seen = Seen() if "duplicate" in self._codes else None
+        self._repeats: list[Offender] = []
+        self.counts = Counter[str]()
+        """`kept`, `rejected`, `kept_tokens` and `duplicate`."""
+        self.layout: str | None = None
+        """How the outputs hold their records."""
+
+    def observe(self, source: Input, rows: Rows, batch: Batch) -> None:
+        keep = (rows.flags & self._flags) == 0
+        for bound in self._bounds:
+            keep &= ~bound.observe(source, rows)
+        self._drop_repeats(source, rows, keep)
+        for writer, chosen in zip(self._writers, (keep, ~keep), strict=True):
+            if writer:
+                writer.write(batch, chosen.tolist())
+        tokens = int(rows.total[keep].clip(0).sum())
+        self.counts.update(kept=int(keep.sum()), rejected=int((~keep).sum()), kept_tokens=tokens)
+        if batch.raw and batch.raw.layout:
+            self.layout = batch.raw.layout.kind
+
+    def _drop_repeats(self, source: Input, rows: Rows, keep: Mask) -> None:
+        # Not the run's own flag: if another rule rejected the first copy, the next good one must stay.
+        if self._seen is None:
+            return
+        candidates = np.flatnonzero(keep & (rows.total >= 0))
+        repeats = candidates[self._seen.repeats(rows.digest[candidates])]
+        keep[repeats] = False
+        self.counts["duplicate"] += len(repeats)
+        for line in rows.line[repeats[: EXAMPLES - len(self._repeats)]].tolist():
+            self._repeats.append(Offender(source.name, line, "repeats a record that was kept"))
+
+    def reasons(self, report: dict[str, Any]) -> list[dict[str, Any]]:
+        """The rules that rejected something. One record can break several."""
+        found = [(one.name, one.fault.capitalize(), one.count, one.offenders) for one in self._bounds]
+        for code in self._codes:
+            count, first = (
+                (self.counts[code], self._repeats) if code == "duplicate" else examples(report, code)
+            )
+            found.append((code, KINDS[code].title, count, first))
+        return [
+            {"rule": rule, "title": title, "count": count, "offenders": [one._asdict() for one in first]}
+            for rule, title, count, first in found
+            if count
+        ]

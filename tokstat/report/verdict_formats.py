@@ -1,0 +1,102 @@
+"""What `check` decided, for other programs: JSON, GitHub's annotations, Markdown and JUnit XML."""
+
+from collections.abc import Callable
+from xml.etree import ElementTree
+
+from tokstat.gates.gate import Result, Verdict
+from tokstat.report import tables
+from tokstat.report.markdown import code, escape
+from tokstat.report.model import to_json
+from tokstat.report.verdict import conclusion, condensed
+from tokstat.text import printable
+
+
+def _json(verdict: Verdict) -> str:
+    report = verdict.report
+    rules = [
+        vars(result) | {"offenders": [offender._asdict() for offender in result.offenders]}
+        for result in verdict.results
+    ]
+    about = {key: report[key] for key in ("exact", "records", "tokenizer_type", "model_name", "method")}
+    return to_json(
+        {"passed": verdict.passed, "scope": verdict.scope, **about, "rules": rules, "notes": verdict.notes}
+    )
+
+
+def _command(name: str, message: str, **properties: object) -> str:
+    """One of the workflow commands of GitHub Actions."""
+
+    def encode(value: object, special: str) -> str:
+        codes = {ord(mark): f"%{ord(mark):02X}" for mark in special}
+        return printable(str(value), keep_lines=True).translate(codes)
+
+    listed = ",".join(f"{key}=" + encode(value, "%\n:,") for key, value in properties.items())
+    return f"::{name} {listed}::" + encode(message, "%\n")
+
+
+def _github(verdict: Verdict) -> str:
+    # The runner obeys `##[command]` anywhere in an ordinary line, so users' text goes only into commands.
+    lines = []
+    for result in condensed(verdict):
+        title = f"tokstat {result.rule}"
+        if result.passed:
+            lines.append(f"pass  {result.rule}  {result.message}")
+            continue
+        lines.append(_command("error", result.message, title=title))
+        for file, line, message in result.offenders:
+            lines.append(_command("error", message, file=file.removeprefix("./"), line=line, title=title))
+    partial = [f"Only {verdict.scope} was judged."] if verdict.scope else []
+    lines += [_command("notice", note, title="tokstat") for note in partial + verdict.notes]
+    return "\n".join([*lines, conclusion(verdict), ""])
+
+
+def _markdown(verdict: Verdict) -> str:
+    report, results = verdict.report, condensed(verdict)
+    rows = [
+        f"| {'pass' if one.passed else '**FAIL**'} | {escape(one.rule)} | {escape(one.message)} |"
+        for one in results
+    ]
+    blocks = [
+        f"### tokstat check: {code(tables.subject(report))}",
+        f"**{escape(conclusion(verdict))}**",
+        escape(f"{tables.what(report)}. {tables.how(report)}: {tables.exactness(report)}."),
+        "\n".join(["| result | rule | measured |", "| :-- | :-- | :-- |", *rows]),
+    ]
+    for result in results:
+        if not result.passed and result.offenders:
+            items = [f"- {code(f'{file}:{line}')} {escape(text)}" for file, line, text in result.offenders]
+            blocks += [f"**{escape(result.rule)}**", "\n".join(items + [f"- {one}" for one in _more(result)])]
+    return "\n\n".join(blocks + [f"> {escape(note)}" for note in verdict.notes]) + "\n"
+
+
+def _more(result: Result) -> list[str]:
+    more = result.offender_count - len(result.offenders)
+    return [f"and {more:,} more"] if more else []
+
+
+def _junit(verdict: Verdict) -> str:
+    failures = sum(not result.passed for result in verdict.results)
+    counts = {"tests": str(len(verdict.results)), "failures": str(failures), "errors": "0"}
+    name = printable(tables.subject(verdict.report))
+    root = ElementTree.Element("testsuites", counts, name="tokstat")
+    suite = ElementTree.SubElement(root, "testsuite", counts, name=name)
+    for result in verdict.results:
+        case = ElementTree.SubElement(suite, "testcase", classname="tokstat", name=result.rule)
+        if result.passed:
+            ElementTree.SubElement(case, "system-out").text = result.message
+        else:
+            places = [printable(f"{file}:{line}: {text}") for file, line, text in result.offenders]
+            failure = ElementTree.SubElement(case, "failure", type=result.rule, message=result.message)
+            failure.text = "\n".join([result.message, *places, *_more(result)])
+    remarks = [*map(printable, verdict.notes), conclusion(verdict)]
+    ElementTree.SubElement(suite, "system-out").text = "\n".join(remarks)
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
+
+
+FORMATS: dict[str, Callable[[Verdict], str]] = {
+    "json": _json,
+    "github": _github,
+    "markdown": _markdown,
+    "junit": _junit,
+}
