@@ -21,7 +21,7 @@ _SECTIONS = {
     "breakdown": "Where the tokens go",
     "findings": "Findings",
 }
-_DIFFERENT = "Measured differently"
+_DIFFERENT, _SAME = "Settings that differ", "All were measured with the same settings."
 
 
 def compare(named: Sequence[tuple[str, Data]]) -> Data:
@@ -110,13 +110,15 @@ def _differences(reports: list[Data]) -> list[Data]:
         report["model_name"] + (f" ({digest[:8]})" if (digest := about["tokenizer_hash"]) else "")
         for report, about in zip(reports, abouts, strict=True)
     ]
+    # Another release of a library may count differently. One that only some reports used says nothing new.
+    libraries = [name for name in abouts[0]["versions"] if all(name in one["versions"] for one in abouts)]
     conditions = [
         {
             "method": report["method"],
             "chat_template": about["template_hash"],
             "trainable_source": report["trainable_tokens"]["source"],
             **{name: value for name, value in about["settings"].items() if name != "method"},
-            "tokstat_version": about["versions"]["tokstat"],
+            **{f"{name}_version": about["versions"][name] for name in libraries if name != "python"},
         }
         for report, about in zip(reports, abouts, strict=True)
     ]
@@ -160,7 +162,9 @@ def _change(change: float | None, share: float | None) -> str:
     if not change:
         return ""
     if share is None or abs(share) < 0.0005:  # No percentage would show it.
-        return ("+" if change > 0 else "-") + tables.number(abs(change))
+        return ("+" if change > 0 else "-") + tables.number(abs(change)) if abs(change) >= 0.05 else ""
+    if -1 < share < -0.999:  # Only a fall to nothing reads -100%.
+        return "-99.9%"
     return f"{share:+.1%}" if share < 9 else f"{share + 1:,.0f}x"
 
 
@@ -190,6 +194,8 @@ def to_markdown(comparison: Data) -> str:
     blocks = ["### tokstat: changes against A", "\n".join(legend)]
     if differences := comparison["differences"]:
         blocks += [f"**{_DIFFERENT}**", "\n".join(f"- {escape(_difference(one))}" for one in differences)]
+    else:
+        blocks.append(_SAME)
     for title, rows in _sections(comparison):
         cells = [
             [name, *(f"{value} ({change})" if change else value for value, change in pairs)]
@@ -204,17 +210,17 @@ def to_markdown(comparison: Data) -> str:
 def show(console: Console, comparison: Data) -> None:
     reports = comparison["reports"]
     for at, one in enumerate(reports):
-        line = (
-            f"  {printable(one['name'])}",
-            (f"  {printable(one['data'])}, {printable(one['model_name'])}", "dim"),
-        )
-        console.print(Text.assemble((_letter(at), "bold"), *line), soft_wrap=True)
+        console.print(Text.assemble((_letter(at), "bold"), f"  {printable(one['name'])}"), soft_wrap=True)
+        paragraph(console, f"{one['data']}, {one['model_name']}", "dim", 3)
         for warning in one["warnings"]:
             paragraph(console, warning, "yellow", 3)
     if comparison["differences"]:
         heading(console, _DIFFERENT)
         for difference in comparison["differences"]:
             paragraph(console, _difference(difference), "yellow")
+    else:
+        console.print()
+        paragraph(console, _SAME, "dim", 0)
     _show_figures(console, _sections(comparison), len(reports))
 
 

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+from functools import cache
 from importlib import resources
 from typing import Any
 
@@ -12,21 +13,12 @@ from markupsafe import Markup
 from tokstat.findings import KINDS
 from tokstat.report import tables
 from tokstat.report.tables import Data, Table
-from tokstat.text import plural, printable
+from tokstat.text import excerpt, plural, printable
 
 
 def render(report: Data) -> str:
     style, script = _asset("page.css"), _asset("page.js")
-    environment = jinja2.Environment(
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-        finalize=lambda value: printable(value) if type(value) is str else value,
-    )
-    environment.filters.update(number=tables.number, percent=tables.percent, plural=plural)
-    return environment.from_string(_asset("page.html")).render(
+    return _page().render(
         report=report,
         tables=tables,
         kinds=KINDS,
@@ -38,6 +30,20 @@ def render(report: Data) -> str:
         policy=f"default-src 'none'; style-src '{_hash(style)}'; script-src '{_hash(script)}'; "
         "img-src data:; base-uri 'none'; form-action 'none'",
     )
+
+
+@cache
+def _page() -> jinja2.Template:
+    environment = jinja2.Environment(
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+    )
+    environment.filters.update(number=tables.number, percent=tables.percent, plural=plural, excerpt=excerpt)
+    return environment.from_string(_asset("page.html"))
 
 
 def _asset(name: str) -> str:

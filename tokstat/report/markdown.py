@@ -5,9 +5,9 @@ import re
 from tokstat.findings import KINDS
 from tokstat.report import tables
 from tokstat.report.tables import Data, Table
-from tokstat.text import printable
+from tokstat.text import excerpt, plural, printable
 
-_EXAMPLES, _ROWS = 3, 20
+_EXAMPLES, _ROWS, _CELL = 3, 20, 300
 _SYNTAX = re.compile(r"[\\`*\[\]<>|~&#$@]|(?<![^\W_])_|_(?![^\W_])|:(?=:)|^[-+=:]")
 # GitHub finds mentions, issues, emoji and links after it has undone escapes. A zero-width space stops it.
 _LINKED = re.compile(
@@ -33,7 +33,9 @@ def code(text: str) -> str:
 def table(table: Table, most_rows: int | None = None) -> str:
     """With its title, and without a final newline."""
     rules = [":--" if table.named and not at else "--:" for at in range(len(table.headers))]
-    head, *body = ([*map(escape, row)] for row in [table.headers, *table.rows[:most_rows]])
+    head, *body = (
+        [escape(excerpt(cell, _CELL)) for cell in row] for row in [table.headers, *table.rows[:most_rows]]
+    )
     remark = f" ({escape(table.remark)})" if table.remark else ""
     blocks = [f"**{escape(table.title)}**{remark}"] if table.title else []
     blocks.append("\n".join(f"| {' | '.join(row)} |" for row in [head, rules, *body]))
@@ -43,17 +45,22 @@ def table(table: Table, most_rows: int | None = None) -> str:
 
 
 def render(report: Data) -> str:
+    one_file = len(report["provenance"]["inputs"]) == 1
     blocks = [
-        f"### tokstat: {code(tables.subject(report))}",
+        f"### tokstat: {(code if one_file else escape)(tables.subject(report))}",
         f"{escape(tables.what(report))}: **{escape(tables.totals(report))}**",
         f"{escape(tables.how(report))}: **{tables.exactness(report)}**",
     ]
+    if most := report["provenance"]["settings"]["max_samples"]:
+        blocks.append(f"> **Partial:** at most {plural(most, 'record')} read.")
     if not report["complete"]:
         blocks.append("> **Incomplete:** part of the input is unread.")
     blocks += [f"> {escape(notice)}" for notice in report["notices"]]
     if report["total_samples"]:
         blocks += [table(tables.lengths(report)), table(tables.limits(report))]
         blocks.append("\n".join(f"- {escape(line)}" for line in tables.advice(report)))
+        if report["preference"]:
+            blocks.append("Limits and packing count the tokens of both sides of a pair.")
         more = [
             _shares("Distribution", "tokens", "samples", tables.bins(report)),
             _shares("Where the tokens go", "part", "tokens", tables.breakdown(report)),

@@ -1,0 +1,172 @@
+import io
+import json
+import shutil
+
+import numpy as np
+import pytest
+from rich.console import Console
+
+import tokstat
+from tests.report.examples import HOSTILE, STORED, of_lengths, stored
+from tests.support import SAMPLES, invoke, read_jsonl, reference_length
+from tokstat.report import compare
+
+BEFORE, AFTER = [10, 20, 30, 40], [10, 20, 30, 90, 100]
+CHAT = SAMPLES / "chat.jsonl"
+
+
+@pytest.fixture
+def save(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "80")
+
+    def save(**reports):
+        for name, report in reports.items():
+            report.save(f"{name}.json")
+        return [f"{name}.json" for name in reports]
+
+    return save
+
+
+def run(*args):
+    result = invoke("compare", *args)
+    assert result.exit_code == 0, result.stderr
+    return result.stdout
+
+
+def figures(comparison):
+    return {(one["section"], one["name"]): one for one in comparison["figures"]}
+
+
+def differences(*reports):
+    comparison = compare.compare([("", report) for report in reports])
+    return {one["setting"]: one["values"] for one in comparison["differences"]}
+
+
+def cells(output):
+    return [line.split() for line in output.splitlines()]
+
+
+def test_figures_and_changes_are_those_of_numpy(save):
+    names = save(a=of_lengths(BEFORE, max_length=25), b=of_lengths(AFTER))
+    found = figures(json.loads(run(*names, "--json")))
+    measures = {
+        ("totals", "samples"): len,
+        ("totals", "tokens"): sum,
+        ("lengths", "mean"): np.mean,
+        ("lengths", "p95"): lambda lengths: np.percentile(lengths, 95),
+        ("samples_over", "25"): lambda lengths: sum(length > 25 for length in lengths),
+        ("samples_over", "32"): lambda lengths: sum(length > 32 for length in lengths),
+        ("breakdown", "text"): sum,
+    }
+    for key, measure in measures.items():
+        before, after = measure(BEFORE), measure(AFTER)
+        assert found[key]["values"] == pytest.approx([before, after])
+        assert found[key]["changes"] == [None, pytest.approx(after - before)]
+        assert found[key]["relative_changes"] == [None, pytest.approx(after / before - 1)]
+    assert found["samples_over", "64"]["relative_changes"] == [None, None]
+
+
+def test_the_screen_sets_each_change_beside_its_figure(save):
+    output = run(*save(a=of_lengths(BEFORE), b=of_lengths(AFTER)))
+    assert ["tokens", "100", "250", "+150.0%"] in cells(output)
+    assert ["min", "10", "10"] in cells(output)
+    assert ["64", "0", "2", "+2"] in cells(output)
+    assert "All were measured with the same settings." in output
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "change"),
+    [(5000, 5001, "+1"), (5000, 1, "-99.9%"), (5000, 2500, "-50.0%"), (2, 5000, "2,500x")],
+)
+def test_a_change_never_rounds_to_nothing_or_to_everything(save, before, after, change):
+    output = run(*save(a=of_lengths([before]), b=of_lengths([after])))
+    assert ["tokens", f"{before:,}", f"{after:,}", change] in cells(output)
+
+
+def test_tokenizers_are_compared_and_named(save, qwen3):
+    names = save(simple=tokstat.analyze(CHAT), qwen=tokstat.analyze(CHAT, model=qwen3))
+    comparison = json.loads(run(*names, "--json"))
+    expected = sum(reference_length(qwen3, record) for record in read_jsonl(CHAT))
+    assert figures(comparison)["totals", "tokens"]["values"][1] == expected
+    assert [one["setting"] for one in comparison["differences"]] == ["tokenizer", "method", "chat_template"]
+    assert [one["warnings"] for one in comparison["reports"]] == [["estimate"], []]
+    assert "method: A = flat; B = template" in run(*names)
+
+
+def test_a_tokenizer_counts_by_its_hash_and_not_by_its_name():
+    moved, edited = stored() | {"model_name": "elsewhere"}, stored()
+    edited["provenance"]["tokenizer_hash"] = "0" * 32
+    assert differences(stored(), moved) == {}
+    assert [*differences(stored(), edited)] == ["tokenizer"]
+
+
+def test_each_setting_and_library_that_differs_is_named():
+    other = stored()
+    other["provenance"]["settings"]["template_args"] = {"enable_thinking": False}
+    other["provenance"]["settings"]["processor"]["settings"]["video"]["fps"] = 1
+    other["provenance"]["versions"] |= {"transformers": "9.0", "python": "3.99"}
+    assert differences(stored(), other) == {
+        "template_args.enable_thinking": [None, False],
+        "processor.settings.video.fps": [2, 1],
+        "transformers_version": ["5.27.1", "9.0"],
+    }
+
+
+def test_reports_of_part_of_the_data_are_marked(save, tmp_path):
+    (tmp_path / "c.json").write_text(json.dumps(stored() | {"complete": False}))
+    names = save(a=tokstat.analyze(CHAT, max_samples=3), b=tokstat.analyze(CHAT, shard="1/2"))
+    output = run(*names, "c.json")
+    for warning in ("at most 3 records read", "only shard 1/2", "incomplete: part of the input is unread"):
+        assert warning in output
+
+
+def test_a_finding_that_one_report_lacks_counts_as_zero(save):
+    found = figures(json.loads(run(*save(a=of_lengths([1, 2]), b=of_lengths([1, 1, 1])), "--json")))
+    assert found["findings", "duplicate"]["values"] == [0, 2]
+
+
+@pytest.mark.parametrize("count", [2, 3, 5, 12, 28])
+def test_any_number_of_reports_fits_80_columns_with_no_figure_lost(count):
+    reports = [stored() for _ in range(count)]
+    for at, report in enumerate(reports):
+        report["total_tokens"]["sum"] = 1_000_000_007 * (at + 1)
+        report["model_name"] = "an-organisation/a-model-with-a-rather-long-name-70B-Instruct-2507"
+    console = Console(file=io.StringIO(), width=80)
+    compare.show(console, compare.compare([("reports/of/last/week.json", one) for one in reports]))
+    output = console.file.getvalue()
+    assert max(map(len, output.splitlines())) <= 80
+    shown = {cell for row in cells(output) if row[:1] == ["tokens"] for cell in row}
+    assert {f"{one['total_tokens']['sum']:,}" for one in reports} <= shown
+
+
+def test_hostile_names_stay_text_on_the_screen():
+    console = Console(file=io.StringIO(), width=200)
+    compare.show(console, compare.compare([(name, stored() | {"model_name": name}) for name in HOSTILE]))
+    for shown in HOSTILE.values():
+        assert console.file.getvalue().count(shown) == 2
+
+
+def test_outputs_are_saved_by_their_suffix(save, tmp_path):
+    names = save(a=of_lengths(BEFORE), b=of_lengths(AFTER))
+    assert run(*names, "--json", "-o", "out.json", "-o", "out.md") == (tmp_path / "out.json").read_text()
+    assert "| tokens | 100 | 250 (+150.0%) |" in (tmp_path / "out.md").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        ([], "two or more reports"),
+        (["absent.json"], "cannot read the report absent.json"),
+        (["."], "cannot read the report ."),
+        (["a.json", "-o", "a.json"], "also an input"),
+        (["a.json", "-o", "out.html"], "cannot be saved as HTML"),
+        (["a.json", "-o", "no/out.md"], "a folder that exists"),
+    ],
+)
+def test_a_mistake_is_explained_and_writes_nothing(save, tmp_path, args, message):
+    shutil.copy(STORED, "a.json")
+    result = invoke("compare", "a.json", *args)
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert message in result.stderr
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {"a.json": STORED.read_bytes()}
