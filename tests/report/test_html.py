@@ -211,6 +211,12 @@ def test_the_page_never_scrolls_sideways(visit, width):
     assert page.evaluate("document.documentElement.scrollWidth") == width
 
 
+def test_a_long_table_holds_every_row_and_says_that_it_scrolls(visit):
+    page = visit(tokstat.analyze([chat("Hi", "Hello", topic=at) for at in range(40)], group_by="topic"))
+    assert sorted(int(row[0]) for row in table(page, "Groups")) == [*range(40)]
+    assert page.get_by_text("40 rows: the table scrolls.").is_visible()
+
+
 def test_the_page_follows_the_colour_scheme(visit):
     def brightness(scheme):
         page = visit(of_lengths([5]), color_scheme=scheme)

@@ -64,6 +64,8 @@ def _figures(reports: list[Data]) -> list[Data]:
     for section in _SECTIONS:
         for name in dict.fromkeys(name for column in columns for name in column[section]):
             first, *others = values = [column[section].get(name, 0) for column in columns]
+            if section == "breakdown" and not any(values):
+                continue
             changes = [None if None in (first, value) else value - first for value in others]
             shares = [change / first if first and change is not None else None for change in changes]
             figures.append(
@@ -97,7 +99,7 @@ def _column(report: Data, limits: list[int]) -> dict[str, Data]:
         "lengths": spread if report["total_samples"] else dict.fromkeys(spread),
         # From the histograms, since two reports seldom judge the same limits.
         "samples_over": {str(limit): lengths.above(limit) for limit in limits},
-        "breakdown": dict(tables.breakdown(report)),
+        "breakdown": report["breakdown"],
         "findings": {finding["code"]: finding["count"] for finding in report["findings"]},
     }
 
