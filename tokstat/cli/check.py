@@ -1,6 +1,8 @@
 """`tokstat check`, and the options for the rules that it shares with `tokstat filter`."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any, Literal
 
 import typer
@@ -92,32 +94,33 @@ def check(
 
     if as_json and output_format not in (None, "json"):
         raise TokstatError(f"--json and --output-format {output_format} disagree. Give one of them.")
-    earlier = None
-    if baseline is not None:
-        earlier = Baseline(baseline, Report.load(baseline).to_dict(), max_drift, drift_on or ())
-        check_targets([*(output or ()), per_sample], [baseline])
-    elif max_drift is not None or drift_on:
-        raise TokstatError("--max-drift and --drift-on need a --baseline report to measure from.")
-    gate = Gate(
-        RecordRules(one_limit(max_length), min_length, max_thinking, fail_on or (), ignore or ()),
-        max_over=max_over,
-        max_percentile=max_percentile or (),
-        min_percentile=min_percentile or (),
-        max_total_tokens=max_total_tokens,
-        min_total_tokens=min_total_tokens,
-        max_total_samples=max_total_samples,
-        min_samples=min_samples,
-        baseline=earlier,
-    )
-    run = Run(paths, Settings.of(options | {"max_length": max_length}))
-    gate.require_fit(run)
-    report = produce(
-        run, [gate.observe], outputs=output or (), per_sample=per_sample, progress=sys.stderr.isatty()
-    )
-    require_complete(report)
-    require_records(report)  # Of a shard too.
-    verdict = gate.judge(report.to_dict())
     chosen = "json" if as_json else output_format or "text"
+    with _errors_annotated(chosen == "github"):
+        earlier = None
+        if baseline is not None:
+            earlier = Baseline(baseline, Report.load(baseline).to_dict(), max_drift, drift_on or ())
+            check_targets([*(output or ()), per_sample], [baseline])
+        elif max_drift is not None or drift_on:
+            raise TokstatError("--max-drift and --drift-on need a --baseline report to measure from.")
+        gate = Gate(
+            RecordRules(one_limit(max_length), min_length, max_thinking, fail_on or (), ignore or ()),
+            max_over=max_over,
+            max_percentile=max_percentile or (),
+            min_percentile=min_percentile or (),
+            max_total_tokens=max_total_tokens,
+            min_total_tokens=min_total_tokens,
+            max_total_samples=max_total_samples,
+            min_samples=min_samples,
+            baseline=earlier,
+        )
+        run = Run(paths, Settings.of(options | {"max_length": max_length}))
+        gate.require_fit(run)
+        report = produce(
+            run, [gate.observe], outputs=output or (), per_sample=per_sample, progress=sys.stderr.isatty()
+        )
+        require_complete(report)
+        require_records(report)  # Of a shard too.
+    verdict = gate.judge(report.to_dict())
     if chosen == "text":
         from tokstat.report.terminal import make_console
         from tokstat.report.verdict import show
@@ -129,3 +132,17 @@ def check(
         sys.stdout.buffer.write(FORMATS[chosen](verdict).encode())  # UTF-8, whatever the locale.
     sys.stdout.flush()
     raise typer.Exit(0 if verdict.passed else 1)
+
+
+@contextmanager
+def _errors_annotated(wanted: bool) -> Iterator[None]:
+    """GitHub reads commands from stderr too, and an error can quote file names and data."""
+    try:
+        yield
+    except TokstatError as error:
+        if not wanted:
+            raise
+        from tokstat.report.verdict_formats import github_command
+
+        sys.stderr.write(github_command("error", str(error), title="tokstat could not judge") + "\n")
+        raise typer.Exit(2) from None

@@ -119,10 +119,7 @@ class Gate:
             wanted = f"{float(self._over):g}% ({allowed:,})" if self._over_is_share else f"{allowed:,}"
         if bound.count:
             share = f" ({figure(100 * bound.count / samples, 100)}%)"
-        if bound.thinking:
-            extreme = report["reasoning"]["stored"]["max"] if report["reasoning"] else 0
-        else:
-            extreme = report["total_tokens"]["max" if bound.upper else "min"]
+        extreme = bound.extreme or 0
         message = (
             f"{plural(bound.count, 'sample')}{share} {bound.fault}, {wanted} allowed; "
             f"{'longest' if bound.upper else 'shortest'} {extreme:,}"

@@ -33,12 +33,19 @@ class Bound:
     upper: bool
     thinking: bool = False
     count: int = 0
+    extreme: int | None = None
+    """The value that came closest to the bound, or went furthest past it."""
     offenders: list[Offender] = field(default_factory=list)
 
     def observe(self, source: Input, rows: Rows) -> Mask:
         """Which of the records are beyond the bound."""
         values = rows.thinking if self.thinking else rows.total
-        beyond = (rows.total >= 0) & (values > self.limit if self.upper else values < self.limit)
+        counted = rows.total >= 0
+        beyond = counted & (values > self.limit if self.upper else values < self.limit)
+        if counted.any():
+            value = int(values[counted].max() if self.upper else values[counted].min())
+            earlier = value if self.extreme is None else self.extreme
+            self.extreme = max(value, earlier) if self.upper else min(value, earlier)
         self.count += int(beyond.sum())
         for at in np.flatnonzero(beyond)[: EXAMPLES - len(self.offenders)].tolist():
             message = f"{self._amount(int(values[at]))}, {self._side} {self.limit:,}"
@@ -153,7 +160,7 @@ def caveats(report: dict[str, Any], rules: RecordRules) -> list[str]:
     """What weakens any judgement of this report's records."""
     notes = []
     if not report["exact"]:
-        notes.append(f"The length of {plural(report['estimated_samples'], 'sample')} is an estimate.")
+        notes.append(f"Lengths are estimates for {plural(report['estimated_samples'], 'sample')}.")
     choices = rules.choices()
     errors = [code for code, fails in choices.items() if not fails and KINDS[code].severity == "error"]
     if unjudged := sum(examples(report, code)[0] for code in errors):

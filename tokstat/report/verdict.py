@@ -15,9 +15,8 @@ _FILTER_EXAMPLES = 3
 
 def conclusion(verdict: Verdict) -> str:
     """Holds no text of the user's, and never claims more than was judged."""
-    results = condensed(verdict)
-    rules, failed = len(results), sum(not result.passed for result in results)
-    text = f"Failed {failed} of {plural(rules, 'rule')}" if failed else f"Passed {plural(rules, 'rule')}"
+    failed = sum(not result.passed for result in verdict.results)
+    text = f"Failed {plural(failed, 'rule')}" if failed else "Passed"
     limits = [f"on {verdict.scope} only"] * bool(verdict.scope)
     limits += ["judging an estimate"] * (not verdict.report["exact"])
     return ", ".join([text, *limits]) + "."

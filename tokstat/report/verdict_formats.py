@@ -23,7 +23,7 @@ def _json(verdict: Verdict) -> str:
     )
 
 
-def _command(name: str, message: str, **properties: object) -> str:
+def github_command(name: str, message: str, **properties: object) -> str:
     """One of the workflow commands of GitHub Actions."""
 
     def encode(value: object, special: str) -> str:
@@ -42,11 +42,13 @@ def _github(verdict: Verdict) -> str:
         if result.passed:
             lines.append(f"pass  {result.rule}  {result.message}")
             continue
-        lines.append(_command("error", result.message, title=title))
+        lines.append(github_command("error", result.message, title=title))
         for file, line, message in result.offenders:
-            lines.append(_command("error", message, file=file.removeprefix("./"), line=line, title=title))
+            lines.append(
+                github_command("error", message, file=file.removeprefix("./"), line=line, title=title)
+            )
     partial = [f"Only {verdict.scope} was judged."] if verdict.scope else []
-    lines += [_command("notice", note, title="tokstat") for note in partial + verdict.notes]
+    lines += [github_command("notice", note, title="tokstat") for note in partial + verdict.notes]
     return "\n".join([*lines, conclusion(verdict), ""])
 
 
