@@ -11,6 +11,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from tokstat._version import __version__
+from tokstat.cli.config import configurable
 from tokstat.cli.options import Command
 from tokstat.errors import TokstatError
 from tokstat.text import printable
@@ -73,11 +74,11 @@ def _build(wanted: Container[str] = _COMMANDS) -> typer.Typer:
             "tokstat analyze data.jsonl -m Qwen/Qwen3-8B", "tokstat expand data.jsonl:42 -m Qwen/Qwen3-8B"
         ),
     )
-    for name in _COMMANDS:
-        module = import_module(f"tokstat.cli.{name}")
-        command = getattr(module, name)
-        register = app.command(name, help=command.__doc__, epilog=_examples(*module.EXAMPLES))
-        register(_guarded(command) if name in wanted else lambda: None)
+    modules = {name: import_module(f"tokstat.cli.{name}") for name in _COMMANDS}
+    commands = {name: getattr(module, name) for name, module in modules.items()}
+    for name, module in modules.items():
+        register = app.command(name, help=commands[name].__doc__, epilog=_examples(*module.EXAMPLES))
+        register(_guarded(configurable(name, commands)) if name in wanted else lambda: None)
     return app
 
 

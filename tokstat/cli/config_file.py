@@ -1,0 +1,170 @@
+"""Finding and reading a config file. Its keys and their types come from the commands' own flags."""
+
+import inspect
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from types import UnionType
+from typing import Any, NamedTuple, Union, get_args, get_origin
+
+from typer.models import OptionInfo
+
+from tokstat.cli.options import Command
+from tokstat.errors import TokstatError, describe
+from tokstat.text import excerpt, suggest
+
+Table = dict[str, Any]
+# A config file arrives with a checkout, so it may be a stranger's.
+FLAG_ONLY = {
+    "trust-remote-code": "make tokstat run code",
+    "scheduler": "make tokstat send data away and run code",  # Dask's replies are pickles.
+    **dict.fromkeys(("output", "per-sample", "rejected", "report"), "make tokstat overwrite files"),
+}
+_NOUNS = {bool: "true or false", int: "a whole number", float: "a number", str: "text in quotes"}
+# Flags that take text, of which TOML spells some values without quotes.
+_UNQUOTED = {"max-over": ("int",), "max-record-size": ("int",), "date": ("date", "datetime")}
+
+
+class Key(NamedTuple):
+    parameter: str
+    kind: Any
+    """A type in `_NOUNS`, or a Literal."""
+    many: bool
+    metavar: str
+    least: float | None
+
+
+def keys_of(command: Command) -> dict[str, Key]:
+    """A command's options, by their flags without the dashes."""
+    keys = {}
+    for name, parameter in inspect.signature(command).parameters.items():
+        kind, info = get_args(parameter.annotation)
+        if not isinstance(info, OptionInfo):
+            continue
+        if get_origin(kind) in (Union, UnionType):
+            kind = get_args(kind)[0]
+        many = get_origin(kind) is list
+        # Inside Annotated, typer takes an option's first argument for its flag.
+        flag = info.default[2:] if isinstance(info.default, str) else name.replace("_", "-")
+        keys[flag] = Key(name, get_args(kind)[0] if many else kind, many, info.metavar or "", info.min)
+    return keys
+
+
+class ConfigFile(NamedTuple):
+    path: str
+    table: Table
+    prefix: str
+    """What leads to the table in its file."""
+
+    def settings(self, running: str, commands: Mapping[str, Command]) -> Table:
+        """The values for one command's options. The whole file is checked, so that a mistake shows early."""
+        keys = {name: keys_of(command) for name, command in commands.items()}
+        top = {key: value for key, value in self.table.items() if key not in commands}
+        # Commands can differ on a key's type. The running one decides, unless its table has its own value.
+        anywhere = {key: about for one in reversed(keys.values()) for key, about in one.items()}
+        table = self.table.get(running)
+        overridden = table if isinstance(table, dict) else {}
+        anywhere |= {key: about for key, about in keys[running].items() if key not in overridden}
+        values = self._values(top, anywhere, self.prefix, [*anywhere, *commands])
+        for name in commands:
+            table, place = self.table.get(name, {}), f"{self.prefix}{name}"
+            if not isinstance(table, dict):
+                raise self._error(f"{place} must be a table, as in [{place}].")
+            if key := next((key for key in table if key in anywhere and key not in keys[name]), None):
+                raise self._error(f"{place}.{key}: `tokstat {name}` has no --{key}. Move or remove the key.")
+            own = self._values(table, keys[name], f"{place}.", [*keys[name]])
+            if name == running:
+                values |= own
+        return {key: value for key, value in values.items() if key in keys[running]}
+
+    def _error(self, message: str) -> TokstatError:
+        return TokstatError(f"{self.path}: {message}")
+
+    def _values(self, table: Table, keys: dict[str, Key], prefix: str, known: list[str]) -> Table:
+        values: Table = {}
+        for key, value in table.items():
+            place = prefix + key
+            if key in FLAG_ONLY:
+                raise self._error(
+                    f"{place}: a config file may not {FLAG_ONLY[key]}. Remove the key, and pass --{key}."
+                )
+            if key not in keys:
+                hint = suggest(key, known) or " The keys are the flags in --help, without their dashes."
+                raise self._error(f"unknown key {excerpt(place)!r}.{hint}")
+            about = keys[key]
+            if isinstance(value, dict) and "=" in about.metavar:
+                value = [f"{name}={_text(item, about.metavar)}" for name, item in value.items()]
+            given = value if about.many and isinstance(value, list) else [value]
+            items = [self._item(key, about, item, place) for item in given]
+            values[key] = items if about.many else items[0]
+        return values
+
+    def _item(self, key: str, about: Key, value: Any, place: str) -> Any:
+        if about.kind is float and type(value) is int and abs(value) < 2**63:
+            value = float(value)
+        elif type(value).__name__ in _UNQUOTED.get(key, ()):
+            value = str(value)
+        choices = get_args(about.kind)
+        fits = value in choices if choices else type(value) is about.kind and "\0" not in str(value)
+        if not fits or (about.least is not None and value < about.least):
+            wanted = f"one of {', '.join(choices)}" if choices else _NOUNS[about.kind]
+            wanted += "" if about.least is None else f" from {about.least} up"
+            hint = suggest(value, choices) if isinstance(value, str) else ""
+            raise self._error(f"{place} takes {wanted}, not {excerpt(_text(value))}.{hint}")
+        return self._located(key, value) if about.metavar in ("FILE", "DIR", "MODEL") else value
+
+    def _located(self, key: str, value: str) -> str:
+        """A path as seen from here. A model or a template that is not beside the file may be a name."""
+        if not value or "://" in value:
+            return value
+        path = os.path.join(os.path.dirname(self.path), os.path.expanduser(value))
+        named = value.isidentifier() if key == "chat-template" else key == "model" and value[0] not in ".~"
+        return value if named and not os.path.exists(path) else path
+
+
+def _text(value: Any, metavar: str = "") -> str:
+    """As it would follow the = of a flag, which reads JSON unless it takes a path."""
+    import json
+
+    if isinstance(value, str) and metavar == "K=PATH":
+        return value
+    return json.dumps(value, default=str, ensure_ascii=False)
+
+
+def find(named: str | None) -> ConfigFile | None:
+    """The named file, or else the nearest from the working folder up that has settings for tokstat."""
+    if named is not None:
+        if file := _read(named):
+            return file
+        raise TokstatError(f"{named} has no [tool.tokstat] table. Add one, or name another file.")
+    here = Path.cwd()
+    for depth in range(len(here.parts)):
+        for name in ("tokstat.toml", "pyproject.toml"):
+            path = os.path.join(*[os.pardir] * depth, name)
+            if os.path.isfile(path) and (file := _read(path)):
+                return file
+    return None
+
+
+def _read(path: str) -> ConfigFile | None:
+    shared = os.path.basename(path) == "pyproject.toml"
+    try:
+        data = Path(path).read_bytes()
+        if shared and b"tokstat" not in data:  # Whatever is wrong with it is no business of ours.
+            return None
+        import tomllib
+
+        document = tomllib.loads(data.decode("utf-8-sig"))
+    except (OSError, ValueError, RecursionError) as error:
+        cause = error.strerror if isinstance(error, OSError) else describe(error)
+        raise TokstatError(
+            f"cannot read the config file {path}: {cause}. Fix it, or pass --no-config."
+        ) from error
+    tools = document.get("tool")
+    if not (isinstance(tools, dict) and "tokstat" in tools):
+        return None if shared else ConfigFile(path, document, "")
+    if not isinstance(tools["tokstat"], dict):
+        raise TokstatError(f"{path}: tool.tokstat must be a table, as in [tool.tokstat].")
+    if strays := [key for key in document if key != "tool" and os.path.basename(path) == "tokstat.toml"]:
+        raise TokstatError(f"{path}: {strays[0]!r} is outside [tool.tokstat]. Remove that header.")
+    return ConfigFile(path, tools["tokstat"], "tool.tokstat.")
