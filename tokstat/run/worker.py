@@ -1,5 +1,6 @@
 """What a worker does with one shard, in whichever process or thread it runs."""
 
+import gc
 import threading
 from dataclasses import dataclass, replace
 
@@ -32,6 +33,17 @@ class Result:
 
 
 def run_task(job: Job, task: Task) -> Result:
+    # A shard's objects all live until its end, so collecting before that walks them for nothing.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return _run(job, task)
+    finally:
+        if collecting:
+            gc.enable()
+
+
+def _run(job: Job, task: Task) -> Result:
     if task.tokenizer and (key := job.recipe.tokenizer.cache_key) and cache.load(key) is None:
         cache.restore(key, task.tokenizer)
     if getattr(_local, "job", None) != job.id:

@@ -88,6 +88,11 @@ class Histogram:
 
 
 def _tally(values: Ints, weights: Ints) -> tuple[Ints, Ints]:
+    if len(values) and values.min() >= 0 and (size := int(values.max()) + 1) <= 16 * len(values):
+        sums = np.zeros(size, np.int64)  # Small values need no sorting.
+        np.add.at(sums, values, weights)
+        distinct = np.flatnonzero(np.bincount(values))
+        return distinct, sums[distinct]
     distinct, places = np.unique(values, return_inverse=True)
     sums = np.zeros(len(distinct), np.int64)
     np.add.at(sums, places, weights)
