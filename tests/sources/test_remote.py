@@ -5,8 +5,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import fsspec
 import pytest
-from moto.server import ThreadedMotoServer
 
+from tests.servers import s3_server
 from tests.sources.containers import CONTAINERS, cells_parsed
 from tests.sources.reading import chat, read
 from tokstat.errors import TokstatError
@@ -90,23 +90,9 @@ def test_a_missing_page(web):
 
 @pytest.fixture(scope="module")
 def s3():
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    settings = {
-        "key": "dummy",
-        "secret": "dummy",
-        "endpoint_url": f"http://127.0.0.1:{server.get_host_and_port()[1]}",
-        "client_kwargs": {"region_name": "us-east-1"},
-    }
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        patch.setenv("NO_PROXY", "127.0.0.1")
-        store = fsspec.filesystem("s3", **settings)
-        store.call_s3("create_bucket", Bucket="bucket")
-        store.pipe({f"bucket/set/{name}.json": data for name, data in FILES.items()})
-        store.pipe({"bucket/set/README.md": b"# Data", "bucket/set/.hidden/a.json": b"{}"})
-        yield settings
-    server.stop()
+    objects = {f"set/{name}.json": data for name, data in FILES.items()}
+    with s3_server(objects | {"set/README.md": b"# Data", "set/.hidden/a.json": b"{}"}) as server:
+        yield server.options
 
 
 @pytest.mark.parametrize(

@@ -183,6 +183,7 @@ def _remote(url: str, options: ReadOptions, others: list[Input]) -> list[Input]:
         ]
 
     try:
+        store.invalidate_cache()  # Sizes remembered from an earlier run would cut a grown file short.
         if scheme in ("http", "https"):
             file = as_input(url, store.info(path))
             return [file if _serves_ranges(store, path, file.size) else replace(file, kind="download")]
