@@ -40,7 +40,9 @@ def expand(
         Literal["chosen", "rejected"] | None,
         option("--side", metavar="SIDE", help="chosen or rejected. Default: the longer."),
     ] = None,
-    text: Annotated[str | None, option("--text", help="A prompt in the place of a record.")] = None,
+    text: Annotated[
+        str | None, option("--text", metavar="TEXT", help="A prompt in the place of a record.")
+    ] = None,
     image: Annotated[
         list[str] | None, option("--image", metavar="FILE", help="An image for --text. Repeatable.")
     ] = None,
@@ -65,6 +67,8 @@ def expand(
     if (place is None) == (text is None):
         raise TokstatError("name a record, as in data.jsonl:3, or pass --text, but not both.")
     if place is None:
+        if index is not None or side:
+            raise TokstatError("--index and --side choose from a file, so they cannot go with --text.")
         run = Run([], Settings.of(options))
         view = expand_record(run, record=prompt_record(run, text or "", media))
     else:
@@ -95,7 +99,8 @@ def _show(view: dict[str, Any], tokens: bool, full: bool) -> None:
         sys.stdout.buffer.write(view["text"].encode(errors="backslashreplace"))
     sys.stdout.flush()
     if console.is_terminal or "max_length" in view or "thinking_budget" in view:
-        prompt.show_facts(console if console.is_terminal else remarks, view)
+        marked = console.is_terminal and not tokens
+        prompt.show_facts(console if console.is_terminal else remarks, view, marked)
     notices = view["notices"] + (
         [f"This is the {view['side']} side of a pair; see --side."] if view["side"] else []
     )

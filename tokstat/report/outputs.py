@@ -10,31 +10,42 @@ from tokstat.report.build import build
 from tokstat.report.model import Report
 from tokstat.report.per_sample import per_sample_writer
 from tokstat.run.runner import Observer, Run
+from tokstat.run.single import relevant_notices
+from tokstat.sources import identity
 from tokstat.text import plural
 
 Target = str | os.PathLike[str] | None
+_MODEL_FILES = ("tokenizer.json", "vocab.json", "*config.json", "chat_template.*")
 
 
 def check_targets(targets: Sequence[Target], inputs: Sequence[Target]) -> None:
     """Refuse, before any work, an output that would replace an input or another output, or has no folder."""
-    taken = [os.fspath(path) for path in inputs if path]
-    for target in (os.fspath(target) for target in targets if target):
+    taken = {_identity(os.fspath(path)) for path in inputs if path}
+    for target in (os.fspath(target) for target in targets if target is not None):
+        if target in ("", "-") or "://" in target:
+            raise TokstatError(f"cannot write {target!r}: name a local file.")
         if os.path.isdir(target) or not Path(target).absolute().parent.is_dir():
             raise TokstatError(f"cannot write {target}: name a file in a folder that exists.")
         if os.path.exists(target) and not os.path.isfile(target):
             continue  # A pipe or a device.
-        if any(_same_file(target, other) for other in taken):
+        if _identity(target) in taken:
             raise TokstatError(
                 f"{target} is also an input or another output of this run. Choose another path."
             )
-        taken.append(target)
+        taken.add(_identity(target))
 
 
-def _same_file(left: str, right: str) -> bool:
-    try:
-        return os.path.samefile(left, right)
-    except OSError:
-        return os.path.realpath(left) == os.path.realpath(right)
+def _identity(path: str) -> object:
+    """The same for every name of a file, even one that is yet to be written or is redirected to stdin."""
+    return identity(path if path == "-" else os.path.realpath(path))
+
+
+def _files_read(run: Run) -> list[Target]:
+    folder = run.recipe.tokenizer.folder
+    # A model's folder may hold reports too, so only the files that make up its tokenizer are guarded.
+    own = [path for pattern in _MODEL_FILES for path in Path(folder).glob(pattern)] if folder else []
+    data = [source.location for source in run.inputs] if run.reads_files else []
+    return [*data, run.settings.chat_template, run.settings.model, *own]
 
 
 def produce(
@@ -47,13 +58,12 @@ def produce(
     progress: bool = False,
 ) -> Report:
     """Make the pass and save its report. Unless the run is one shard of many, it must count a record."""
-    check_targets(
-        [*outputs, per_sample], [run.settings.chat_template, *(source.location for source in run.inputs)]
-    )
+    check_targets([*outputs, per_sample], _files_read(run))
     with ExitStack() as stack:
         if per_sample:
             observers = [*observers, stack.enter_context(per_sample_writer(per_sample))]
-        report = Report(build(run.go(observers, rows=bool(per_sample), raw=raw, progress=progress)))
+        data = build(run.go(observers, rows=bool(per_sample), raw=raw, progress=progress))
+    report = Report(data | {"notices": relevant_notices(run, bool(data["media"]))})
     if not run.settings.part:
         require_records(report)
     for output in filter(None, outputs):

@@ -43,8 +43,15 @@ def _events(view: dict[str, Any], previous: Token | None, token: Token) -> Itera
 
 def show_text(console: Console, view: dict[str, Any], fold: bool) -> None:
     text, previous = Text(), None
-    colourless = console.color_system is None
+    colourless, whole, cursor = console.color_system is None, view["text"], 0
+    # Where the real layout is not public, the text has line breaks that belong to no token.
+    spaced = whole != "".join(token["text"] for token in view["tokens"])
     for token, times in _runs(view["tokens"], fold):
+        if spaced:
+            start = whole.find(token["text"], cursor) if token["text"] else cursor
+            start += not token["text"] and whole.startswith("\n", cursor)
+            text.append(printable(whole[cursor : max(start, 0)], keep_lines=True))
+            cursor = start + len(token["text"]) * times if start >= 0 else cursor
         if colourless and token["trainable"] != bool(previous and previous["trainable"]):
             text.append("[[" if token["trainable"] else "]]")
         for event in _events(view, previous, token):
@@ -70,27 +77,36 @@ def show_tokens(console: Console, view: dict[str, Any], fold: bool) -> None:
             lines.append(f"[{event}]", "reverse").append("\n")
         number, trained = "-" if token["id"] is None else token["id"], "yes" if token["trainable"] else ""
         lines.append(f"{token['position']:>7}  {number:>7}  {trained:<5}  {token['label']:<16}  ")
-        lines.append(f'"{printable(token["text"])}"', _style(token))
+        quoted = printable(token["text"].replace("\\", "\\\\").replace('"', '\\"'))
+        lines.append(f'"{quoted}"', _style(token))
         lines.append(f"×{times:,}\n" if times > 1 else "\n")
         previous = token
     console.print(lines, soft_wrap=True, end="")
 
 
-def show_facts(console: Console, view: dict[str, Any]) -> None:
-    marking = "in [[ ]]" if console.color_system is None else "underlined"
+def show_facts(console: Console, view: dict[str, Any], marked: bool) -> None:
+    """`marked` says that `show_text` came before, so that its marks need a legend."""
+    marking = (" (in [[ ]])" if console.color_system is None else " (underlined)") * marked
     heading(
         console,
-        f"{plural(view['total'], 'token')}, {view['trainable']:,} trainable",
-        f"({marking}); {view['model_name']}: {'exact' if view['exact'] else 'estimate'}",
+        f"{plural(view['total'], 'token')}, {view['trainable']:,} trainable{marking}",
+        f"{view['model_name']}: {'exact' if view['exact'] else 'estimate'}",
     )
-    sizes = Counter(token["label"] for token in view["tokens"])
-    legend = [Text(f"{label} {size:,}", LABEL_STYLES[label]) for label, size in sizes.items()]
-    console.print(Text("  ") + Text(", ").join(legend))
+    line = Text()
+    for label, size in Counter(token["label"] for token in view["tokens"]).items():
+        entry = Text(f"  {label} {size:,}", LABEL_STYLES[label])
+        if len(line) + len(entry) > console.width:
+            console.print(line, soft_wrap=True)
+            line = Text()
+        line.append_text(entry)
+    console.print(line, soft_wrap=True)
+    if marked and any(token["id"] is None and not token["text"] for token in view["tokens"]):
+        paragraph(console, "[+N] stands for N tokens that are counted but have no text.", "dim")
     for item in view["media"]:
         facts = [
             f"{key.replace('_', ' ')} {_fact(value)}"
             for key, value in item.items()
-            if key not in ("kind", "source", "tokens")
+            if key not in ("kind", "source", "tokens") and (key, value) != ("media_tokens", item["tokens"])
         ]
         name = " ".join(filter(None, [item["kind"], item.get("source")]))
         paragraph(console, f"{name}: {', '.join([*facts, plural(item['tokens'], 'token')])}")
@@ -98,7 +114,8 @@ def show_facts(console: Console, view: dict[str, Any]) -> None:
         lost = [token["trainable"] for token in view["tokens"] if token["cut"]]
         paragraph(
             console,
-            f"A max length of {view['max_length']:,} cuts {len(lost):,} tokens, {sum(lost):,} trainable.",
+            f"A max length of {view['max_length']:,} cuts {plural(len(lost), 'token')}, "
+            f"{sum(lost):,} trainable.",
         )
     if "thinking_budget" in view:
         over = sum(token["over_budget"] for token in view["tokens"])

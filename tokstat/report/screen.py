@@ -1,5 +1,10 @@
 """A report on one screen."""
 
+import os
+import re
+from itertools import groupby
+from operator import itemgetter
+
 from rich.console import Console
 from rich.text import Text
 
@@ -29,7 +34,7 @@ def show(console: Console, report: Data) -> None:
         heading(console, "Where the tokens go")
         _bars(console, tables.breakdown(report), report["total_tokens"]["sum"])
         for table in tables.details(report):
-            print_table(console, table, _ROWS)
+            print_table(console, _within_folder(table) if table.title == "Files" else table, _ROWS)
         _limits(console, report)
         heading(console, "Longest")
         width = len(f"{report['total_tokens']['max']:,}")
@@ -40,16 +45,22 @@ def show(console: Console, report: Data) -> None:
 
 
 def show_header(console: Console, report: Data) -> None:
-    console.print(
-        Text.assemble((printable(tables.subject(report)), "bold"), f": {printable(tables.what(report))}")
-    )
+    subject = printable(tables.subject(report)), "bold"
+    paragraph(console, Text.assemble(subject, f": {printable(tables.what(report))}"), indent=0)
     verdict = tables.exactness(report), "green" if report["exact"] else "yellow"
-    console.print(Text.assemble(f"{printable(tables.how(report))}: ", verdict))
-    console.print(Text(tables.totals(report), "bold"))
+    paragraph(console, Text.assemble(f"{printable(tables.how(report))}: ", verdict), indent=0)
+    paragraph(console, tables.totals(report), "bold", 0)
     if not report["complete"]:
         paragraph(console, "Incomplete: part of the input is unread.", "bold red", 0)
     for notice in report["notices"]:
         paragraph(console, notice, "dim", 0)
+
+
+def _within_folder(files: Table) -> Table:
+    """Names the folder that all files share once, which leaves the room to what tells them apart."""
+    folder = re.sub(r"[^/\\]*\Z", "", os.path.commonprefix([row[0] for row in files.rows]))
+    rows = [[name[len(folder) :], *figures] for name, *figures in files.rows]
+    return files._replace(rows=rows, remark=f"in {folder}") if folder else files
 
 
 def _bars(console: Console, rows: list[tuple[str, int]], whole: int) -> None:
@@ -93,6 +104,6 @@ def show_findings(console: Console, report: Data) -> None:
         title = KINDS[code].title if code in KINDS else code
         line = Text.assemble("  ", (severity, SEVERITY_STYLES[severity]), f"  {title}: {finding['count']:,}")
         console.print(line.append(f"  [{code}]", "dim"), soft_wrap=True)
-        for example in finding["examples"][:_EXAMPLES]:
-            located(console, example["file"], example["line"], example["message"])
+        for (file, message), alike in groupby(finding["examples"][:_EXAMPLES], itemgetter("file", "message")):
+            located(console, file, ", ".join(dict.fromkeys(str(one["line"]) for one in alike)), message)
         paragraph(console, finding["advice"], "dim", 4)

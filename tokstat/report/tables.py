@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import Any, NamedTuple
 
+from tokstat.measure.summarize import NO_GROUP
 from tokstat.text import plural
 
 Data = dict[str, Any]
@@ -38,6 +39,8 @@ def subject(report: Data) -> str:
     files = report["provenance"]["inputs"]
     name = files[0]["name"] if len(files) == 1 else plural(len(files), "file")
     shard = report["provenance"]["shard"]
+    if (most := report["provenance"]["settings"]["max_samples"]) == report["records"]["read"]:
+        return f"{name}, first {plural(most, 'record')}"
     return f"{name}, shard {shard[0]}/{shard[1]}" if shard else str(name)
 
 
@@ -150,7 +153,7 @@ def advice(report: Data) -> list[str]:
     lines = []
     if (limit := report["recommended_max_length"]) is not None:
         power = 1 << max(limit - 1, 0).bit_length()
-        rounded = f" (the next power of two is {power:,})" if power != limit else ""
+        rounded = f" (next power of two: {power:,})" if power != limit else ""
         lines.append(f"A max length of {limit:,} keeps 99% of samples whole{rounded}.")
     if pairs := report["preference"]:
         chosen, rejected, gap = pairs["chosen"]["mean"], pairs["rejected"]["mean"], pairs["mean_difference"]
@@ -183,7 +186,7 @@ def _parts(title: str, noun: str, parts: list[Data], remark: str = "") -> Table:
             part["name"],
             f"{part['records']['counted']:,}",
             f"{part['records']['failed']:,}",
-            *_spread(part["total_tokens"]),
+            *(_spread(part["total_tokens"]) if part["records"]["counted"] else ["0", *"----"]),
         ]
         for part in parts
     ]
@@ -216,7 +219,8 @@ def details(report: Data) -> list[Table]:
     if len(report["files"]) > 1:
         tables.append(_parts("Files", "file", report["files"]))
     if report["groups"]:
-        tables.append(
-            _parts("Groups", "group", report["groups"], f"by {report['provenance']['settings']['group_by']}")
-        )
+        field = report["provenance"]["settings"]["group_by"]
+        absent = [group["name"] for group in report["groups"]] == [NO_GROUP]
+        remark = f"No record has the field {field!r}." if absent else f"by {field}"
+        tables.append(_parts("Groups", "group", report["groups"], remark))
     return tables

@@ -54,16 +54,18 @@ def bar(console: Console, share: float, width: int) -> str:
 
 def heading(console: Console, title: str, remark: str = "") -> None:
     console.print()
-    console.print(Text.assemble((title, "bold"), (f"  {printable(remark)}" if remark else "", "dim")))
+    paragraph(console, Text.assemble((title, "bold"), (f"  {printable(remark)}", "dim")), indent=0)
 
 
-def paragraph(console: Console, text: str, style: str = "", indent: int = 2) -> None:
-    for line in Text(printable(text), style).wrap(console, max(console.width - indent, 20)):
+def paragraph(console: Console, text: str | Text, style: str = "", indent: int = 2) -> None:
+    """Wrapped, with no spaces at the ends of lines. A `Text` must be printable already."""
+    text = Text(printable(text), style) if isinstance(text, str) else text
+    for line in text.wrap(console, max(console.width - indent, 20)):
         line.rstrip()
         console.print(Text(" " * indent) + line, soft_wrap=True)
 
 
-def located(console: Console, file: str, line: int, message: str = "", indent: int = 4) -> None:
+def located(console: Console, file: str, line: int | str, message: str = "", indent: int = 4) -> None:
     """`file:line`, never wrapped or cut, so that it can be clicked and searched for."""
     place = f"{' ' * indent}{printable(file)}:{line}"
     if cell_len(place) + 2 + cell_len(printable(message)) <= console.width:

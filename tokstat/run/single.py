@@ -41,6 +41,11 @@ def _find(run: Run, line: int | None, index: int) -> tuple[Any, int, int]:
     raise TokstatError(f"{name} has {plural(seen, 'record')}{where}.")
 
 
+def relevant_notices(run: Run, has_media: bool) -> list[str]:
+    """How a processor is set up is only worth saying if it had something to count."""
+    return [notice for notice in run.notices if has_media or notice not in run.recipe.media.notices]
+
+
 def prompt_record(run: Run, text: str, media: dict[str, list[str]]) -> dict[str, Any]:
     """`--text` as a record: bare, as a processor takes it, unless the options ask for a template."""
     settings, pattern = run.settings, run.recipe.media.open().pattern
@@ -81,7 +86,7 @@ def expand_record(
         "side": ("chosen", "rejected")[sequence] if measured.rejected else None,
         "model_name": tokenizer.name,
         "exact": tokenizer.exact and not measured.sequences[sequence].estimate,
-        "notices": run.notices,
+        "notices": relevant_notices(run, bool(measured.media)),
         "findings": [
             {"code": code, "message": message} for code, message in dict.fromkeys(measured.notes.get(0, ()))
         ],

@@ -1,6 +1,6 @@
 """From stored bytes to decoded records, in shards that workers read independently."""
 
-from tokstat.sources.inputs import find_inputs
+from tokstat.sources.inputs import find_inputs, identity
 from tokstat.sources.model import Batch, Input, ReadOptions, Shard
 from tokstat.sources.planner import plan, plan_records
 from tokstat.sources.writer import Writer, open_writer
@@ -12,6 +12,7 @@ __all__ = [
     "Shard",
     "Writer",
     "find_inputs",
+    "identity",
     "open_writer",
     "plan",
     "plan_records",
