@@ -18,7 +18,7 @@ EXAMPLES = (
 def merge(
     parts: Annotated[
         list[str],
-        typer.Argument(metavar="PART.json...", help="The report of every shard.", show_default=False),
+        typer.Argument(metavar="PART.json", help="The report of every shard.", show_default=False),
     ],
     as_json: Json = False,
     output: Output = None,

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from itertools import zip_longest
 from typing import Any
 
 from tokstat.errors import TokstatError
@@ -10,7 +11,7 @@ from tokstat.report.model import Report
 from tokstat.report.outputs import require_complete
 from tokstat.run.runner import Outcome
 from tokstat.stats.summary import Summary
-from tokstat.text import excerpt
+from tokstat.text import excerpt, plural
 
 _UNSEEN_DUPLICATES = (
     "Merged from shards: duplicates are counted within each shard, and were not seen across them."
@@ -19,13 +20,15 @@ _UNSEEN_DUPLICATES = (
 
 def merge(parts: Mapping[str, Report]) -> Report:
     """`parts` are by the names that errors should call them."""
+    (first_name, first), *others = parts.items()
     for name, part in parts.items():
         if not part["provenance"].get("shard"):
             raise TokstatError(
                 f"{name} is not the report of a shard. Make each with --shard I/N --output FILE.json."
             )
+        if part is not first:
+            _require_same_inputs({first_name: first, name: part})
         require_complete(part, f"the input of {name}")
-    (first_name, first), *others = parts.items()
     ours = _conditions(first)
     for name, part in others:
         theirs = _conditions(part)
@@ -38,15 +41,22 @@ def merge(parts: Mapping[str, Report]) -> Report:
                 f"command{', and pin --date' if 'date' in differing else ''}.{''.join(shown)}"
             )
     _require_each_shard_once(parts)
-    total = Summary()
-    for name, part in parts.items():
+    total, records = Summary(), 0
+    in_order = sorted(parts.items(), key=lambda item: item[1]["provenance"]["shard"])
+    for name, part in in_order:
         try:
-            total.add(Summary.from_json(part["state"]["summary"]))
+            summary = Summary.from_json(part["state"]["summary"])
+            summary.shift(0, records)  # The records of one line, as in a minified array, keep their order.
+            total.add(summary)
         except (LookupError, TypeError, ValueError, AttributeError) as error:
             raise TokstatError(f"the state in {name} is missing or damaged. Run that shard again.") from error
+        records += part["records"]["read"]
+    # A shard with no media has no notices about media.
+    fullest_first = sorted((part["notices"] for _, part in in_order), key=len, reverse=True)
+    notices = dict.fromkeys(notice for own in fullest_first for notice in own)
     about = {key: first[key] for key in ("tokenizer_type", "model_name", "context_length")} | {
         "exact_tokenizer": first["state"]["exact_tokenizer"],
-        "notices": [*first["notices"], *[_UNSEEN_DUPLICATES] * bool(others)],
+        "notices": [*notices, *[_UNSEEN_DUPLICATES] * bool(others)],
         "provenance": first["provenance"] | {"shard": None, "merged_shards": len(parts)},
     }
     return Report(build(Outcome(total, about)))
@@ -61,10 +71,25 @@ def _conditions(part: Report) -> dict[str, Any]:
         "context length": part["context_length"],
         "chat template": provenance["template_hash"],
         "tokstat version": provenance["versions"]["tokstat"],
-        "inputs": [(source["name"], source["size"]) for source in provenance["inputs"]],
         "number of shards": provenance["shard"][1],
         **{key.replace("_", "-"): value for key, value in provenance["settings"].items()},
     }
+
+
+def _require_same_inputs(pair: Mapping[str, Report]) -> None:
+    for sources in zip_longest(*(part["provenance"]["inputs"] for part in pair.values())):
+        if sources[0] != sources[1]:
+            shown = [f"\n  {name}: {_input(source)}" for name, source in zip(pair, sources, strict=True)]
+            raise TokstatError(
+                f"{' and '.join(pair)} were made from different inputs. Give every shard the same paths, "
+                f"and keep the reports out of the data's folder. The first difference:{''.join(shown)}"
+            )
+
+
+def _input(source: dict[str, Any] | None) -> str:
+    if source is None:
+        return "no further file"
+    return str(source["name"]) + ("" if source["size"] is None else f" ({plural(source['size'], 'byte')})")
 
 
 def _show(value: Any) -> str:
