@@ -1,0 +1,93 @@
+import json
+import multiprocessing
+import os
+import subprocess
+import sys
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+
+import psutil
+import pytest
+
+import tokstat
+from tests.run.data import OPTIONS, conversations, valid
+from tests.support import SMOL, chat, reference_length, write_jsonl
+from tokstat.errors import TokstatError
+
+RECORDS = conversations(300)
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return write_jsonl(tmp_path_factory.mktemp("data") / "data.jsonl", RECORDS + RECORDS[:10])
+
+
+@pytest.fixture(scope="module")
+def alone(data):
+    report = tokstat.analyze(data, model=SMOL, workers=1, **OPTIONS).to_dict()
+    lengths = [reference_length(SMOL, one) for one in valid(RECORDS + RECORDS[:10])]
+    assert report["total_tokens"]["sum"] == sum(lengths)
+    return report
+
+
+def test_the_default_pool(data, alone, small_shards):
+    assert tokstat.analyze(data, model=SMOL, workers=2, **OPTIONS).to_dict() == alone
+
+
+@pytest.mark.parametrize(
+    "make",
+    [lambda: ThreadPoolExecutor(4), lambda: ProcessPoolExecutor(2, multiprocessing.get_context("spawn"))],
+    ids=["threads", "spawn"],
+)
+def test_any_executor(data, alone, small_shards, make):
+    with make() as executor:
+        # It stays open, and its workers keep nothing of one run's settings for the next.
+        assert tokstat.analyze(data, executor=executor)["tokenizer_type"] == "simple"
+        assert tokstat.analyze(data, model=SMOL, executor=executor, **OPTIONS).to_dict() == alone
+
+
+def test_something_that_is_no_executor(data):
+    with pytest.raises(TokstatError, match="Executor or a Dask client"):
+        tokstat.analyze(data, executor="threads")
+
+
+def test_a_script_needs_no_main_guard(tmp_path):
+    (script := tmp_path / "script.py").write_text(
+        "import psutil, tokstat\n"
+        "print('started')\n"
+        "def records():\n"
+        "    yield from ({'text': 'four' * 250_000} for _ in range(100))\n"
+        "    print(len(psutil.Process().children()) >= 2)\n"
+        "print(tokstat.analyze(records(), workers=2)['total_tokens']['sum'])\n"
+    )
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=120)
+    assert (done.stdout.split(), done.stderr) == (["started", "True", str(100 * 250_000)], "")
+
+
+def processes_started(**options):
+    before, during = set(psutil.Process().children()), set()
+
+    def records():
+        for number in range(300):
+            yield chat(str(number), "x" * 1000)
+        during.update(
+            one for one in psutil.Process().children() if "tracker" not in json.dumps(one.cmdline())
+        )
+
+    assert tokstat.analyze(records(), **options)["total_samples"] == 300
+    assert not any(process.is_running() for process in during - before)
+    return len(during - before)
+
+
+def test_a_small_input_starts_no_process():
+    assert processes_started(workers=2) == 0
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="this system has no CPU affinity")
+def test_default_workers_respect_cpu_affinity(small_shards):
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(allowed)])
+    try:
+        assert processes_started() == 0
+        assert processes_started(workers=3) > 0
+    finally:
+        os.sched_setaffinity(0, allowed)

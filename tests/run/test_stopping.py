@@ -1,0 +1,95 @@
+"""However a run is stopped, it leaves no traceback, process or half-written file."""
+
+import json
+import os
+import signal
+import subprocess
+import time
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from tests.support import COMMAND
+
+pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs process groups")
+MEGABYTE = (json.dumps({"text": "x" * 100_000}) + "\n").encode() * 10
+
+
+def workers_of(process):
+    children = psutil.Process(process.pid).children()
+    return [one for one in children if "tracker" not in " ".join(one.cmdline())]
+
+
+def alive(processes):
+    def running(process):
+        with suppress(psutil.NoSuchProcess):
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+
+    return list(filter(running, processes))
+
+
+@pytest.fixture
+def run(tmp_path):
+    """The command in the middle of a run with a pool. It cannot finish while its stdin is open."""
+    (tmp_path / "report.json").write_text("earlier")
+    process = subprocess.Popen(
+        [*COMMAND, "analyze", "-", "--workers", "2", "-o", "report.json", "--per-sample", "rows.csv"],
+        cwd=tmp_path,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A background job ignores it.
+    )
+    process.family = []
+    try:
+        for _ in range(80):
+            process.stdin.write(MEGABYTE)
+        assert workers_of(process)
+        process.family = psutil.Process(process.pid).children(recursive=True)
+        yield process
+    finally:
+        for one in [process, *alive(process.family)]:
+            one.kill()
+        process.wait()
+
+
+def ending(process, more=b""):
+    stdout, stderr = process.communicate(more, timeout=60)
+    deadline = time.monotonic() + 30
+    while alive(process.family) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    assert (stdout, alive(process.family)) == (b"", [])
+    return process.returncode, stderr.decode().strip()
+
+
+def assert_untouched(folder):
+    assert {path.name: path.read_text() for path in folder.iterdir()} == {"report.json": "earlier"}
+
+
+def test_ctrl_c(run, tmp_path):
+    os.killpg(run.pid, signal.SIGINT)
+    assert ending(run) == (130, "Interrupted.")
+    assert_untouched(tmp_path)
+
+
+@pytest.mark.parametrize("send", [os.kill, getattr(os, "killpg", None)], ids=["command", "group"])
+def test_termination(run, tmp_path, send):
+    send(run.pid, signal.SIGTERM)
+    assert ending(run) == (143, "")
+    assert_untouched(tmp_path)
+
+
+def test_a_dead_worker(run, tmp_path):
+    workers_of(run)[0].kill()
+    code, message = ending(run, MEGABYTE * 40)
+    assert code == 2 and message.startswith("Error: a worker died") and "\n" not in message
+    assert_untouched(tmp_path)
+
+
+def test_workers_do_not_outlive_a_killed_command(run, tmp_path):
+    run.kill()
+    assert ending(run)[0] == -signal.SIGKILL
+    assert (tmp_path / "report.json").read_text() == "earlier"
+    assert not (tmp_path / "rows.csv").exists()
