@@ -113,7 +113,7 @@ class Conversation:
 
 
 def trains_on(message: Message) -> bool:
-    """Whether a trainer learns from the message: the data's own word, or else whether it is the assistant's."""
+    """Whether a trainer learns from the message: the data's word on it, or else if it is the assistant's."""
     for key in ("weight", "loss", "loss_weight"):
         value = message.get(key)
         if isinstance(value, str):

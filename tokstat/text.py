@@ -26,3 +26,9 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
     near = get_close_matches(word, list(known), n=1)
     return f" Did you mean {near[0]!r}?" if near else ""
+
+
+def any_of(literals: Iterable[str]) -> re.Pattern[str] | None:
+    """A pattern for the longest of these texts that matches, or None if there is none to look for."""
+    longest_first = sorted(filter(None, literals), key=len, reverse=True)
+    return re.compile("|".join(map(re.escape, longest_first))) if longest_first else None

@@ -52,7 +52,7 @@ def test_a_tokenizer_without_a_template_is_an_estimate_that_says_so():
     report = tokstat.analyze([chat("Hi", "Ho")], model="google-t5/t5-small")
     assert (report["method"], report["exact"]) == ("flat", False)
     assert "no chat template" in report["notices"][0]
-    with pytest.raises(tokstat.TokstatError, match="has no chat template. Pass --chat-template"):
+    with pytest.raises(tokstat.TokstatError, match=r"has no chat template. Pass --chat-template"):
         tokstat.analyze([chat("Hi", "Ho")], model="google-t5/t5-small", method="template")
 
 

@@ -70,17 +70,19 @@ def template_for(body):
 def test_a_filled_skeleton_is_the_real_render(body, pairs):
     source = template_for(body)
     template = ChatTemplate(source, SETUP)
-    for pair in [("1", "1 "), *pairs]:
+    pairs = [("1", "1 "), *pairs]
+    filled = template.fill(ROLES, [*map(list, zip(*pairs, strict=True))])
+    for pair, quick in zip(pairs, filled, strict=True):
         messages = [{"role": role, "content": text} for role, text in zip(ROLES, pair, strict=True)]
-        rendered = template.fill(ROLES, pair) or template.render(Conversation(messages, ""))
+        rendered = quick or template.render(Conversation(messages, ""))
         assert ["".join(rendered.pieces)] == render_jinja_template([messages], chat_template=source)[0]
-    assert (template.fill(ROLES, ("1", "1 ")) is not None) == (body in REUSABLE)
+    assert (filled[0] is not None) == (body in REUSABLE)
 
 
 @pytest.mark.parametrize("name", ["qwen3", "llama3_1", "gemma3", "gemma4", "mistral", "deepseekv3", "gptoss"])
 def test_common_templates_get_a_skeleton(assets, name):
     template = ChatTemplate((assets / "templates" / f"{name}.jinja").read_text("utf-8"), SETUP)
-    assert template.fill(ROLES, ("Hello. ", "\nHi.")) is not None
+    assert template.fill(ROLES, [["Hello. "], ["\nHi."]]) != [None]
 
 
 @pytest.mark.parametrize(
@@ -94,6 +96,6 @@ def test_common_templates_get_a_skeleton(assets, name):
 )
 def test_a_template_stays_in_the_sandbox(body):
     template = ChatTemplate(template_for(body), SETUP)
-    assert template.fill(ROLES, ("a", "b")) is None
+    assert template.fill(ROLES, [["a"], ["b"]]) == [None]
     with pytest.raises(RecordError, match="the template raised"):
         template.render(Conversation([{"role": role, "content": "a"} for role in ROLES], ""))

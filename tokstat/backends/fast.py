@@ -2,8 +2,8 @@
 
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
-from itertools import accumulate, pairwise, repeat
+from functools import cached_property, partial
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ PROBES = (
     " " * 70 + "=" * 70 + "\n" * 9 + "a" * 300,
     "",
 )
+_is_composed = partial(unicodedata.is_normalized, "NFC")
 
 
 def character_table(tokens: Iterable[tuple[int, bytes]], size: int) -> bytes:
@@ -47,7 +48,7 @@ class FastBackend(Backend):
         """`longest` is the length from which the reference may refuse a text, and so has to be asked."""
         self._tokenizer, self._open_reference, self._nfc, self._longest = tokenizer, reference, nfc, longest
         packed = np.frombuffer(table, "<i4")
-        self._characters, self._inside = (packed >> 1).astype(np.int64), (packed & 1).astype(np.int64)
+        self._characters, self._inside = packed >> 1, packed & 1
 
     @cached_property
     def _reference(self) -> Backend:
@@ -95,14 +96,15 @@ class FastBackend(Backend):
 
     def _place(self, tokens: Tokens, ids: Any, first: Ints, texts: list[str], cuts: Cuts) -> list[int]:
         """Fill in the tokens before each cut, and return the texts whose tokens do not add up to them."""
-        ends = np.zeros(len(ids) + 1, np.int64)
-        self._characters.take(ids, out=ends[1:], mode="clip")
-        np.cumsum(ends, out=ends)
+        # Narrow sums stay in the processor's cache. NFC can at most triple a text.
+        narrow = int(cuts.positions[cuts.first[1:] - 1].sum()) < 1 << 29
+        ends = np.zeros(len(ids) + 1, np.int32 if narrow else np.int64)
+        np.cumsum(self._characters.take(ids, mode="clip"), out=ends[1:], dtype=ends.dtype)
         base = ends[first]
         positions, lengths, unexplained = cuts.positions.copy(), np.diff(base), []
         changed = lengths != positions[cuts.first[1:] - 1]
         if self._nfc:  # Composing and decomposing can cancel out in the length.
-            changed |= ~np.fromiter(map(unicodedata.is_normalized, repeat("NFC"), texts), bool, len(texts))
+            changed |= ~np.fromiter(map(_is_composed, texts), np.bool_, len(texts))
         for index in np.flatnonzero(changed).tolist():
             own = slice(cuts.first[index], cuts.first[index + 1])
             composed = _composed_positions(texts[index], positions[own].tolist()) if self._nfc else None
@@ -111,9 +113,9 @@ class FastBackend(Backend):
             else:
                 unexplained.append(index)
         owner = np.arange(len(texts)).repeat(np.diff(cuts.first))
-        positions += base[owner]
+        positions += base[owner].astype(np.int64)
         low, high = first[owner], first[owner + 1]
-        before = np.clip(np.searchsorted(ends, positions, "right") - 1, low, high)
+        before = np.clip(np.searchsorted(ends, positions.astype(ends.dtype), "right") - 1, low, high)
         # The token after those starts where they end, or one earlier if they share a character.
         start = ends[before] - self._inside.take(ids.take(before, mode="clip"), mode="clip")
         tokens.before = before - low
@@ -134,12 +136,7 @@ def agrees(open_fast: Callable[[], Backend], reference: Backend, markers: Sequen
     cuts = Cuts(np.concatenate(own), np.cumsum([0, *map(len, own)]))
     try:
         ours = open_fast().tokenize(texts, cuts)
-    except (
-        ImportError,
-        ValueError,
-        RuntimeError,
-        NotImplementedError,
-    ):  # A pipeline that it does not support.
+    except (ImportError, ValueError, RuntimeError):  # A pipeline that it does not support.
         return False
     theirs = reference.tokenize(texts, cuts)
     return (

@@ -2,17 +2,22 @@
 
 import json
 from dataclasses import astuple
+from itertools import repeat
 from typing import Any
 
 import orjson
 from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
 
-from tokstat.conversation import Conversation
+from tokstat.conversation import Conversation, Message
 
 
-def plain_digest(messages: list[Any]) -> int:
-    """Raises TypeError for a lone surrogate."""
-    return xxh3_64_intdigest(orjson.dumps(messages, option=orjson.OPT_SORT_KEYS))
+def plain_digests(conversations: list[list[Message]]) -> list[int | None]:
+    """The fingerprints of records that are only these messages. None for one with a lone surrogate."""
+    try:
+        dumped = map(orjson.dumps, conversations, repeat(None), repeat(orjson.OPT_SORT_KEYS))
+        return [*map(xxh3_64_intdigest, dumped)]
+    except TypeError:
+        return [plain_digests([one])[0] for one in conversations] if len(conversations) > 1 else [None]
 
 
 def _content(conversation: Conversation, folder: str | None) -> Any:

@@ -1,8 +1,7 @@
 """From decoded records to counted sequences."""
 
-import re
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from collections import defaultdict
+from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import Any
 
@@ -14,14 +13,16 @@ from tokstat.errors import RecordError
 from tokstat.formats import make_parser
 from tokstat.measure import checks, methods
 from tokstat.measure.counting import Counted
-from tokstat.measure.digest import digest, plain_digest
+from tokstat.measure.digest import digest, plain_digests
 from tokstat.measure.openai_rule import OpenAI
+from tokstat.measure.plain import Plain
 from tokstat.measure.recipe import Recipe
 from tokstat.measure.splicing import reconcile, splice
 from tokstat.media.pipeline import Expanded
 from tokstat.templates.rendered import TEMPLATE, Rendered
+from tokstat.text import any_of
 
-_ROLE, _CONTENT = itemgetter("role"), itemgetter("content")
+_ROLE = itemgetter("role")
 _NOTHING = Rendered([""], bytes([TEMPLATE]))
 _WITHOUT_TEMPLATE = {"flat": methods.Flat, "raw": methods.Raw, "openai": OpenAI}
 
@@ -30,9 +31,9 @@ _WITHOUT_TEMPLATE = {"flat": methods.Flat, "raw": methods.Raw, "openai": OpenAI}
 class Measurement:
     """A batch of records. Record `i` is sequence `i`; the rejected sides of pairs follow the last."""
 
-    sequences: list[Rendered] = field(default_factory=list)
-    shapes: list[str] = field(default_factory=list)
-    digests: list[int] = field(default_factory=list)
+    sequences: list[Rendered]
+    shapes: list[str]
+    digests: list[int]
     notes: dict[int, tuple[Note, ...]] = field(default_factory=dict)
     errors: dict[int, RecordError] = field(default_factory=dict)
     rejected: dict[int, int] = field(default_factory=dict)
@@ -50,11 +51,6 @@ class Measurement:
         return [item.kind for item in self.media[sequence].splices] if sequence in self.media else []
 
 
-def _any_of(literals: Iterable[str]) -> re.Pattern[str] | None:
-    longest_first = sorted(filter(str.strip, literals), key=len, reverse=True)
-    return re.compile("|".join(map(re.escape, longest_first))) if longest_first else None
-
-
 class Measurer:
     """Holds a tokenizer and compiled templates, so a thread makes one and keeps it."""
 
@@ -65,11 +61,8 @@ class Measurer:
             self.backend = WithTokens(self.backend, recipe.lacking_tokens, tokenizer.vocabulary_size)
         self._parse = make_parser(recipe.format, recipe.fields)
         self._expander = recipe.media.open()
-        suspects = {*tokenizer.special_tokens} - {*recipe.media.tokens, *recipe.tags}
-        self._special = _any_of(suspects)
-        # Looking for first characters is several times faster than the pattern, and usually enough.
-        self._suspicious = _any_of([*suspects, *recipe.tags])
-        self._triggers = {literal[0] for literal in [*suspects, *recipe.tags] if literal.strip()}
+        suspects = {*filter(str.strip, tokenizer.special_tokens)} - {*recipe.media.tokens, *recipe.tags}
+        self._special = any_of(suspects)
         if recipe.method == "template":
             from tokstat.measure.templated import Templated  # Spares the other methods importing Jinja.
 
@@ -77,32 +70,37 @@ class Measurer:
         else:
             method = _WITHOUT_TEMPLATE[recipe.method]
             self.method = method(tokenizer, self.backend, recipe.tags, self._expander.placeholder)
+        self._plain = Plain(self.method, [*suspects, *recipe.tags], self._expander.pattern)
 
     def measure(self, values: list[Any], folder: str | None) -> Measurement:
         """`values` must not be empty. `folder` is where relative media paths start."""
-        result = Measurement(usual_source=self.method.trainable_source(Conversation([], "")))
-        reasoning: list[str] = []
-        second: list[Rendered] = []
+        size = len(values)
+        result = Measurement([_NOTHING] * size, [""] * size, [0] * size)
+        result.usual_source = self.method.trainable_source(Conversation([], ""))
+        alike: defaultdict[tuple[str, ...], dict[int, Conversation]] = defaultdict(dict)
+        others: dict[int, Conversation] = {}
+        parse, shapes = self._parse, result.shapes
         for index, value in enumerate(values):
             try:
                 if isinstance(value, RecordError):
                     raise value
-                conversation = self._parse(value)
-                rendered, fingerprint, notes = (
-                    conversation.plain and self._plain(conversation)
-                ) or self._any(
-                    conversation, index, len(values) + len(second), folder, result, second, reasoning
-                )
-                shape = conversation.shape
-                if notes:
-                    result.notes[index] = notes
+                conversation = parse(value)
             except RecordError as error:
                 result.errors[index] = error.with_traceback(None)
-                rendered, fingerprint, shape = _NOTHING, 0, ""
-            result.sequences.append(rendered)
-            result.digests.append(fingerprint)
-            result.shapes.append(shape)
-        result.sequences += second
+                continue
+            shapes[index] = conversation.shape
+            if conversation.plain:
+                alike[*map(_ROLE, conversation.messages)][index] = conversation
+            else:
+                others[index] = conversation
+        for roles, group in alike.items():
+            others.update(self._alike(roles, group, result))
+        reasoning: list[str] = []
+        for index, conversation in sorted(others.items()):
+            try:
+                self._any(conversation, index, folder, result, reasoning)
+            except RecordError as error:
+                result.errors[index] = error.with_traceback(None)
         result.counted = Counted(result.sequences, self.backend, self.method.apart)
         result.reasoning_tokens = self.backend.tokenize(reasoning, None).counts
         records = {sequence: record for record, sequence in result.rejected.items()}
@@ -110,43 +108,33 @@ class Measurer:
             result.errors[records.get(sequence, sequence)] = refused
         return result
 
-    def _plain(self, conversation: Conversation) -> tuple[Rendered, int, tuple[Note, ...]] | None:
-        """The quick way for the usual record, or None if anything about it needs a closer look."""
-        messages = conversation.messages
-        roles, contents = tuple(map(_ROLE, messages)), [*map(_CONTENT, messages)]
-        if "" in contents or any(map(str.isspace, contents)) or "tool" in roles:
-            return None
-        text = "".join(contents)
-        for trigger in self._triggers:
-            if trigger in text:
-                if self._suspicious and self._suspicious.search(text):
-                    return None
-                break
-        if (placeholder := self._expander.pattern) and placeholder.search(text):
-            return None
-        rendered = self.method.fill(roles, contents)
-        if rendered is None:
-            return None
-        try:
-            return (
-                rendered,
-                plain_digest(messages),
-                rendered.notes + checks.check_roles(roles, conversation.shape),
-            )
-        except TypeError:
-            return None
+    def _alike(
+        self, roles: tuple[str, ...], group: dict[int, Conversation], result: Measurement
+    ) -> dict[int, Conversation]:
+        """Enter plain records with these roles into `result`, and return those that need `_any`."""
+        conversations = [one.messages for one in group.values()]
+        rendered, left = self._plain.render(roles, conversations), {}
+        sequences, digests, shapes = result.sequences, result.digests, result.shapes
+        faults = {shape: checks.check_roles(roles, shape) for shape in {*map(shapes.__getitem__, group)}}
+        for index, one, fingerprint in zip(group, rendered, plain_digests(conversations), strict=True):
+            if one is None or fingerprint is None:
+                left[index] = group[index]
+                continue
+            sequences[index], digests[index] = one, fingerprint
+            if notes := one.notes + faults[shapes[index]]:
+                result.notes[index] = notes
+        return left
 
     def _any(
         self,
         conversation: Conversation,
         index: int,
-        next_sequence: int,
         folder: str | None,
         result: Measurement,
-        second: list[Rendered],
         reasoning: list[str],
-    ) -> tuple[Rendered, int, tuple[Note, ...]]:
-        sides = {index: conversation}
+    ) -> None:
+        """Enter any record into `result`, and its stored reasoning into `reasoning`."""
+        sides, next_sequence = {index: conversation}, len(result.sequences)
         if conversation.rejected:
             sides[next_sequence] = conversation.rejected
         # Either side can fail the record, so nothing is noted before both are rendered.
@@ -161,7 +149,7 @@ class Measurer:
                 result.reasoning_owners.append(sequence)
         if conversation.rejected:
             result.rejected[index] = next_sequence
-            second.append(rendered[1][0])
+            result.sequences.append(rendered[1][0])
             if (conversation.messages, conversation.text) == (
                 conversation.rejected.messages,
                 conversation.rejected.text,
@@ -174,15 +162,20 @@ class Measurer:
         fingerprint, broken = digest(conversation, folder)
         if broken:
             notes.append(("lone_surrogate", "the text holds half of a surrogate pair"))
-        return rendered[0][0], fingerprint, tuple(notes)
+        result.sequences[index], result.digests[index] = rendered[0][0], fingerprint
+        if notes:
+            result.notes[index] = tuple(notes)
 
     def _side(self, side: Conversation, folder: str | None) -> tuple[Rendered, Expanded | None]:
         if side.input_ids is not None:
             return methods.tokenized(side.input_ids, side.labels), None
         if side.text is not None:
             rendered = methods.document(self._with_placeholders(side.text, side), self._recipe.tokenizer)
-        elif _only_text(side) and (quick := self._plain(side)):
-            return replace(quick[0], notes=quick[2]), None
+        elif _only_text(side) and (
+            quick := self._plain.render(roles := (*map(_ROLE, side.messages),), [side.messages])[0]
+        ):
+            quick.notes += checks.check_roles(roles, side.shape)
+            return quick, None
         else:
             rendered = self.method.render(side)
         rendered.notes += tuple(checks.check(side, self._recipe.tags, self._special))

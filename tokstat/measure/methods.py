@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, lru_cache
-from itertools import groupby
+from itertools import groupby, repeat
 
 from tokstat.backends import Backend, Resolved
 from tokstat.conversation import LABEL, ROLE_LABEL, Conversation, Message, Modality, ThinkTags, trains_on
@@ -60,13 +60,14 @@ class Method:
     def trainable_source(self, conversation: Conversation) -> str:
         return "inferred"
 
-    def fill(self, roles: tuple[str, ...], contents: Sequence[str]) -> Rendered | None:
-        """What `render` gives for plain messages without blanks or think tags; None if only it can tell."""
+    def fill(self, roles: tuple[str, ...], turns: list[list[str]]) -> list[Rendered | None]:
+        """What `render` gives for plain conversations without blanks or think tags, or None where only it
+        can tell. `turns` has each turn's contents, one for each conversation."""
         layout, places = self._layout(roles)
-        pieces = [*layout.pieces]
-        for place, content in zip(places, contents):  # noqa: B905
-            pieces[place] = content
-        return Rendered(pieces, layout.codes, layout.fixed, (), layout.estimate)
+        contents = dict(zip(places, turns, strict=True))
+        return layout.with_pieces(
+            [contents.get(at) or repeat(own) for at, own in enumerate(layout.pieces)], len(turns[0])
+        )
 
     def _find_layout(self, roles: tuple[str, ...]) -> tuple[Rendered, list[int]]:
         layout = self.render(Conversation([{"role": role, "content": "\0"} for role in roles], ""))
@@ -80,9 +81,7 @@ class Method:
                 part["text"] if "text" in part else self._placeholder(part["type"]) for part in text
             )
         trained, joined, at = TRAINABLE * trains_on(message), 0, 0
-        for start, end, thinking in (
-            self._tags.split(message, text)
-        ):
+        for start, end, thinking in self._tags.split(message, text):
             label = LABEL["reasoning"] if thinking else ROLE_LABEL.get(role, LABEL["text"])
             for piece, code in ((text[at:start], TEMPLATE), (text[start:end], label)):
                 if piece:

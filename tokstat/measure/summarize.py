@@ -178,9 +178,8 @@ def _add_pairs(summary: Summary, measured: Measurement, from_end: bool) -> None:
         left, right = (counted.ids(sequence)[:: -1 if from_end else 1] for sequence in pair)
         shorter = min(len(left), len(right))
         differences = np.flatnonzero(left[:shorter] != right[:shorter])
-        if len(differences) or len(left) != len(
-            right
-        ):  # A pair that is identical already does not become so.
+        # A pair that is identical already does not become so.
+        if len(differences) or len(left) != len(right):
             common.append(differences[0] if len(differences) else shorter)
     of["pair_common"] = Histogram(common)
 

@@ -1,7 +1,6 @@
 """The `template` method: what `apply_chat_template` gives."""
 
 import re
-from collections.abc import Sequence
 
 from tokstat.backends import Backend
 from tokstat.conversation import Conversation
@@ -34,12 +33,11 @@ class Templated(Method):
         # A model's own processor tokenizes all its records, and another family's only those with media.
         self._wraps_media = bool(wraps and recipe.media.adds_special_tokens)
         self._wraps_all = self._wraps_media and recipe.media.chat_template is not None
-        default = self._templates.get("default")
-        if default and not (self._wraps_all or recipe.tokenizer.own_chat):
-            self.fill = default.fill  # type: ignore[method-assign]
 
-    def fill(self, roles: tuple[str, ...], contents: Sequence[str]) -> Rendered | None:
-        return None
+    def fill(self, roles: tuple[str, ...], turns: list[list[str]]) -> list[Rendered | None]:
+        if "default" not in self._templates or self._wraps_all or self.tokenizer.own_chat:
+            return [None] * len(turns[0])
+        return self._templates["default"].fill(roles, turns)
 
     def _choose(self, conversation: Conversation) -> ChatTemplate | None:
         if "video" in self._templates and any(item.kind == "video" for item in conversation.media):

@@ -12,6 +12,7 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any
 
+from tokstat._version import __version__
 from tokstat.backends import cache
 from tokstat.errors import TokstatError, describe
 from tokstat.run.job import Job
@@ -48,7 +49,8 @@ def execute(job: Job, tasks: Iterator[Task], settings: Settings) -> Iterator[tup
         yield from ((task, run_task(job, task)) for task in tasks)
     else:
         with _pool(workers) as pool:
-            yield from _in_order(job, tasks, pool, workers)
+            # The pool is killed at the end, and loky stumbles there over a task that was cancelled.
+            yield from _in_order(job, tasks, pool, workers, cancel=False)
 
 
 def usable_cores() -> int:
@@ -58,7 +60,7 @@ def usable_cores() -> int:
 
 
 def _in_order(
-    job: Job, tasks: Iterator[Task], executor: Executor, slots: int
+    job: Job, tasks: Iterator[Task], executor: Executor, slots: int, cancel: bool = True
 ) -> Iterator[tuple[Task, Result]]:
     pending: deque[tuple[Task, Future[Result]]] = deque()
 
@@ -66,9 +68,8 @@ def _in_order(
         task, future = pending[0]
         try:
             result = future.result()
-        except (
-            cache.NotCached
-        ):  # A worker on another machine: it gets the tokenizer from us, not from the Hub.
+        except cache.NotCached:
+            # A worker on another machine gets the tokenizer from us, not from the Hub.
             entry = cache.export(job.recipe.tokenizer.cache_key or "")
             result = executor.submit(run_task, job, replace(task, tokenizer=entry)).result()
         pending.popleft()
@@ -89,7 +90,7 @@ def _in_order(
             "Run again with fewer --workers or a lower --max-record-size."
         ) from error
     finally:
-        for _, future in pending:
+        for _, future in pending if cancel else ():
             future.cancel()
 
 
@@ -114,6 +115,9 @@ def _deaf_to_interrupts() -> Iterator[None]:
     if not hasattr(signal, "pthread_sigmask"):
         yield
         return
+    from multiprocessing import resource_tracker
+
+    resource_tracker.ensure_running()  # Started later, it would lift the block.
     before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
     try:
         yield
@@ -138,6 +142,7 @@ def _given(settings: Settings) -> Iterator[tuple[Executor, int]]:
     target: Any = settings.executor or _connect(settings.scheduler or "")
     try:
         if hasattr(target, "get_executor"):
+            _require_our_version(target)
             # A cluster may still be starting, so plan for more than has joined.
             threads = max(sum(target.nthreads().values()), 8)
             yield target.get_executor(pure=False), settings.workers or threads
@@ -149,6 +154,16 @@ def _given(settings: Settings) -> Iterator[tuple[Executor, int]]:
         if not settings.executor:
             with suppress(OSError):
                 target.close()
+
+
+def _require_our_version(client: Any) -> None:
+    # A lambda travels by value, so it also runs where tokstat is missing.
+    for worker, found in client.run(lambda: __import__("tokstat").__version__, on_error="return").items():
+        if found != __version__ and isinstance(found, str | ImportError):
+            theirs = f"tokstat {found}" if isinstance(found, str) else "no tokstat"
+            raise TokstatError(
+                f"the Dask worker {worker} has {theirs}. Install {__version__} on it and on the scheduler."
+            )
 
 
 def _connect(address: str) -> Any:

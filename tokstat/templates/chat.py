@@ -1,7 +1,6 @@
 """A chat template, ready to render conversations."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -85,15 +84,15 @@ class ChatTemplate:
             self._markers[key] = TurnMarkers(*probes, self._forms, self._setup.special)
         return self._markers[key]
 
-    def fill(self, roles: tuple[str, ...], contents: Sequence[str]) -> Rendered | None:
-        """What `render` gives for plain messages without blanks or think tags; None if only it can tell."""
+    def fill(self, roles: tuple[str, ...], turns: list[list[str]]) -> list[Rendered | None]:
+        """Many conversations with these roles at once, from each turn's contents. None asks for `render`."""
         try:
             skeleton = self._skeletons[roles]
         except KeyError:
             if len(self._skeletons) > _MOST_SKELETONS:
                 self._skeletons.clear()
             skeleton = self._skeletons[roles] = self._skeleton(roles)
-        return skeleton.fill(contents) if skeleton else None
+        return skeleton.fill(turns) if skeleton else [None] * len(turns[0])
 
     @cached_property
     def _tracer(self) -> Tracer | None:

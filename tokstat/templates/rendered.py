@@ -1,8 +1,8 @@
 """A sequence's text, cut wherever its label or its trainability changes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, pairwise, repeat
 from typing import NamedTuple
 
 from tokstat.conversation import LABEL, Note
@@ -36,21 +36,24 @@ class Rendered:
     notes: tuple[Note, ...] = ()
     estimate: bool = False
 
+    def with_pieces(self, columns: Sequence[Iterable[str]], size: int) -> "list[Rendered | None]":
+        """`size` sequences like this one, whose pieces come one from each column."""
+        rest = (repeat(same, size) for same in (self.codes, self.fixed, self.notes, self.estimate))
+        return [*map(Rendered, zip(*columns, strict=False), *rest)]
+
 
 def cut(text: str, marks: Sequence[Mark], trainable: Sequence[Span]) -> tuple[list[str], bytes]:
     """Cut `text` at the edges of marks, which are in order and apart, and of spans, which may overlap."""
     spans = sorted((min(start, len(text)), min(end, len(text))) for start, end in trainable)
-    edges = sorted({0, len(text), *(edge for span in (*marks, *spans) for edge in (span[0], span[1]))})
+    edges = sorted({0, len(text), *(edge for mark in marks for edge in mark[:2]), *chain(*spans)})
     pieces, codes = [], bytearray()
     mark = span = 0
     for start, end in pairwise(edges):
         while mark < len(marks) and marks[mark].end <= start:
             mark += 1
         while span < len(spans) and spans[span][1] <= start:
-            if spans[span] == (
-                start,
-                start,
-            ):  # transformers trains on a token that an empty span falls inside.
+            # transformers trains on a token that an empty span falls inside.
+            if spans[span] == (start, start):
                 pieces.append("")
                 codes.append(TEMPLATE | TRAINABLE)
             span += 1

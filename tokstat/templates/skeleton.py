@@ -1,7 +1,8 @@
 """A template's output for one sequence of roles, with holes for the contents."""
 
-from collections.abc import Sequence
-from operator import itemgetter
+from collections.abc import Iterable
+from itertools import compress, count, repeat
+from operator import contains
 
 from tokstat.templates.rendered import Rendered
 from tokstat.templates.tracing import FIRST_SYMBOL, SYMBOL, Opaque, Trace
@@ -34,15 +35,16 @@ class Skeleton:
                 order.append(ord(own) - FIRST_SYMBOL)
             else:
                 raise Opaque
-        self._arrange = itemgetter(*order) if len(order) > 1 else lambda values: (values[order[0]],)
-        self._codes, self._notes = labelled.codes, labelled.notes
+        self._order, self._labelled = order, labelled
 
-    def fill(self, contents: Sequence[str]) -> Rendered | None:
-        """The render of these contents, none of them blank, or None if the template would look into one."""
-        for index, literal in self._guards:
-            if literal in contents[index]:
-                return None
-        values = [*contents]
+    def fill(self, turns: list[list[str]]) -> list[Rendered | None]:
+        """The renders of contents that are not blank, or None where the template would look into one."""
+        columns: list[Iterable[str]] = [*turns]
         for parent, strip, characters in self._derived:
-            values.append(strip(values[parent], characters))
-        return Rendered(self._arrange(values + self._constants), self._codes, None, self._notes)
+            columns.append([*map(strip, columns[parent], repeat(characters))])
+        columns += map(repeat, self._constants)
+        rendered = self._labelled.with_pieces([columns[at] for at in self._order], len(turns[0]))
+        for turn, literal in self._guards:
+            for at in compress(count(), map(contains, turns[turn], repeat(literal))):
+                rendered[at] = None
+        return rendered

@@ -9,6 +9,7 @@ from tokstat.conversation import Message, trains_on
 from tokstat.templates.engines import Render
 from tokstat.templates.forms import Forms
 from tokstat.templates.rendered import UNATTRIBUTED, Mark, Span
+from tokstat.text import any_of
 
 _CUE = -1
 _TAG_OR_CHARACTER = re.compile(r"<[^<>\s]+>|\[[^][\s]+]|.", re.DOTALL)
@@ -47,8 +48,8 @@ class TurnMarkers:
         if after_last and not closers[0]:  # The last turn has a closer of its own, as in gpt-oss.
             user_opener = len(commonprefix([opening[::-1], after_first[::-1]]))
             closers = [after_first[: len(after_first) - user_opener], after_last]
-        self._cue = _either([cue for cue in cues if cue.strip()])
-        self._closer = _either(closers)
+        self._cue = any_of([cue for cue in cues if cue.strip()])
+        self._closer = any_of(closers)
 
     def _through_special(self, text: str) -> str:
         """The text up to its first special token and the whitespace after that, or nothing."""
@@ -84,9 +85,8 @@ class TurnMarkers:
     def _finish(self, turn: _Turn, text: str, limit: int) -> Iterator[Span]:
         closer = self._closer and self._closer.search(text, turn.content_end, limit)
         if not closer and turn.owner is not None and self._closer and self._special:
-            closer = self._special.search(
-                text, turn.content_end, limit
-            )  # A tool call may end in its own way.
+            # A tool call may end in its own way.
+            closer = self._special.search(text, turn.content_end, limit)
         end = closer.end() if closer else turn.content_end
         if turn.start < end:
             yield turn.start, end
@@ -95,11 +95,6 @@ class TurnMarkers:
 def _shared(left: str, right: str) -> str:
     """What both start with, not counting half of a tag."""
     return "".join(commonprefix([_TAG_OR_CHARACTER.findall(text) for text in (left, right)]))
-
-
-def _either(texts: list[str]) -> re.Pattern[str] | None:
-    longest_first = sorted(filter(None, set(texts)), key=len, reverse=True)
-    return re.compile("|".join(map(re.escape, longest_first))) if longest_first else None
 
 
 def honour_weights(spans: list[Span], marks: list[Mark], messages: list[Message]) -> list[Span]:
