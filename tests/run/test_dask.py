@@ -1,7 +1,10 @@
+import importlib
 import json
 import os
 import signal
 import socket
+import sys
+from types import SimpleNamespace
 
 import dask
 import pytest
@@ -82,6 +85,24 @@ def test_a_file_that_workers_cannot_see_is_reported(client, tmp_path):
     run = Run(path, Settings(executor=client))
     report = produce(run, [lambda *_: path.unlink(missing_ok=True)])
     assert not report["complete"]
+
+
+@pytest.mark.parametrize(
+    ("stand_in", "message"),
+    [(None, "has no tokstat"), (SimpleNamespace(__version__="0.0"), "has tokstat 0.0")],
+)
+def test_a_worker_without_our_version(client, data, stand_in, message):
+    def swap(module):
+        sys.kept = importlib.import_module("tokstat")
+        sys.modules["tokstat"] = module
+
+    worker = min(client.nthreads())
+    client.run(swap, stand_in, workers=[worker])
+    try:
+        with pytest.raises(TokstatError, match=f"{worker} {message}"):
+            tokstat.analyze(data, executor=client)
+    finally:
+        client.run(lambda: sys.modules.update(tokstat=sys.kept), workers=[worker])
 
 
 def test_a_worker_killed_mid_run(client, data):

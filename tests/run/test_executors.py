@@ -1,4 +1,3 @@
-import json
 import multiprocessing
 import os
 import subprocess
@@ -69,9 +68,7 @@ def processes_started(**options):
     def records():
         for number in range(300):
             yield chat(str(number), "x" * 1000)
-        during.update(
-            one for one in psutil.Process().children() if "tracker" not in json.dumps(one.cmdline())
-        )
+        during.update(one for one in psutil.Process().children() if "tracker" not in " ".join(one.cmdline()))
 
     assert tokstat.analyze(records(), **options)["total_samples"] == 300
     assert not any(process.is_running() for process in during - before)
@@ -80,6 +77,20 @@ def processes_started(**options):
 
 def test_a_small_input_starts_no_process():
     assert processes_started(workers=2) == 0
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
+def test_an_interrupted_call_leaves_no_worker(small_shards):
+    workers = set()
+
+    def records():
+        yield from (chat(str(number), "x" * 5000) for number in range(100))
+        workers.update(one for one in psutil.Process().children() if "popen_loky" in " ".join(one.cmdline()))
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        tokstat.analyze(records(), workers=2)
+    assert workers and not any(one.is_running() for one in workers)
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="this system has no CPU affinity")

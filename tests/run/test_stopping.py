@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import threading
 import time
 from contextlib import suppress
 
@@ -29,9 +30,15 @@ def alive(processes):
     return list(filter(running, processes))
 
 
+def feed(process, megabytes):
+    with suppress(BrokenPipeError):
+        for _ in range(megabytes):
+            process.stdin.write(MEGABYTE)
+
+
 @pytest.fixture
-def run(tmp_path):
-    """The command in the middle of a run with a pool. It cannot finish while its stdin is open."""
+def started(tmp_path):
+    """The command, which cannot finish while its stdin is open."""
     (tmp_path / "report.json").write_text("earlier")
     process = subprocess.Popen(
         [*COMMAND, "analyze", "-", "--workers", "2", "-o", "report.json", "--per-sample", "rows.csv"],
@@ -43,16 +50,19 @@ def run(tmp_path):
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A background job ignores it.
     )
     process.family = []
-    try:
-        for _ in range(80):
-            process.stdin.write(MEGABYTE)
-        assert workers_of(process)
-        process.family = psutil.Process(process.pid).children(recursive=True)
-        yield process
-    finally:
-        for one in [process, *alive(process.family)]:
-            one.kill()
-        process.wait()
+    yield process
+    for one in [process, *alive(process.family)]:
+        one.kill()
+    process.wait()
+
+
+@pytest.fixture
+def run(started):
+    """The command in the middle of a run with a pool."""
+    feed(started, 80)
+    assert workers_of(started)
+    started.family = psutil.Process(started.pid).children(recursive=True)
+    return started
 
 
 def ending(process, more=b""):
@@ -70,6 +80,21 @@ def assert_untouched(folder):
 
 def test_ctrl_c(run, tmp_path):
     os.killpg(run.pid, signal.SIGINT)
+    assert ending(run) == (130, "Interrupted.")
+    assert_untouched(tmp_path)
+
+
+def test_ctrl_c_while_workers_start_and_tasks_wait(started, tmp_path):
+    run = started
+    feeder = threading.Thread(target=feed, args=[run, 1000])
+    feeder.start()
+    while not (starting := [one for one in workers_of(run) if "loky" in " ".join(one.cmdline())]):
+        assert run.poll() is None
+    run.family = psutil.Process(run.pid).children(recursive=True)
+    while starting[0].cpu_times().user < 0.05:  # By now it is importing, and has no handler of its own.
+        time.sleep(0.002)
+    os.killpg(run.pid, signal.SIGINT)
+    feeder.join()
     assert ending(run) == (130, "Interrupted.")
     assert_untouched(tmp_path)
 
