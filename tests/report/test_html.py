@@ -34,10 +34,11 @@ LENGTHS = [int(_dice.lognormvariate(5, 1)) + 1 for _ in range(400)] + [9000]
 def browser():
     names = [os.environ.get(name) for name in ("CHROMIUM", "CHROME_BIN")]
     names += ["chromium", "chromium-browser", "google-chrome"]
-    path = next(filter(None, map(shutil.which, filter(None, names))), None)
-    if not path:
-        pytest.skip("needs chromium on PATH, or its path in CHROMIUM")
     with sync_playwright() as playwright:
+        names.append(playwright.chromium.executable_path)
+        path = next(filter(None, map(shutil.which, filter(None, names))), None)
+        if not path:
+            pytest.skip("needs chromium on PATH, or its path in CHROMIUM")
         browser = playwright.chromium.launch(executable_path=path, args=QUIET)
         yield browser
         browser.close()
