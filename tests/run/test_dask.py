@@ -16,7 +16,7 @@ from tests.sources.containers import CONTAINERS
 from tests.support import SMOL, invoke, read_jsonl, reference_length
 from tokstat.errors import TokstatError
 from tokstat.report.outputs import produce
-from tokstat.run import executors
+from tokstat.run import cluster
 from tokstat.run.runner import Run
 from tokstat.run.settings import Settings
 
@@ -39,8 +39,8 @@ def client(tmp_path_factory):
             processes=True,
             dashboard_address=None,
             scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-        ) as cluster,
-        Client(cluster, set_as_default=False) as client,
+        ) as local,
+        Client(local, set_as_default=False) as client,
     ):
         yield client
 
@@ -72,6 +72,20 @@ def test_workers_get_the_tokenizer_from_the_client(client, data, tmp_path, encod
     assert report.to_dict() == tokstat.analyze(data, model=model, workers=1, **OPTIONS).to_dict()
     assert read_jsonl(out) == rows(data, model=model, workers=1)
     assert list((tmp_path / "caches").glob("*/*/entry.json"))
+
+
+def test_a_worker_that_joins_later_gets_the_tokenizer_too(client, data, tmp_path, monkeypatch):
+    client.run(lambda: os.environ.update(TOKSTAT_CACHE_DIR=f"{tmp_path}/{os.getpid()}"))
+    monkeypatch.setattr(cluster, "_send_tokenizer", lambda *_: None)
+    report = tokstat.analyze(data, model="google-t5/t5-small", executor=client)
+    assert report.to_dict() == tokstat.analyze(data, model="google-t5/t5-small", workers=1).to_dict()
+    assert list(tmp_path.glob("*/*/entry.json"))
+
+
+def test_a_connection_to_the_scheduler_that_ends_mid_run(client, data):
+    own = Client(client.scheduler.address, set_as_default=False)
+    with pytest.raises(TokstatError, match="the Dask scheduler is gone"):
+        produce(Run(data, Settings(executor=own)), [lambda *_: own.close()])
 
 
 def test_records_in_memory(client):
@@ -119,7 +133,7 @@ def test_a_worker_killed_mid_run(client, data):
 
 
 def test_no_scheduler_at_the_address(data, monkeypatch):
-    monkeypatch.setattr(executors, "CONNECT_SECONDS", 0.3)
+    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 0.3)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         result = invoke("analyze", data, "--scheduler", f"tcp://127.0.0.1:{deaf.getsockname()[1]}")

@@ -7,19 +7,17 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain
-from typing import Any
 
-from tokstat._version import __version__
 from tokstat.backends import cache
-from tokstat.errors import TokstatError, describe
+from tokstat.errors import TokstatError
+from tokstat.run import cluster
 from tokstat.run.job import Job
 from tokstat.run.settings import Settings
 from tokstat.run.worker import Result, Task, run_task
 
-CONNECT_SECONDS = 15
 # Below this many stored bytes, starting processes costs more than it saves.
 _SMALL_BYTES = {"fastokens": 8 << 20, "simple": 16 << 20}
 _SMALL_SHARDS = 32
@@ -32,8 +30,8 @@ _ONE_THREAD = dict.fromkeys(
 def execute(job: Job, tasks: Iterator[Task], settings: Settings) -> Iterator[tuple[Task, Result]]:
     """The results, in the order of the tasks. Closing the iterator stops the work."""
     if settings.scheduler or settings.executor:
-        with _given(settings) as (executor, slots):
-            yield from _in_order(job, tasks, executor, slots)
+        with _given(job, settings) as (executor, slots):
+            yield from _in_order(job, tasks, executor, settings.workers or slots)
         return
     ahead: deque[Task] = deque()
     room = _SMALL_BYTES.get(job.recipe.tokenizer.engine, 0)
@@ -137,44 +135,13 @@ def _serve(parent: int) -> None:
 
 
 @contextmanager
-def _given(settings: Settings) -> Iterator[tuple[Executor, int]]:
+def _given(job: Job, settings: Settings) -> Iterator[tuple[Executor, int]]:
     """The caller's executor or cluster, and how many tasks it can run at once."""
-    target: Any = settings.executor or _connect(settings.scheduler or "")
-    try:
-        if hasattr(target, "get_executor"):
-            _require_our_version(target)
-            # A cluster may still be starting, so plan for more than has joined.
-            threads = max(sum(target.nthreads().values()), 8)
-            yield target.get_executor(pure=False), settings.workers or threads
-        elif isinstance(target, Executor):
-            yield target, settings.workers or getattr(target, "_max_workers", None) or usable_cores()
-        else:
-            raise TokstatError("executor must be a concurrent.futures.Executor or a Dask client.")
-    finally:
-        if not settings.executor:
-            with suppress(OSError):
-                target.close()
-
-
-def _require_our_version(client: Any) -> None:
-    # A lambda travels by value, so it also runs where tokstat is missing.
-    for worker, found in client.run(lambda: __import__("tokstat").__version__, on_error="return").items():
-        if found != __version__ and isinstance(found, str | ImportError):
-            theirs = f"tokstat {found}" if isinstance(found, str) else "no tokstat"
-            raise TokstatError(
-                f"the Dask worker {worker} has {theirs}. Install {__version__} on it and on the scheduler."
-            )
-
-
-def _connect(address: str) -> Any:
-    try:
-        from distributed import Client
-    except ImportError:
-        raise TokstatError("--scheduler needs Dask: pip install 'dask[distributed]'.") from None
-    try:
-        return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise TokstatError(
-            f"cannot reach a Dask scheduler at {address} ({describe(error, 120)}). "
-            "Start one with `dask scheduler`, and pass the address that it prints."
-        ) from error
+    target = settings.executor
+    if isinstance(target, Executor):
+        yield target, getattr(target, "_max_workers", None) or usable_cores()
+    elif target is None or hasattr(target, "get_executor"):
+        with cluster.join(target, settings.scheduler, job.recipe.tokenizer.cache_key) as joined:
+            yield joined
+    else:
+        raise TokstatError("executor must be a concurrent.futures.Executor or a Dask client.")

@@ -34,13 +34,13 @@ class Result:
 
 def run_task(job: Job, task: Task) -> Result:
     # A shard's objects all live until its end, so collecting before that walks them for nothing.
-    collecting = gc.isenabled()
+    if not gc.isenabled():  # By the caller, or by another thread, which will enable it again.
+        return _run(job, task)
     gc.disable()
     try:
         return _run(job, task)
     finally:
-        if collecting:
-            gc.enable()
+        gc.enable()
 
 
 def _run(job: Job, task: Task) -> Result:
