@@ -18,7 +18,7 @@ EXAMPLES = (
 def compare(
     reports: Annotated[
         list[str],
-        typer.Argument(metavar="A.json B.json...", help="Two or more saved reports.", show_default=False),
+        typer.Argument(metavar="REPORT.json", help="Two or more saved reports.", show_default=False),
     ],
     as_json: Json = False,
     output: Annotated[

@@ -20,13 +20,13 @@ TOKENIZER, TEMPLATE, INPUT, MEDIA, DECISIONS, SCALE = (
 )
 
 
-def option(*flags: str, help: str, panel: str | None = None, metavar: str | None = None) -> Any:
+def option(*flags: str, help: str, panel: str | None = None, metavar: str = "") -> Any:
     return typer.Option(*flags, help=help, rich_help_panel=panel, metavar=metavar, show_default=False)
 
 
 Paths = Annotated[
     list[str],
-    typer.Argument(metavar="PATH...", help="Files, folders, globs or URLs; - is stdin.", show_default=False),
+    typer.Argument(metavar="PATH", help="Files, folders, globs or URLs; - is stdin.", show_default=False),
 ]
 Json = Annotated[bool, option("--json", help="Print JSON and nothing else.")]
 Output = Annotated[
@@ -66,7 +66,7 @@ TrustRemoteCode = Annotated[
 ]
 
 
-def _shared(kind: Any, flag: str, panel: str, metavar: str | None, help: str) -> tuple[str, Any]:
+def _shared(kind: Any, flag: str, panel: str, metavar: str, help: str) -> tuple[str, Any]:
     info = option(flag, help=help, panel=panel, metavar=metavar)
     return flag[2:].replace("-", "_"), Annotated[kind if kind is bool else kind | None, info]
 
@@ -93,7 +93,7 @@ _SHARED: dict[str, Any] = dict(
         ),
         _shared(str, "--chat-template", TEMPLATE, "FILE", "A Jinja template in the place of the model's."),
         _shared(list[str], "--template-arg", TEMPLATE, "K=V", "A template variable. Repeatable."),
-        _shared(bool, "--add-generation-prompt", TEMPLATE, None, "End with the cue for a reply."),
+        _shared(bool, "--add-generation-prompt", TEMPLATE, "", "End with the cue for a reply."),
         _shared(str, "--date", TEMPLATE, "DATE", "The date that templates print. Default: today."),
         _shared(
             str, "--think-tags", TEMPLATE, "OPEN,CLOSE", "Around inline reasoning. Default: <think>,</think>."

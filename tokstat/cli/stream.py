@@ -24,10 +24,13 @@ def stream(
         str, typer.Option(metavar="OPEN,CLOSE", help="The markers around thinking inside the text.")
     ] = "<think>,</think>",
     starts_inside: Annotated[
-        bool, typer.Option("--starts-inside", help="The prompt has already opened the think block.")
+        bool,
+        typer.Option("--starts-inside", metavar="", help="The prompt has already opened the think block."),
     ] = False,
     choice: Annotated[int, typer.Option(metavar="N", min=0, help="Which of several choices to follow.")] = 0,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON event per line.")] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", metavar="", help="Print one JSON event per line.")
+    ] = False,
     tokenizer: Tokenizer = None,
     model: Model = None,
     revision: Revision = None,
