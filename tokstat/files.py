@@ -1,12 +1,16 @@
 """Writing files so that a reader never sees half of one."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from tokstat.errors import TokstatError
+
+# Even where the shell has pointed one at a file.
+_DESCRIPTOR = re.compile(r"/dev/(stdout|stderr|fd/\d+)")
 
 
 @contextmanager
@@ -16,11 +20,11 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     if given.is_dir():
         raise TokstatError(f"cannot write {path}: it is a folder. Name a file.")
     # A pipe or a device such as /dev/stdout must be written to, not replaced.
-    in_place = given.exists() and not given.is_file()
+    in_place = (given.exists() and not given.is_file()) or bool(_DESCRIPTOR.fullmatch(str(given)))
     target = given if in_place else given.resolve()
     scratch = target if in_place else target.with_name(f".{target.name[:100]}.{os.urandom(4).hex()}.tmp")
     try:
-        file = scratch.open("wb" if in_place else "xb")
+        file = scratch.open("ab" if in_place else "xb")
     except OSError as error:
         raise TokstatError(f"cannot write {path}: {error.strerror}. Choose another path.") from error
     try:

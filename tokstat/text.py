@@ -32,3 +32,8 @@ def any_of(literals: Iterable[str]) -> re.Pattern[str] | None:
     """A pattern for the longest of these texts that matches, or None if there is none to look for."""
     longest_first = sorted(filter(None, literals), key=len, reverse=True)
     return re.compile("|".join(map(re.escape, longest_first))) if longest_first else None
+
+
+def with_index(index: int | None, message: str) -> str:
+    """For a record that its line does not single out, as in a minified JSON array."""
+    return message if index is None else f"index {index}: {message}"

@@ -208,6 +208,27 @@ def test_the_table_of_files():
     assert row(screen, "ac.jsonl") == ["0", "1", "0", "-", "-", "-", "-"]
 
 
+def test_the_records_of_a_minified_array_are_named_by_index(small_shards):
+    records = [chat(f"question {at}", "answer") for at in range(300)]
+    records[250], records[280] = chat("long " * 500, "answer"), {"messages": 3}
+    Path("data.json").write_text(json.dumps(records))
+    screen = invoke("analyze", "data.json").stdout
+    assert "data.json:1, index 250\n" in screen and "index 280: " in screen
+    assert "data.json:1  index 250: " in invoke("check", "data.json", "--max-length", 100).stdout
+    last = json.loads(invoke("analyze", "data.json", "--shard", "1/2", "--json").stdout)
+    assert last["longest"][0]["index"] == 250
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs /dev/stdout")
+def test_a_report_sent_to_a_redirected_stdout_keeps_what_the_file_held():
+    Path("log").write_text("earlier\n")
+    with open("log", "a") as log:
+        subprocess.run(
+            [*COMMAND, "analyze", SAMPLES / "chat.jsonl", "-o", "/dev/stdout"], stdout=log, check=True
+        )
+    assert Path("log").read_text().startswith('earlier\n{\n  "total_samples"')
+
+
 def test_notices_about_media_need_media(encodings):
     assert report("data.jsonl", "-m", "gpt-4o")["notices"] == []
     assert "Image tokens are estimates" in report(SAMPLES / "multimodal.jsonl", "-m", "gpt-4o")["notices"][0]

@@ -12,7 +12,7 @@ from tokstat.findings import KINDS
 from tokstat.measure.summarize import Rows
 from tokstat.sources import Input
 from tokstat.stats.summary import EXAMPLES
-from tokstat.text import plural, suggest
+from tokstat.text import plural, suggest, with_index
 
 Mask = NDArray[np.bool_]
 _SEVERITIES = ("error", "warning", "info")
@@ -22,6 +22,12 @@ class Offender(NamedTuple):
     file: str
     line: int
     message: str
+
+    @classmethod
+    def at(cls, source: Input, rows: Rows, at: int, message: str) -> "Offender":
+        line = int(rows.line[at])
+        index = rows.first_index + at if rows.in_array and line == 1 else None
+        return cls(source.name, line, with_index(index, message))
 
 
 @dataclass
@@ -49,7 +55,7 @@ class Bound:
         self.count += int(beyond.sum())
         for at in np.flatnonzero(beyond)[: EXAMPLES - len(self.offenders)].tolist():
             message = f"{self._amount(int(values[at]))}, {self._side} {self.limit:,}"
-            self.offenders.append(Offender(source.name, int(rows.line[at]), message))
+            self.offenders.append(Offender.at(source, rows, at, message))
         return beyond
 
     @property

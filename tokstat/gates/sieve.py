@@ -46,8 +46,8 @@ class Sieve:
         repeats = candidates[self._seen.repeats(rows.digest[candidates])]
         keep[repeats] = False
         self.counts["duplicate"] += len(repeats)
-        for line in rows.line[repeats[: EXAMPLES - len(self._repeats)]].tolist():
-            self._repeats.append(Offender(source.name, line, "repeats a record that was kept"))
+        for at in repeats[: EXAMPLES - len(self._repeats)].tolist():
+            self._repeats.append(Offender.at(source, rows, at, "repeats a record that was kept"))
 
     def reasons(self, report: dict[str, Any]) -> list[dict[str, Any]]:
         """The rules that rejected something. One record can break several."""

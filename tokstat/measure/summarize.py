@@ -13,7 +13,7 @@ from tokstat.findings import FLAG
 from tokstat.formats import lookup
 from tokstat.measure.counting import Counted
 from tokstat.measure.measurer import Measurement
-from tokstat.sources import Batch
+from tokstat.sources import Batch, is_array
 from tokstat.stats.histogram import Histogram, Ints
 from tokstat.stats.summary import EXAMPLES, NEVER, Example, Long, Part, Summary
 from tokstat.text import excerpt
@@ -55,6 +55,7 @@ class Rows:
     errors: dict[int, str] = field(default_factory=dict)
     first_index: int = 0
     """The position in its file of the first record."""
+    in_array: bool = False
 
 
 def longer_sides(measured: Measurement) -> Ints:
@@ -83,6 +84,7 @@ def summarize(measured: Measurement, batch: Batch, file: int, questions: Questio
         np.array(measured.digests, np.uint64),
         counted.breakdown[main] if questions.breakdowns else _no_ints(),
         {index: str(error) for index, error in measured.errors.items()},
+        in_array=is_array(batch.container),
     )
     summary = Summary()
     summary.files[file] = _part(rows, np.arange(size))
@@ -94,7 +96,7 @@ def summarize(measured: Measurement, batch: Batch, file: int, questions: Questio
     _add_findings(summary, measured, batch, rows, file, questions.context)
     for index in np.argsort(-rows.total, kind="stable")[:EXAMPLES].tolist():
         if good[index]:
-            summary.longest.append(Long(-int(rows.total[index]), file, batch.lines[index]))
+            summary.longest.append(Long(-int(rows.total[index]), file, batch.lines[index], index))
     if questions.group_by:
         members = defaultdict(list)
         for index, value in enumerate(batch.values):

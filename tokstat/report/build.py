@@ -6,9 +6,11 @@ from typing import Any
 from tokstat.conversation import LABELS, MODALITIES
 from tokstat.findings import KINDS
 from tokstat.run.runner import Outcome
+from tokstat.sources import is_array
 from tokstat.stats.histogram import Histogram
 from tokstat.stats.limits import judge_budget, judge_limit, keeps_whole, powers_of_two
-from tokstat.stats.summary import Part, Summary
+from tokstat.stats.summary import Example, Long, Part, Summary
+from tokstat.text import with_index
 
 SCHEMA_VERSION = 1
 BUCKETS = {"0-512": 0, "512-1K": 512, "1K-2K": 1024, "2K-4K": 2048, "4K-8K": 4096, "8K-16K": 8192,
@@ -50,7 +52,13 @@ def build(outcome: Outcome) -> dict[str, Any]:
             "source": next((name for name in ("inferred", "template", "data") if name in sources), "inferred")
         },
         "longest": [
-            {"file": names[file], "line": line, "total": -short} for short, file, line in summary.longest
+            {
+                "file": names[one.file],
+                "line": one.line,
+                "index": _index(summary, one),
+                "total": -one.shortness,
+            }
+            for one in summary.longest
         ],
         "context_length": about["context_length"],
         "recommended_max_length": keeps_whole(lengths, 99),
@@ -77,6 +85,10 @@ def build(outcome: Outcome) -> dict[str, Any]:
     if provenance["shard"]:
         report["state"] = {"summary": summary.to_json(), "exact_tokenizer": about["exact_tokenizer"]}
     return report
+
+
+def _index(summary: Summary, place: Example | Long) -> int | None:
+    return place.position if place.line == 1 and is_array(summary.containers[place.file]) else None
 
 
 def _records(counted: int, failed: int) -> dict[str, int]:
@@ -160,7 +172,11 @@ def _findings(summary: Summary, names: list[str]) -> list[dict[str, Any]]:
             "count": summary.sums[f"finding:{code}"],
             "advice": kind.advice,
             "examples": [
-                {"file": names[one.file], "line": one.line, "message": one.message}
+                {
+                    "file": names[one.file],
+                    "line": one.line,
+                    "message": with_index(_index(summary, one), one.message),
+                }
                 for one in summary.examples[code]
             ],
         }

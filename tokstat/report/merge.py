@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from itertools import zip_longest
+from itertools import islice, zip_longest
 from typing import Any
 
 from tokstat.errors import TokstatError
@@ -41,16 +41,13 @@ def merge(parts: Mapping[str, Report]) -> Report:
                 f"command{', and pin --date' if 'date' in differing else ''}.{''.join(shown)}"
             )
     _require_each_shard_once(parts)
-    total, records = Summary(), 0
+    total = Summary()
     in_order = sorted(parts.items(), key=lambda item: item[1]["provenance"]["shard"])
     for name, part in in_order:
         try:
-            summary = Summary.from_json(part["state"]["summary"])
-            summary.shift(0, records)  # The records of one line, as in a minified array, keep their order.
-            total.add(summary)
+            total.add(Summary.from_json(part["state"]["summary"]))
         except (LookupError, TypeError, ValueError, AttributeError) as error:
             raise TokstatError(f"the state in {name} is missing or damaged. Run that shard again.") from error
-        records += part["records"]["read"]
     # A shard with no media has no notices about media.
     fullest_first = sorted((part["notices"] for _, part in in_order), key=len, reverse=True)
     notices = dict.fromkeys(notice for own in fullest_first for notice in own)
@@ -105,9 +102,7 @@ def _require_each_shard_once(parts: Mapping[str, Report]) -> None:
             names = " and ".join(name for name, shard in shards.items() if shard[0] == index)
             raise TokstatError(f"{names} overlap: each is shard {index}/{size}. Pass one of them.")
     if missing := size - len(present):
-        first = [f"{index}/{size}" for index in range(min(size, len(present) + 20)) if index not in present][
-            :20
-        ]
+        first = [*islice((f"{index}/{size}" for index in range(size) if index not in present), 20)]
         more = f" and {missing - len(first):,} more" if missing > len(first) else ""
         raise TokstatError(
             f"missing shards: {', '.join(first)}{more}. Run them, and pass all {size:,} reports."

@@ -40,6 +40,8 @@ def show(console: Console, report: Data) -> None:
         width = len(f"{report['total_tokens']['max']:,}")
         for one in report["longest"][:_EXAMPLES]:
             place = f"{printable(one['file'])}:{one['line']}"
+            if one.get("index") is not None:
+                place += f", index {one['index']}"
             console.print(Text.assemble(f"  {one['total']:>{width},}  ", (place, "cyan")), soft_wrap=True)
     show_findings(console, report)
 

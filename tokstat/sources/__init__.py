@@ -1,7 +1,7 @@
 """From stored bytes to decoded records, in shards that workers read independently."""
 
 from tokstat.sources.inputs import find_inputs, identity
-from tokstat.sources.model import Batch, Input, ReadOptions, Shard
+from tokstat.sources.model import Batch, Input, ReadOptions, Shard, is_array
 from tokstat.sources.planner import plan, plan_records
 from tokstat.sources.writer import Writer, open_writer
 
@@ -13,6 +13,7 @@ __all__ = [
     "Writer",
     "find_inputs",
     "identity",
+    "is_array",
     "open_writer",
     "plan",
     "plan_records",

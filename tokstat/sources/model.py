@@ -179,3 +179,8 @@ class Shard:
 
 def size_text(size: int) -> str:
     return f"{size // MIB:,} MiB" if size % MIB == 0 else f"{size:,} bytes"
+
+
+def is_array(container: str) -> bool:
+    """All the records of such a file may be on its first line, where only their indexes tell them apart."""
+    return container.startswith(("json array", "json wrapper"))

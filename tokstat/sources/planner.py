@@ -9,7 +9,18 @@ from tokstat.sources.delimited import cut_rows
 from tokstat.sources.detect import Opened, open_input
 from tokstat.sources.documents import cut_documents
 from tokstat.sources.jsonl import ByteRange, LineCount, cut_lines
-from tokstat.sources.model import Batch, Damage, Input, Layout, ReadFailure, ReadOptions, Ready, Shard, Work
+from tokstat.sources.model import (
+    Batch,
+    Damage,
+    Input,
+    Layout,
+    ReadFailure,
+    ReadOptions,
+    Ready,
+    Shard,
+    Work,
+    is_array,
+)
 from tokstat.sources.objects import cut_objects
 
 
@@ -86,6 +97,7 @@ def _plan_file(
             yield from _ranges(blank, source, options, share, positions)
             return
         pieces = _cut(source, opened, options, share)
+        positions = positions or is_array(opened.container)
         blank = replace(blank, container=opened.container, layout=opened.layout)
     except Damage as damage:
         pieces = _failing(damage)

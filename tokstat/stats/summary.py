@@ -15,7 +15,7 @@ class Example(NamedTuple):
     file: int
     line: int
     position: int
-    """Orders the records of one line."""
+    """The record's index in its file; under --shard that is only so for JSON arrays."""
     message: str
 
 
@@ -24,6 +24,7 @@ class Long(NamedTuple):
     """The negative length, so that the longest sorts first."""
     file: int
     line: int
+    position: int
 
 
 @dataclass
@@ -87,7 +88,9 @@ class Summary:
             examples[:] = [
                 Example(file, line + lines, at + records, text) for file, line, at, text in examples
             ]
-        self.longest = [long._replace(line=long.line + lines) for long in self.longest]
+        self.longest = [
+            Long(short, file, line + lines, at + records) for short, file, line, at in self.longest
+        ]
 
     def add(self, other: "Summary") -> None:
         for name, histogram in other.histograms.items():
