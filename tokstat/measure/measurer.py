@@ -199,7 +199,7 @@ class Measurer:
 
 
 def _only_text(side: Conversation) -> bool:
-    """Plain but for being half of a pair, or for having notes."""
-    return not (side.plain or side.tools or side.template_args or side.media) and all(
+    """Plain, apart perhaps from being half of a pair or having notes."""
+    return not (side.tools or side.template_args or side.media) and all(
         len(message) == 2 for message in side.messages
     )

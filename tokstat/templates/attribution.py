@@ -52,7 +52,7 @@ class _Attributor:
         self.render, self.messages, self.tools, self.text, self.fields = render, messages, tools, text, fields
         free = (marker for marker in _MARKERS if marker not in text)
         self.open, self.close = next(free, "\U0010fffc"), next(free, "\U0010fffd")
-        self.pattern = re.compile(f"{self.open}([0-9]+){self.open}(.*?){self.close}", re.DOTALL)
+        self.pattern = re.compile(f"{self.open}([0-9]+){self.open}([^{self.close}]*){self.close}")
         self.chosen = list(range(len(fields)))
         self.stripped = False
 
