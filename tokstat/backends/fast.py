@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 from itertools import accumulate, pairwise
 from typing import Any
@@ -38,7 +39,7 @@ class FastBackend(Backend):
 
     def __init__(
         self,
-        tokenizer: Any,
+        load: Callable[[], Any],
         table: bytes,
         reference: Callable[[], Backend],
         *,
@@ -46,7 +47,11 @@ class FastBackend(Backend):
         longest: int | None = None,
     ) -> None:
         """`longest` is the length from which the reference may refuse a text, and so has to be asked."""
-        self._tokenizer, self._open_reference, self._nfc, self._longest = tokenizer, reference, nfc, longest
+        self._open_reference, self._nfc, self._longest = reference, nfc, longest
+        # Loading is slow and releases the GIL, so the first records are read and rendered meanwhile.
+        loader = ThreadPoolExecutor(1)
+        self._tokenizer = loader.submit(load)
+        loader.shutdown(wait=False)
         packed = np.frombuffer(table, "<i4")
         self._characters, self._inside = packed >> 1, packed & 1
 
@@ -88,8 +93,9 @@ class FastBackend(Backend):
     def _flat(self, texts: list[str], skipped: set[int]) -> tuple[Any, Ints] | None:
         if skipped:
             texts = ["" if index in skipped else text for index, text in enumerate(texts)]
+        tokenizer = self._tokenizer.result()
         try:
-            ids, first = self._tokenizer.encode_batch_flat(texts)
+            ids, first = tokenizer.encode_batch_flat(texts)
         except (ValueError, TypeError, RuntimeError):  # One lone surrogate fails the whole batch.
             return None
         return np.frombuffer(ids, "<u4"), np.frombuffer(first, "<u8").astype(np.int64)

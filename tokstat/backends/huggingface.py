@@ -257,6 +257,5 @@ def _open_fast(key: str, nfc: bool) -> Backend:
 
     folder = cache.entry(key)
     table = (folder / _TABLE).read_bytes()
-    return fast.FastBackend(
-        Tokenizer.from_file(str(folder / _PIPELINE)), table, partial(_open_tokenizers, key), nfc=nfc
-    )
+    load = partial(Tokenizer.from_file, str(folder / _PIPELINE))
+    return fast.FastBackend(load, table, partial(_open_tokenizers, key), nfc=nfc)

@@ -186,6 +186,6 @@ def _open_fast(key: str, name: str, pattern: str) -> Backend:
 
     folder = cache.entry(key)
     # Given the pattern instead of the name, fastokens miscounts U+180E.
-    tokenizer = Tokenizer.from_tiktoken(str(folder / _RANKS), encoding=name, special_tokens={})
+    load = partial(Tokenizer.from_tiktoken, str(folder / _RANKS), encoding=name, special_tokens={})
     reference = partial(_open_reference, key, name, pattern)
-    return fast.FastBackend(tokenizer, (folder / _TABLE).read_bytes(), reference, longest=_LONGEST_FAST_TEXT)
+    return fast.FastBackend(load, (folder / _TABLE).read_bytes(), reference, longest=_LONGEST_FAST_TEXT)

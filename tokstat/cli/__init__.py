@@ -1,5 +1,7 @@
 """The `tokstat` command. Each subcommand's module imports what it needs only when it runs."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -89,4 +91,7 @@ def main() -> None:
     # As an exception, a termination removes unfinished outputs and stops the workers.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy starts faster, and we multiply no matrices.
+    # Imports make many objects and no garbage, and the last collection frees what the exit frees anyway.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     _build(_COMMANDS if "_TOKSTAT_COMPLETE" in os.environ else sys.argv[1:])(prog_name="tokstat")

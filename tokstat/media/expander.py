@@ -1,6 +1,5 @@
 """The one expansion mechanism: placeholders are matched to media in order, in one pass."""
 
-import re
 from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +11,7 @@ from tokstat.media.locate import label
 from tokstat.media.presets import Preset
 from tokstat.media.processor import Expansion, Expansions, Processor, places
 from tokstat.media.resolve import Resolver
-from tokstat.text import plural
+from tokstat.text import any_of, plural
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,8 +60,7 @@ class Expander:
         for kind, texts in self._marks.items():
             for text in texts:
                 self._kinds.setdefault(text, []).append(kind)
-        longest_first = sorted(self._kinds, key=len, reverse=True)
-        self.pattern = re.compile("|".join(map(re.escape, longest_first))) if self._kinds else None
+        self.pattern = any_of(self._kinds)
 
     def placeholder(self, kind: Modality) -> str:
         """What to write for an item where the chat template writes nothing."""
