@@ -2,7 +2,7 @@
 
     python benchmarks/speed.py [WORK ...] [--tools DIR] [--rounds 3]
 
-WORK is any of qwen3, smollm3, tiktoken, small, help and scale; the default is all of them. DIR holds
+WORK is any of qwen3, smollm3, tiktoken, tools, small, help and scale; the default is all. DIR holds
 `baseline.py` and `make_benchmark_data.py`. The commands of a comparison take turns, the median counts,
 and the run stops if their token counts differ.
 """
@@ -17,7 +17,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import cycle, islice
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -83,7 +83,7 @@ def rival(name: str, *arguments: object) -> Command:
 
 class Bench:
     def __init__(self, tools: Path, folder: Path, rounds: int) -> None:
-        self.tools, self.folder, self.rounds = tools, folder, rounds
+        self.kit, self.folder, self.rounds = tools, folder, rounds
         self.data = folder / "data.jsonl"
         run([tools / "make_benchmark_data.py", self.data])
         assets = Path(run(["-m", "tests.assets"]).output.strip())
@@ -112,7 +112,7 @@ class Bench:
             shutil.copyfileobj(source, target)
         baseline, floor, plain, shaped, unpacked = side_by_side(
             self.rounds,
-            [self.tools / "baseline.py", self.data, self.model],
+            [self.kit / "baseline.py", self.data, self.model],
             rival("floor", self.data, self.model),
             *(self.tokstat(data, self.model) for data in (self.data, sharegpt, packed)),
         )
@@ -122,12 +122,29 @@ class Bench:
         yield faster("The same gzipped", unpacked, baseline, 6)
 
     def smollm3(self) -> Iterator[Row]:
-        ours, theirs = self.tokstat(self.data, SMOLLM3), [self.tools / "baseline.py", self.data, SMOLLM3]
+        ours, theirs = self.tokstat(self.data, SMOLLM3), [self.kit / "baseline.py", self.data, SMOLLM3]
         yield faster("SmolLM3-3B, against the baseline", *side_by_side(self.rounds, ours, theirs), 6)
 
     def tiktoken(self) -> Iterator[Row]:
         ours, theirs = self.tokstat(self.data, "gpt-4o"), rival("tiktoken_loop", self.data, "gpt-4o")
         yield faster("gpt-4o, against a loop over tiktoken", *side_by_side(self.rounds, ours, theirs), 3)
+
+    def tools(self) -> Iterator[Row]:
+        agents = ROOT / "sample_data" / "agent.jsonl"
+
+        def with_tools(lines: Iterator[bytes]) -> Iterator[bytes]:
+            for line, agent in zip(islice(lines, 30_000), cycle(agents.read_bytes().splitlines())):
+                record = json.loads(agent)
+                record["messages"][:0] = [
+                    turn for turn in json.loads(line)["messages"] if turn["role"] != "system"
+                ]
+                yield json.dumps(record, ensure_ascii=False).encode() + b"\n"
+
+        data = self.rewrite("tools.jsonl", with_tools)
+        ours, theirs = self.tokstat(data, self.model), rival("auto_tokenizer", data, self.model)
+        yield faster(
+            "30,000 records with tools, against AutoTokenizer", *side_by_side(self.rounds, ours, theirs), 1
+        )
 
     def small(self) -> Iterator[Row]:
         ours, theirs = self.tokstat(self.head, SMOLLM2), rival("auto_tokenizer", self.head, SMOLLM2)
@@ -146,7 +163,7 @@ class Bench:
             return source.with_suffix(".json")
 
         large = self.folder / "large.jsonl"
-        run([self.tools / "make_benchmark_data.py", large, 2_500_000])
+        run([self.kit / "make_benchmark_data.py", large, 2_500_000])
         for kind, files in (("JSONL", [self.data, large]), ("JSON array", map(as_array, [self.data, large]))):
             one, ten = side_by_side(self.rounds, *(self.tokstat(file, self.model) for file in files))
             yield within(f"Ten times the {kind}: time", ten.seconds, one.seconds, "s", 10)
@@ -155,7 +172,7 @@ class Bench:
 
 
 def main() -> None:
-    works = ["qwen3", "smollm3", "tiktoken", "small", "help", "scale"]
+    works = ["qwen3", "smollm3", "tiktoken", "tools", "small", "help", "scale"]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("work", nargs="*", default=works)
     parser.add_argument("--tools", type=Path, default=ROOT.parent / "shared" / "tools")
@@ -169,6 +186,7 @@ def main() -> None:
     os.chdir(ROOT)
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or every start would compile the source.
     with tempfile.TemporaryDirectory() as folder:
+        os.environ["TOKSTAT_CACHE_DIR"] = os.path.join(folder, "cache")
         bench = Bench(tools, Path(folder), given.rounds)
         print("| Work | Measured | Target |\n|---|---|---|")
         for name in given.work:

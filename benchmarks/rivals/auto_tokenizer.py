@@ -1,4 +1,4 @@
-"""The shortest correct script for a small file. Usage: DATA MODEL"""
+"""A short, correct script, which tokenizes one batch on all cores. Usage: DATA MODEL"""
 
 import json
 import sys
@@ -6,6 +6,7 @@ import sys
 from transformers import AutoTokenizer
 
 with open(sys.argv[1], "rb") as lines:
-    conversations = [json.loads(line)["messages"] for line in lines]
+    records = [json.loads(line) for line in lines]
 tokenizer = AutoTokenizer.from_pretrained(sys.argv[2])
-print(sum(map(len, tokenizer.apply_chat_template(conversations, return_dict=False))))
+texts = [tokenizer.apply_chat_template(one["messages"], one.get("tools"), tokenize=False) for one in records]
+print(sum(map(len, tokenizer(texts, add_special_tokens=False)["input_ids"])))
