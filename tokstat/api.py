@@ -1,7 +1,7 @@
 """The library's entry point."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tokstat.report.model import Report
@@ -13,7 +13,7 @@ from tokstat.run.settings import Settings
 def analyze(
     data: str | os.PathLike[str] | Iterable[Any],
     *,
-    output: str | os.PathLike[str] | None = None,
+    output: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
     per_sample: str | os.PathLike[str] | None = None,
     progress: bool = False,
     **options: Any,
@@ -27,6 +27,5 @@ def analyze(
     Raises `TokstatError` if the run cannot start or counts no record. If part of a file is unread,
     the report's `complete` is false.
     """
-    return produce(
-        Run(data, Settings.of(options)), outputs=[output], per_sample=per_sample, progress=progress
-    )
+    outputs = [output] if isinstance(output, str | os.PathLike) else output or ()
+    return produce(Run(data, Settings.of(options)), outputs=outputs, per_sample=per_sample, progress=progress)

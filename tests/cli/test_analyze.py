@@ -196,6 +196,31 @@ def test_group_by_a_field_that_no_record_has():
     assert "No record has" not in invoke("analyze", "data.jsonl", "--group-by", "source").stdout
 
 
+@pytest.mark.parametrize("name", ["system", "tools"])
+def test_an_optional_field_that_no_record_has(small_shards, name):
+    value = "Be brief." if name == "system" else [{"name": "now"}]
+    write_jsonl(Path("late.jsonl"), [*[chat("Why?" * 40, "So.")] * 60, chat("Hi", "Ho", meta={"it": value})])
+    notice = f"No record has 'meta.it', so --field {name} added nothing."
+    flags = ["--field", f"{name}=meta.it"]
+    assert notice in report("data.jsonl", *flags)["notices"]
+    assert notice in report("late.jsonl", *flags, "--max-samples", 60)["notices"]
+    assert notice not in report("late.jsonl", *flags)["notices"]
+    assert f"--field {name} added nothing" in invoke("expand", "late.jsonl:1", *flags).stderr
+    assert "added nothing" not in invoke("expand", "late.jsonl:61", *flags).stderr
+    for data in ("data.jsonl", "late.jsonl"):
+        for shard in (0, 1):
+            report(data, *flags, "--shard", f"{shard}/2", "-o", f"{shard}.json")
+        merged = json.loads(invoke("merge", "0.json", "1.json", "--json").stdout)
+        assert merged["notices"].count(notice) == (data == "data.jsonl")
+
+
+def test_a_template_argument_that_the_template_does_not_use(qwen3):
+    flags = ["data.jsonl", "-m", qwen3, "--max-samples", 1, "--template-arg"]
+    assert report(*flags, "enable_thinking=false")["notices"] == []
+    [notice] = report(*flags, "enable_thinkng=false")["notices"]
+    assert "no effect" in notice and "Did you mean 'enable_thinking'?" in notice
+
+
 def test_the_table_of_files():
     Path("set/part").mkdir(parents=True)
     write_jsonl(Path("set/part/a.jsonl"), RECORDS[:30])
@@ -257,6 +282,16 @@ def test_a_damaged_file_still_gets_its_outputs(name):
         ("data.jsonl --max-record-size big", "--max-record-size takes"),
         ("data.jsonl --shard 0/2 --max-samples 3", "cannot go with --shard"),
         ("data.jsonl -o absent/report.json", "a folder that exists"),
+        ("data.jsonl -o bad.jsonl", "a report is .json, .html or .md"),
+        ("data.jsonl -o report.json -o rows.CSV --per-sample rows.jsonl", "see --per-sample"),
+        ("data.jsonl -o junit.xml", "--output-format junit"),
+        ("data.jsonl --max-record-size 0", "--max-record-size takes"),
+        ("data.jsonl --group-by=", "--group-by takes"),
+        ("data.jsonl --field prompt=instruction --field prompt=input", "--field prompt is given twice"),
+        ("data.jsonl --template-arg tools=[]", "cannot set tools"),
+        ("data.jsonl --template-arg continue_final_message=true", "cannot set continue_final_message"),
+        ("data.jsonl --format input_ids", "with --field or --format"),
+        ("data.jsonl --encoding utf-16", "no record could be read.\n  data.jsonl:1: "),
         ("data.jsonl -o -", "name a local file"),
         ("data.jsonl --per-sample s3://bucket/rows.csv", "name a local file"),
         ("data.jsonl -o data.jsonl", "also an input"),
@@ -319,3 +354,11 @@ def test_help_has_examples_whose_flags_exist(name):
         command, *words = shlex.split(example.rpartition("tokstat ")[2].partition("|")[0])
         flags = [word for word in words if re.match("--?[a-z]", word)]
         assert [flag for flag in flags if f" {flag} " not in help_of(command).partition("Examples:")[0]] == []
+
+
+def test_the_screen_says_which_side_of_the_pairs_is_shorter():
+    pair = {"prompt": "abcd", "chosen": "abcd" * 10, "rejected": "abcd" * 30}
+    screen = " ".join(
+        invoke("analyze", write_jsonl(Path("pairs.jsonl"), [pair]), "--method", "raw").stdout.split()
+    )
+    assert "Chosen averages 11 tokens, 20 (65%) fewer than rejected's 31." in screen

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tests.gates.data import judged, lines, refusal, sized, text, thought
-from tests.support import SAMPLES, chat, cli, invoke, read_jsonl, reference_length, write_jsonl
+from tests.support import SAMPLES, SMOL, chat, cli, invoke, read_jsonl, reference_length, write_jsonl
 
 LENGTHS = (10, 20, 30, 40, 50, 60, 70, 80, 90, 100)
 
@@ -210,3 +210,10 @@ def test_a_failing_check_of_stdin_still_saves_its_report(tmp_path, data):
     result = cli("check", "-", "--max-length", 99, "-o", tmp_path / "report.json", input=data.read_text())
     assert (result.returncode, result.stderr) == (1, "")
     assert json.loads((tmp_path / "report.json").read_text())["total_tokens"]["sum"] == 550
+
+
+@pytest.mark.parametrize("code", ["over_context", "dropped_content"])
+def test_a_forbidden_finding_that_cannot_occur_is_pointed_out(code):
+    flags = ["check", SAMPLES / "chat.jsonl", "--fail-on", code, "--json"]
+    assert f"{code} cannot occur" in invoke(*flags).stdout
+    assert "cannot occur" not in invoke(*flags, "-m", SMOL).stdout

@@ -189,3 +189,14 @@ def test_refusals(arguments, message):
     Path("empty.jsonl").touch()
     result = invoke("expand", *arguments.split())
     assert (result.exit_code, result.stdout) == (2, "") and message in result.stderr
+
+
+def test_media_needs_no_text():
+    flags = ["--image", SAMPLES / "media" / "chart.png", "--processor", "opencua"]
+    assert view(*flags) == view(*flags, "--text", "<image>")
+
+
+@pytest.mark.parametrize("setting", ['format = "openai"', 'field = { messages = "turns" }'])
+def test_the_shape_in_a_config_file_does_not_apply_to_text(setting):
+    Path("tokstat.toml").write_text(setting)
+    assert invoke("expand", "--text", "Hi").stdout == "Hi"

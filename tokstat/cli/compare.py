@@ -31,7 +31,7 @@ def compare(
     """Set reports side by side, with each one's change against the first."""
     from tokstat.files import atomic_write
     from tokstat.report import compare as comparing
-    from tokstat.report.model import WRITERS, Report, to_json
+    from tokstat.report.model import MISTAKEN, WRITERS, Report, to_json
     from tokstat.report.outputs import check_targets
     from tokstat.report.terminal import make_console
 
@@ -39,8 +39,10 @@ def compare(
         raise TokstatError("compare needs two or more reports, as in `tokstat compare A.json B.json`.")
     check_targets(output or (), reports)
     kinds = {path: WRITERS.get(Path(path).suffix.lower()) for path in output or ()}
-    if "html" in kinds.values():
-        raise TokstatError("a comparison cannot be saved as HTML. End --output in .md or .json.")
+    for path, kind in kinds.items():
+        if kind == "html" or Path(path).suffix.lower() in MISTAKEN:
+            form = (kind or Path(path).suffix[1:]).upper()
+            raise TokstatError(f"a comparison cannot be saved as {form}. End --output in .md or .json.")
     comparison = comparing.compare([(path, Report.load(path).to_dict()) for path in reports])
     for path, kind in kinds.items():
         with atomic_write(path) as file:

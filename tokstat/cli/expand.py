@@ -64,12 +64,13 @@ def expand(
     from tokstat.run.single import expand_record, prompt_record, split_place
 
     media = {"image": image or [], "video": video or [], "audio": audio or []}
-    if (place is None) == (text is None):
+    if (place is None) == (text is None) and (place is not None or not any(media.values())):
         raise TokstatError("name a record, as in data.jsonl:3, or pass --text, but not both.")
     if place is None:
         if index is not None or side:
             raise TokstatError("--index and --side choose from a file, so they cannot go with --text.")
-        run = Run([], Settings.of(options))
+        # A config file may say what shape the dataset has, which is not this prompt's.
+        run = Run([], Settings.of(options | {"format": None, "fields": None}))
         view = expand_record(run, record=prompt_record(run, text or "", media))
     else:
         path, line = split_place(place)

@@ -25,12 +25,13 @@ def merge(
 ) -> None:
     """Join the reports of shards into the report of the whole."""
     from tokstat.report import merge as merging
-    from tokstat.report.model import Report
+    from tokstat.report.model import Report, check_suffixes
     from tokstat.report.outputs import check_targets, require_records
 
     if twice := next((part for at, part in enumerate(parts) if part in parts[:at]), None):
         raise TokstatError(f"{twice} is named twice, so the shards overlap. Name each once.")
     check_targets(output or (), parts)
+    check_suffixes(output or ())
     report = merging.merge({part: Report.load(part) for part in parts})
     require_records(report)
     for path in output or ():

@@ -172,11 +172,16 @@ def _default(annotation: Any) -> bool | None:
 
 
 def _pairs(name: str, items: list[str] | tuple[()]) -> dict[str, Any]:
-    pairs = {}
+    pairs: dict[str, Any] = {}
     for item in items:
         key, equals, text = item.partition("=")
         if not (key and equals):
             raise TokstatError(f"--{name.replace('_', '-')} takes KEY=VALUE, not {item!r}.")
+        if name == "field" and pairs.get(key, text) != text:
+            raise TokstatError(
+                f"--field {key} is given twice, and takes one path. To join several values, use the keys "
+                "messages, prompt and response, which follow each other in that order."
+            )
         pairs[key] = text if name == "field" else _value(text)
     return pairs
 

@@ -1,6 +1,6 @@
 """Records whose parts the user points to with --field."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tokstat.conversation import Conversation
@@ -34,6 +34,15 @@ def check_fields(fields: Mapping[str, str]) -> None:
 def optional_fields(stored: Any, fields: Mapping[str, str]) -> Record:
     """The columns that --field supplies to a record of any shape."""
     return {name: lookup(stored, fields[name]) for name in OPTIONAL if name in fields}
+
+
+def absent_fields(records: Sequence[Any], fields: Mapping[str, str]) -> dict[str, str]:
+    """The optional fields that none of these records has. That fails no record, so a typo hides."""
+    return {
+        name: path
+        for name, path in fields.items()
+        if name in OPTIONAL and all(lookup(record, path) is None for record in records)
+    }
 
 
 def read_fields(stored: Any, record: Record, fields: Mapping[str, str]) -> Conversation:

@@ -171,6 +171,11 @@ def caveats(report: dict[str, Any], rules: RecordRules) -> list[str]:
     errors = [code for code, fails in choices.items() if not fails and KINDS[code].severity == "error"]
     if unjudged := sum(examples(report, code)[0] for code in errors):
         notes.append(f"No length was judged for {plural(unjudged, 'record')} that could not be counted.")
+    named = split_names(rules.fail_on)
+    if "over_context" in named and report["context_length"] is None:
+        notes.append("The model's context is not known, so over_context cannot occur. Use --max-length.")
+    if "dropped_content" in named and report["method"] != "template":
+        notes.append("No chat template was applied, so dropped_content cannot occur.")
     if report["provenance"]["shard"] and choices["duplicate"]:
         notes.append("Duplicates were sought within this shard, and not across shards.")
     return notes

@@ -84,6 +84,12 @@ def build(outcome: Outcome) -> dict[str, Any]:
     }
     if provenance["shard"]:
         report["state"] = {"summary": summary.to_json(), "exact_tokenizer": about["exact_tokenizer"]}
+    else:  # Of a shard this would say little: another may have the field.
+        report["notices"] += [
+            f"No record has {path!r}, so --field {name} added nothing."
+            for name, path in settings["fields"].items()
+            if not sums[f"field:{name}"]
+        ]
     return report
 
 

@@ -4,7 +4,7 @@ import copy
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from importlib import import_module, resources
 from itertools import pairwise
@@ -17,6 +17,12 @@ from tokstat.report.build import BUCKETS, SCHEMA_VERSION
 from tokstat.text import excerpt
 
 WRITERS = {".html": "html", ".htm": "html", ".md": "markdown", ".markdown": "markdown"}
+_ROWS = "For a row for each record, see --per-sample; for the records themselves, `tokstat filter`."
+MISTAKEN = {
+    **dict.fromkeys((".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".xlsx"), _ROWS),
+    ".xml": "For JUnit, redirect `tokstat check --output-format junit` to the file.",
+}
+"""Suffixes that ask for something else than a report, and how to get that."""
 _TYPES = {dict: "object", list: "array", str: "string", bool: "boolean", int: "integer", float: "number"}
 
 
@@ -24,6 +30,13 @@ def to_json(data: Any) -> str:
     """Indented, except that a list of integers takes one line. ASCII, so that any stream can carry it."""
     text = json.dumps(data, indent=2)
     return re.sub(r"\[\n[-0-9, \n]+\]", lambda match: f"[{' '.join(match[0][1:-1].split())}]", text) + "\n"
+
+
+def check_suffixes(paths: Iterable[str | os.PathLike[str] | None]) -> None:
+    """Refuse a name under which JSON would break its reader, or replace a dataset."""
+    for path in filter(None, paths):
+        if advice := MISTAKEN.get(Path(path).suffix.lower()):
+            raise TokstatError(f"cannot write {path}: a report is .json, .html or .md. {advice}")
 
 
 class Report:
@@ -35,6 +48,9 @@ class Report:
     def __getitem__(self, key: str) -> Any:
         return self._data[key]
 
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._data)
+
     def __repr__(self) -> str:
         kind = "exact" if self["exact"] else "estimate"
         return f"<Report: {self['total_samples']:,} samples, {self['total_tokens']['sum']:,} tokens, {kind}>"
@@ -44,6 +60,7 @@ class Report:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the report as JSON, or as HTML or Markdown if the suffix says so."""
+        check_suffixes([path])
         writer = WRITERS.get(Path(path).suffix.lower())
         text = import_module(f"tokstat.report.{writer}").render(self._data) if writer else to_json(self._data)
         with atomic_write(path) as file:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tokstat.errors import TokstatError
 from tokstat.report.build import build
-from tokstat.report.model import Report
+from tokstat.report.model import Report, check_suffixes
 from tokstat.report.per_sample import per_sample_writer
 from tokstat.run.runner import Observer, Run
 from tokstat.run.single import relevant_notices
@@ -59,11 +59,12 @@ def produce(
 ) -> Report:
     """Make the pass and save its report. Unless the run is one shard of many, it must count a record."""
     check_targets([*outputs, per_sample], _files_read(run))
+    check_suffixes(outputs)
     with ExitStack() as stack:
         if per_sample:
             observers = [*observers, stack.enter_context(per_sample_writer(per_sample))]
         data = build(run.go(observers, rows=bool(per_sample), raw=raw, progress=progress))
-    report = Report(data | {"notices": relevant_notices(run, bool(data["media"]))})
+    report = Report(data | {"notices": relevant_notices(run, data["notices"], bool(data["media"]))})
     if not run.settings.part:
         require_records(report)
     for output in filter(None, outputs):
@@ -81,11 +82,15 @@ def _first_faults(report: Report, codes: Sequence[str] | None = None) -> str:
 
 def require_records(report: Report) -> None:
     if not report["total_samples"]:
-        read = report["records"]["read"]
-        cause = (
-            f"none of {plural(read, 'record')} could be counted." if read else "the input holds no record."
-        )
-        raise TokstatError(cause + _first_faults(report))
+        faults = _first_faults(report)
+        if not (read := report["records"]["read"]):
+            raise TokstatError(
+                f"no record could be read.{faults}" if faults else "the input holds no record."
+            )
+        # When every record is invalid, the shape was more likely mistaken than the data is broken.
+        if "--" not in faults and any(one["code"] == "invalid_record" for one in report["findings"]):
+            faults += "\nIf the records have another shape, say where their text is with --field or --format."
+        raise TokstatError(f"none of {plural(read, 'record')} could be counted.{faults}")
 
 
 def require_complete(report: Report, subject: str = "the input") -> None:

@@ -158,8 +158,8 @@ def advice(report: Data) -> list[str]:
     if pairs := report["preference"]:
         chosen, rejected, gap = pairs["chosen"]["mean"], pairs["rejected"]["mean"], pairs["mean_difference"]
         lines.append(
-            f"Chosen averages {number(chosen)} tokens and rejected {number(rejected)}: {number(abs(gap))} "
-            f"({percent(abs(gap), rejected)}) {'longer' if gap >= 0 else 'shorter'}. Chosen is longer in "
+            f"Chosen averages {number(chosen)} tokens, {number(abs(gap))} ({percent(abs(gap), rejected)}) "
+            f"{'more' if gap >= 0 else 'fewer'} than rejected's {number(rejected)}. Chosen is longer in "
             f"{percent(pairs['chosen_longer'], pairs['pairs'])} of {plural(pairs['pairs'], 'pair')}."
         )
     if training := report["training"]:

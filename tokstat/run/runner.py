@@ -1,16 +1,20 @@
 """One pass over the data."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 
 from tokstat.errors import TokstatError
 from tokstat.findings import FLAG
+from tokstat.formats import absent_fields
+from tokstat.measure.recipe import Recipe
 from tokstat.measure.summarize import Questions, Rows
 from tokstat.run.executors import execute
 from tokstat.run.job import Job, prepare, provenance, read_options
@@ -19,6 +23,7 @@ from tokstat.run.worker import Result, Task
 from tokstat.sources import Batch, Input, Shard, find_inputs, plan, plan_records
 from tokstat.stats.duplicates import Seen
 from tokstat.stats.summary import EXAMPLES, Example, Summary
+from tokstat.text import suggest
 
 MOST_GROUPS = 10_000
 Observer = Callable[[Input, Rows, Batch], None]
@@ -37,6 +42,7 @@ class Run:
 
     def __init__(self, data: Any, settings: Settings) -> None:
         self.settings, self.options = settings, read_options(settings)
+        data = _unfold(data)
         paths = _paths(data)
         self._records: Iterable[Any] | None = data if paths is None else None
         if paths is None and settings.part:
@@ -49,6 +55,8 @@ class Run:
         )
         self.reads_files = paths is not None
         self.recipe, self.notices = prepare(settings)
+        self.notices += _unused_arguments(self.recipe, settings)
+        self._absent = absent_fields((), settings.fields)
         if passed_over:
             more = f" and {len(passed_over) - 3:,} more" if len(passed_over) > 3 else ""
             self.notices.append(f"Not read: {', '.join(passed_over[:3])}{more}. Name a file to count it.")
@@ -97,12 +105,15 @@ class Run:
                 lines[file] += result.batch.line_span
                 records[file] += len(result.rows.line)
                 advance(task.shard.weight)
+        summary.sums.update(f"field:{name}" for name in settings.fields if name not in self._absent)
         return Outcome(summary, self._about())
 
     def _tasks(self, positions: bool) -> Iterator[Task]:
         left = self.settings.max_samples
         for shard in self.shards(positions):
             folder = self.inputs[shard.file].folder
+            if self._absent:  # Usually the first shard settles it.
+                self._absent = absent_fields(shard.read().values[:left], self._absent)
             # Decoding twice is cheap beside counting, and keeps workers from running past the end.
             if left is not None and (size := len(shard.read().values)) >= left:
                 yield Task(shard, folder, left)
@@ -137,14 +148,38 @@ class Run:
         }
 
 
+def _unfold(data: Any) -> Any:
+    """An iterator of paths, such as `Path.glob` gives, as a list. One of records stays lazy."""
+    if not isinstance(data, Iterator):
+        return data
+    first = list(islice(data, 1))
+    return [*first, *data] if first and isinstance(first[0], os.PathLike) else chain(first, data)
+
+
 def _paths(data: Any) -> list[str | os.PathLike[str]] | None:
     if isinstance(data, str | os.PathLike):
         return [data]
     if isinstance(data, Mapping) or not isinstance(data, Iterable):
         raise TokstatError("pass paths, or an iterable of records; put a single record in a list.")
+    if hasattr(data, "columns") and hasattr(data, "dtypes"):
+        raise TokstatError(
+            "a data frame iterates over its columns. Pass its rows, as in frame.to_dict('records')."
+        )
     if isinstance(data, list | tuple) and data and all(isinstance(item, str | os.PathLike) for item in data):
         return list(data)
     return None
+
+
+def _unused_arguments(recipe: Recipe, settings: Settings) -> list[str]:
+    """Jinja ignores a variable that it does not use, a misspelt one included."""
+    if not (settings.template_args and recipe.templates):
+        return []
+    words = {word for source in recipe.templates.values() for word in re.findall(r"\w+", source)}
+    return [
+        f"The chat template does not use {name!r}, so setting it has no effect.{suggest(name, words)}"
+        for name in map(str, settings.template_args)
+        if name not in words
+    ]
 
 
 def _flag_duplicates(result: Result, file: int, seen: Seen) -> None:

@@ -3,18 +3,37 @@
 import math
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from datetime import datetime
+from numbers import Real
 from typing import Any
 
 from tokstat.errors import TokstatError
-from tokstat.text import suggest
+from tokstat.text import excerpt, suggest
 
 _CHOICES = {
     "method": (None, "template", "openai", "flat", "raw"),
     "engine": ("auto", "reference"),
     "truncate": ("right", "left"),
+}
+_TEXTS = (
+    "tokenizer", "revision", "think_tags", "format", "encoding", "delimiter", "records_key", "processor",
+    "media_preset", "assume_image_size", "assume_video_size", "group_by", "scheduler",
+)  # fmt: skip
+_TYPES: tuple[tuple[tuple[str, ...], Any, str], ...] = (
+    (_TEXTS, str, "a string"),
+    (("model", "chat_template", "media_root"), str | os.PathLike, "a name or a path"),
+    (("trust_remote_code", "add_generation_prompt"), bool, "True or False"),
+    (("template_args", "fields", "processor_args", "storage_options"), Mapping, "a dict"),
+    (("assume_audio_seconds", "epochs", "price_per_million"), Real, "a number"),
+)
+"""What typer ensures for flags, and a Python caller can get wrong."""
+_NOT_VARIABLES = {
+    "messages": "They come from each record.",
+    "tools": "They come from each record; see --field tools=PATH.",
+    "chat_template": "Pass --chat-template.",
+    "continue_final_message": "It is an option of apply_chat_template that tokstat does not have.",
 }
 _UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
 
@@ -76,28 +95,46 @@ class Settings:
         return cls(**{name: value for name, value in options.items() if value is not None})
 
     def __post_init__(self) -> None:
+        self._check_types()
         for name, choices in _CHOICES.items():
             if getattr(self, name) not in choices:
                 raise self._bad(name, f"one of {', '.join(filter(None, choices))}")
         for name, least in (("max_length", 1), ("thinking_budget", 0)):
             given = getattr(self, name)
-            values = list(given) if isinstance(given, Sequence | set) else [given]
+            values = list(given) if isinstance(given, Collection) else [given]
             if not all(_whole(value) and least <= value < 1 << 48 for value in values):
                 raise self._bad(name, f"a whole number from {least} up")
-            object.__setattr__(self, name, tuple(sorted({*values})))
+            object.__setattr__(self, name, tuple(sorted({*map(int, values)})))
         for name in ("max_samples", "batch_size", "workers"):
-            if (value := getattr(self, name)) is not None and not (_whole(value) and value > 0):
-                raise self._bad(name, "a whole number from 1 up")
+            if (value := getattr(self, name)) is not None:
+                if not (_whole(value) and value > 0):
+                    raise self._bad(name, "a whole number from 1 up")
+                object.__setattr__(self, name, int(value))
+        for name in self.template_args:
+            if name in _NOT_VARIABLES:
+                raise TokstatError(f"--template-arg cannot set {name}. {_NOT_VARIABLES[name]}")
         if self.epochs is not None and not 0 < self.epochs < 1e9:
             raise self._bad("epochs", "a number above 0")
         if self.price_per_million is not None and not 0 <= self.price_per_million < math.inf:
             raise self._bad("price_per_million", "a price from 0 up")
+        if self.group_by == "":
+            raise self._bad("group_by", "a field such as source")
         if self.part and self.max_samples is not None:
             raise TokstatError(
                 "--max-samples cannot go with --shard: a shard does not know what came before it."
             )
         if self.scheduler and self.executor:
             raise TokstatError("pass a scheduler or an executor, not both.")
+
+    def _check_types(self) -> None:
+        for names, kind, wanted in _TYPES:
+            for name in names:
+                if (value := getattr(self, name)) is not None and not isinstance(value, kind):
+                    raise TokstatError(f"{name} takes {wanted}, not {excerpt(repr(value))}.")
+                if kind is Real and value is not None and type(value) is not int:
+                    object.__setattr__(self, name, float(value))  # JSON does not take numpy's numbers.
+        if not all(isinstance(path, str) for path in self.fields.values()):
+            raise TokstatError(f"fields takes one path for each key, not {excerpt(repr(self.fields))}.")
 
     def _bad(self, name: str, wanted: str) -> TokstatError:
         value = getattr(self, name)
@@ -116,9 +153,9 @@ class Settings:
     @property
     def max_record_bytes(self) -> int:
         found = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([kmg]?)(?:i?b)?", str(self.max_record_size).lower())
-        if not found:
+        if not found or (size := int(float(found[1]) * _UNITS[found[2]])) < 1:
             raise self._bad("max_record_size", "a size such as 256MiB")
-        return int(float(found[1]) * _UNITS[found[2]])
+        return size
 
     @property
     def now(self) -> datetime:

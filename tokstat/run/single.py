@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 from tokstat.errors import TokstatError
+from tokstat.formats import absent_fields
 from tokstat.measure.measurer import Measurer
 from tokstat.measure.summarize import longer_sides
 from tokstat.measure.view import describe, mark_limits
@@ -41,9 +42,9 @@ def _find(run: Run, line: int | None, index: int) -> tuple[Any, int, int]:
     raise TokstatError(f"{name} has {plural(seen, 'record')}{where}.")
 
 
-def relevant_notices(run: Run, has_media: bool) -> list[str]:
+def relevant_notices(run: Run, notices: list[str], has_media: bool) -> list[str]:
     """How a processor is set up is only worth saying if it had something to count."""
-    return [notice for notice in run.notices if has_media or notice not in run.recipe.media.notices]
+    return [notice for notice in notices if has_media or notice not in run.recipe.media.notices]
 
 
 def prompt_record(run: Run, text: str, media: dict[str, list[str]]) -> dict[str, Any]:
@@ -78,6 +79,10 @@ def expand_record(
         raise TokstatError("--side is for preference pairs, and this record is not one.")
     sequence = int(side == "rejected" if side else longer_sides(measured)[0])
     tokenizer = run.recipe.tokenizer
+    absent = [
+        f"This record has no {path!r}, so --field {name} added nothing."
+        for name, path in absent_fields([record], settings.fields).items()
+    ]
     view = {
         "file": source.name if run.reads_files else None,
         "line": line if run.reads_files else None,
@@ -86,7 +91,7 @@ def expand_record(
         "side": ("chosen", "rejected")[sequence] if measured.rejected else None,
         "model_name": tokenizer.name,
         "exact": tokenizer.exact and not measured.sequences[sequence].estimate,
-        "notices": relevant_notices(run, bool(measured.media)),
+        "notices": relevant_notices(run, run.notices + absent, bool(measured.media)),
         "findings": [
             {"code": code, "message": message} for code, message in dict.fromkeys(measured.notes.get(0, ()))
         ],
