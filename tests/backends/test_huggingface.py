@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from tokenizers import Tokenizer
 
 import tokstat
 from tests.support import SAMPLES, SMOL, auto_tokenizer, chat, cli, read_jsonl, reference_length
@@ -81,6 +83,46 @@ def test_saved_truncation_and_padding_are_off(folder, rows):
     assert rows([record], model=folder)[0]["total"] == reference_length(SMOL, record)
     lone = shutil.copy(folder / "tokenizer.json", folder.parent / "lone.json")
     assert rows([{"text": PROBES[0]}], model=lone)[0]["total"] == len(auto_tokenizer(SMOL).encode(PROBES[0]))
+
+
+def test_a_merge_that_looks_like_a_header_survives_the_cache(tmp_path, rows):
+    pipeline = json.loads(auto_tokenizer(SMOL).backend_tokenizer.to_str())
+    pipeline["pre_tokenizer"] = pipeline["decoder"] | {"add_prefix_space": False, "use_regex": False}
+    for merge in (["#", "version"], ["#version", "Q"]):
+        pipeline["model"]["vocab"]["".join(merge)] = len(pipeline["model"]["vocab"])
+        pipeline["model"]["merges"].append(merge)
+    (path := tmp_path / "merges.json").write_text(json.dumps(pipeline))
+    text = "#versionQ \x04"  # The vocabulary lacks that byte, which sends the text to `tokenizers`.
+    assert rows([{"text": text}], model=path)[0]["total"] == len(Tokenizer.from_file(str(path)).encode(text))
+
+
+def test_a_prefix_space_does_not_shift_the_labels(folder, rows):
+    edit(folder / "tokenizer_config.json", add_prefix_space=True)
+    (folder / "chat_template.jinja").write_text("{{ messages[0].content }}{{ messages[1].content }}")
+    records = [chat("One, two", "!\x04")]  # The lost byte makes up for the space in the text's length.
+    assert rows(records, model=folder) == rows(records, model=folder, engine="reference")
+
+
+def test_a_branch_that_moves_does_not_change_a_resolved_tokenizer(tmp_path):
+    repository = tmp_path / "hub" / "models--owner--name"
+    for commit, model in (("a" * 40, SMOL), ("b" * 40, "openai-community/gpt2")):
+        auto_tokenizer(model).save_pretrained(repository / "snapshots" / commit)
+        (repository / "snapshots" / commit / "config.json").write_text("{}")
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text("a" * 40)
+    script = (
+        "import pathlib, sys; from tokstat.backends import resolve\n"
+        "resolved = resolve(None, 'owner/name', engine='reference')\n"
+        "pathlib.Path(sys.argv[1]).write_text('b' * 40)\n"
+        "print(resolved.open().encode('Hello there').ids)"
+    )
+    run = subprocess.run(
+        [sys.executable, "-c", script, repository / "refs" / "main"],
+        env=os.environ | {"HF_HUB_CACHE": str(tmp_path / "hub"), "HF_HUB_OFFLINE": "1"},
+        capture_output=True,
+        text=True,
+    )
+    assert run.stdout == f"{auto_tokenizer(SMOL).encode('Hello there')}\n", run.stderr
 
 
 def test_the_cache_follows_the_files_and_survives_damage(folder, rows):

@@ -44,6 +44,26 @@ def test_any_executor(data, alone, small_shards, make):
         assert tokstat.analyze(data, model=SMOL, executor=executor, **OPTIONS).to_dict() == alone
 
 
+def test_threads_share_transformers_and_leave_it_as_it_was(tmp_path):
+    source = "{{ messages[0].content }}{{ ' a' * strftime_now('%y') | int }}"
+    (template := tmp_path / "dated.jinja").write_text(source)
+    records = [chat("Hello", padding="x" * 100_000)] * 100
+    script = f"""
+import sys, tokstat
+from concurrent.futures import ThreadPoolExecutor
+sys.setswitchinterval(1e-5)
+report = tokstat.analyze(sys.argv[1], model={SMOL!r}, chat_template=sys.argv[2], date="2001-01-01",
+                         engine="reference", executor=ThreadPoolExecutor(4))
+from transformers.utils.chat_template_utils import datetime
+print(report["total_tokens"]["sum"], datetime.now().year > 2001)
+"""
+    tokstat.analyze(records[:1], model=SMOL)  # With a warm cache, the threads are the first to import it.
+    path = write_jsonl(tmp_path / "data.jsonl", records)
+    run = subprocess.run([sys.executable, "-c", script, path, template], capture_output=True, text=True)
+    length = reference_length(SMOL, chat("Hello a"), chat_template="{{ messages[0].content }}")
+    assert run.stdout == f"{length * len(records)} True\n", run.stderr
+
+
 def test_something_that_is_no_executor(data):
     with pytest.raises(TokstatError, match="Executor or a Dask client"):
         tokstat.analyze(data, executor="threads")

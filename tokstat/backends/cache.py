@@ -18,7 +18,7 @@ from tokstat.errors import TokstatError
 from tokstat.files import atomic_write
 
 _INDEX = "entry.json"
-_LAYOUT = 1
+_LAYOUT = 2
 _spare: list[Path] = []
 
 

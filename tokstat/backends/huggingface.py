@@ -5,9 +5,6 @@ and its settings. What is cached is the pipeline that it built.
 """
 
 import json
-import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
@@ -15,6 +12,7 @@ from typing import Any
 from tokstat.backends import cache, fast, hub
 from tokstat.backends.base import Backend, Encoding, Request, Resolved, refusal
 from tokstat.errors import RecordError, TokstatError, describe
+from tokstat.locks import loading_transformers
 
 DEFAULT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _PIPELINE, _TABLE = "tokenizer.json", "characters.bin"
@@ -64,13 +62,14 @@ def resolve(request: Request) -> Resolved:
         # Beside its settings, a tokenizer.json means the model; alone, it is all there is.
         whole = path.name == "tokenizer.json" and (path.parent / "tokenizer_config.json").exists()
         path = (path.parent if whole else path).absolute()
-        source = str(path)
+        source, revision = str(path), None
     elif model.startswith((".", "/", "~")) or "\\" in model or model.endswith(".json"):
         raise TokstatError(f"{model} does not exist. Pass --model a folder, a tokenizer.json or a Hub id.")
     else:
-        source = model
         path = hub.recent_snapshot(model, request.revision) or hub.fetch(model, request.revision)
-    load = partial(_load, source, request.revision, request.trust_remote_code)
+        # The snapshot's own commit: the branch may have moved, and the cache is keyed by these files.
+        source, revision = model, path.name
+    load = partial(_load, source, revision, request.trust_remote_code)
     versions = cache.versions("transformers", "tokenizers", "fastokens", "mistral_common")
 
     def key() -> str:
@@ -119,19 +118,8 @@ def _context(folder: Path, tokenizer_limit: Any) -> int | None:
     return next((limit for limit in limits if isinstance(limit, int) and 0 < limit < 10**9), None)
 
 
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """Keep transformers from saying that torch is absent, and the like."""
-    previous = logging.root.manager.disable
-    logging.disable(logging.WARNING)
-    try:
-        yield
-    finally:
-        logging.disable(previous)
-
-
 def _load(source: str, revision: str | None, trust_remote_code: bool) -> Any:
-    with _quiet():
+    with loading_transformers():
         from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
         try:
@@ -223,6 +211,8 @@ def _serialize(backend: Any, facts: dict[str, Any]) -> dict[str, bytes]:
         or model.get("dropout")
         or decoder.get("type") != "ByteLevel"
         or steps not in ([], ["NFC"])
+        # Offsets are summed from the tokens' lengths, which a space that is not in the text would shift.
+        or '"add_prefix_space": true' in json.dumps(pipeline["pre_tokenizer"])
     ):
         return {_PIPELINE: serialized}
     facts["nfc"] = bool(steps)
@@ -233,8 +223,9 @@ def _serialize(backend: Any, facts: dict[str, Any]) -> dict[str, bytes]:
         (rank, text.translate(spelling).encode("latin-1", "replace")) for text, rank in model["vocab"].items()
     ]
     tokens += [(token["id"], token["content"].encode()) for token in pipeline["added_tokens"]]
-    if not any(" " in token for merge in model["merges"] for token in merge):
-        # As strings, the merges load in three quarters of the time and two thirds of the memory.
+    # As strings, the merges load in three quarters of the time and two thirds of the memory. But then
+    # a space parts them, and one that starts like the header of a merges.txt is skipped.
+    if not any(" " in token or token.startswith("#version") for merge in model["merges"] for token in merge):
         model["merges"] = [" ".join(merge) for merge in model["merges"]]
         serialized = json.dumps(pipeline, ensure_ascii=False).encode()
     return {_PIPELINE: serialized, _TABLE: fast.character_table(tokens, max(tokens)[0] + 1)}

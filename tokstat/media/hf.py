@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from tokstat.conversation import MODALITIES, MediaRef, Modality, Note
 from tokstat.errors import RecordError, TokstatError, describe
+from tokstat.locks import loading_transformers
 from tokstat.media.decode import decode_audio, decode_frames, decode_image
 from tokstat.media.expander import Expanded, Expander, Slot, Splice, about
 from tokstat.media.items import Audio, Image, MediaError, Video
@@ -44,6 +45,7 @@ def _plain(value: Any) -> Any:
     return [_plain(each) for each in value] if isinstance(value, list | tuple) else value
 
 
+@loading_transformers()
 def _load(model: RealModel, **settings: Any) -> Any:
     from transformers import AutoProcessor, ProcessorMixin, logging
 

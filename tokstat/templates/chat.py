@@ -41,16 +41,23 @@ class ChatTemplate:
     def __init__(self, source: str, setup: TemplateSetup) -> None:
         self.source, self._setup = source, setup
         self.tagged = has_generation_tags(source)
-        if setup.reference:
-            self._engine = engines.reference(source, setup.now, self.tagged)
-        else:
-            self._engine = engines.sandboxed(source, setup.now)
+        self._engine = self._reference if setup.reference else engines.sandboxed(source, setup.now)
         self._forms = Forms(self._probe(setup.variables, False), setup.placeholders)
         self._markers: dict[str, TurnMarkers] = {}
         self._skeletons: dict[tuple[str, ...], Skeleton | None] = {}
 
+    @cached_property
+    def _reference(self) -> engines.Engine:
+        return engines.reference(self.source, self._setup.now, self.tagged)
+
+    def _choose(self, variables: dict[str, Any], *data: Any) -> engines.Engine:
+        """What is rare, and what transformers changes before or after the template runs, is left to it."""
+        usual = engines.OPTIONS.isdisjoint(variables) and engines.is_json([variables, *data])
+        return self._engine if usual else self._reference
+
     def _probe(self, variables: dict[str, Any], generation_prompt: bool) -> engines.Render:
-        return engines.lenient(self._engine, variables | {"add_generation_prompt": generation_prompt})
+        own = {name: value for name, value in variables.items() if name not in engines.OPTIONS}
+        return engines.lenient(self._choose(own), own | {"add_generation_prompt": generation_prompt})
 
     def adapt(self, messages: list[Message]) -> list[Message]:
         """The messages in the form that the template takes."""
@@ -59,12 +66,15 @@ class ChatTemplate:
     def render(self, conversation: Conversation) -> Rendered:
         messages, tools = self.adapt(conversation.messages), conversation.tools
         variables = self._setup.variables | (conversation.template_args or {})
+        if taken := engines.RESERVED.intersection(variables):
+            raise RecordError(f"{min(taken)!r} cannot be an argument of the template", "template_error")
+        engine = self._choose(variables, messages, tools)
         try:
-            text, spans = self._engine(messages, tools, variables)
+            text, spans = engine(messages, tools, variables)
         except Exception as error:
             raise RecordError(f"the template raised: {describe(error, 200)}", "template_error") from error
         marks, dropped = attribute(
-            engines.lenient(self._engine, variables), messages, tools, text, self._setup.tags
+            engines.lenient(engine, variables), messages, tools, text, self._setup.tags
         )
         if not self.tagged:
             spans = list(self._turn_markers(conversation, variables).spans(text, marks, messages))
@@ -96,8 +106,10 @@ class ChatTemplate:
 
     @cached_property
     def _tracer(self) -> Tracer | None:
+        if self._setup.reference or self._choose(self._setup.variables) is not self._engine:
+            return None
         try:
-            return None if self._setup.reference else Tracer(self.source, self._setup.now)
+            return Tracer(self.source, self._setup.now)
         except Exception:
             return None
 

@@ -69,6 +69,14 @@ def _tojson(
     return json.dumps(x, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
 
 
+def _with_aliases(message: Message) -> Message:
+    """Templates read reasoning under two names, and transformers fills in both."""
+    for key in ("reasoning_content", "thinking", "reasoning"):
+        if key in message:
+            return {"thinking": message[key], **message, "reasoning_content": message[key]}
+    return message
+
+
 class Sandbox(ImmutableSandboxedEnvironment):
     """One template's environment. It keeps the state of a render, so a thread needs its own."""
 
@@ -105,13 +113,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         variables: dict[str, Any],
     ) -> tuple[str, list[Span]]:
         """The text, and the spans that its generation tags enclose."""
-        # gpt-oss reads reasoning under another name, which transformers fills in.
-        messages = [
-            {"thinking": message["reasoning_content"], **message}
-            if "reasoning_content" in message
-            else message
-            for message in messages
-        ]
+        messages = [message if len(message) == 2 else _with_aliases(message) for message in messages]
         self.output, self.generated = [], []
         context = {**self.globals, "documents": None, **variables, "messages": messages, "tools": tools}
         for block in template.root_render_func(template.new_context(context, shared=True)):
