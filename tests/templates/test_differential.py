@@ -1,13 +1,15 @@
 """Totals and trainable counts against `apply_chat_template`, over real templates."""
 
+from datetime import date
+from decimal import Decimal
 from functools import cache
 
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from tests.support import SMOL, chat
-from tests.templates.oracle import BOS, CONVERSATIONS, Oracle, texts, with_system
+from tests.support import SMOL, auto_tokenizer, chat, reference_length
+from tests.templates.oracle import BOS, CONVERSATIONS, Oracle, calling, texts, with_system
 from tokstat.conversation import LABELS
 
 SLICES = 4
@@ -75,3 +77,45 @@ def test_inferred_trainable_tokens_are_near_the_tagged_variant(assets, qwen3, ro
         [record], model=qwen3, chat_template=assets / "templates" / f"{name}.jinja", template_args=BOS
     )
     assert row["trainable"] == pytest.approx(oracle.counts(record)[1], abs=2)
+
+
+@pytest.mark.parametrize("engine", ["auto", "reference"])
+def test_the_final_message_can_be_continued(qwen3, rows, engine):
+    option, record = {"continue_final_message": True}, chat("Count", "One, two")
+    expected = reference_length(qwen3, record, **option)
+    assert expected < reference_length(qwen3, record)
+    own, both, reserved = rows(
+        [
+            {**record, "chat_template_kwargs": arguments}
+            for arguments in (option, option | {"add_generation_prompt": True}, {"tools": [{"name": "tide"}]})
+        ],
+        model=qwen3,
+        engine=engine,
+    )
+    assert (own["total"], own["findings"]) == (expected, [])
+    assert own["trainable"] == len(auto_tokenizer(qwen3).encode("<think>\n\n</think>\n\nOne, two"))
+    assert "exclude each other" in both["error"]
+    assert "'tools' cannot be an argument" in reserved["error"]
+
+
+def test_a_template_sees_what_transformers_makes_of_odd_values(qwen3, rows, tmp_path):
+    source = "{% for message in messages %}{{ message | tojson }}{% endfor %}"
+    (path := tmp_path / "whole.jinja").write_text(source)
+    records = [calling({"day": date(2026, 3, 14), "depth": Decimal(2)}), chat("Hi", "Ho"), chat("Hi", "Hm")]
+    records[1]["messages"][1]["sent"] = date(2026, 3, 14)
+    records[2]["messages"][1]["reasoning"] = {"effort": "low"}
+    assert [row["total"] for row in rows(records, model=qwen3, chat_template=path)] == [
+        reference_length(qwen3, record, chat_template=source) for record in records
+    ]
+
+
+@pytest.mark.parametrize("end", ["", "|"])
+@pytest.mark.parametrize("trims", [False, True])
+def test_masks_at_awkward_edges(qwen3, rows, tmp_path, trims, end):
+    source = "{{ messages[0].content }}{% generation %}{{ messages[1].content }}{% endgeneration %}" + end
+    (path := tmp_path / "bare.jinja").write_text(source)
+    model = "FacebookAI/roberta-base" if trims else qwen3  # One trims offsets, the other reorders marks.
+    records = [chat("Hi", "Ho "), chat("Hi ", " Ho  "), chat("Hi", " "), chat(">\u0344", "\u0323\u0344")]
+    oracle = Oracle(model, source)
+    found = rows(records, model=model, chat_template=path)
+    assert [*map(oracle.ours, found)] == [*map(oracle.counts, records)]

@@ -118,3 +118,11 @@ def test_a_template_that_is_not_jinja_is_refused(tmp_path, qwen3):
     (path := tmp_path / "broken.jinja").write_text("\n{% for message in %}")
     with pytest.raises(tokstat.TokstatError, match="not valid Jinja on line 2"):
         tokstat.analyze([chat("Hi")], model=qwen3, chat_template=path)
+
+
+@pytest.mark.parametrize("engine", ["auto", "reference"])
+def test_whitespace_between_two_turns_goes_to_the_one_that_kept_it(qwen3, rows, tmp_path, engine):
+    source = "{{ messages[0].content | trim }}\n<|im_end|>{{ messages[1].content }}"
+    (path := tmp_path / "half.jinja").write_text(source)
+    (row,) = rows([chat("Hi\n", "\nHo")], model=qwen3, chat_template=path, engine=engine)
+    assert (row["user"], row["assistant"]) == (size(qwen3, "Hi"), size(qwen3, "\nHo"))

@@ -45,7 +45,8 @@ class Tokens:
     before: Ints
     """For each cut, how many tokens of its text end at or before it."""
     touching: Ints
-    """For each cut, how many start before it: more than `before` where a token straddles the cut."""
+    """For each cut, how many start before it: more than `before` where a token straddles the cut, and
+    fewer where one without width, such as a trimmed space, lies on it."""
     errors: dict[int, RecordError] = field(default_factory=dict)
 
 
@@ -96,8 +97,7 @@ class Backend(ABC):
             before = np.minimum(np.cumsum(apart), len(encoding.ids))
             return before, before
         starts, ends = np.maximum.accumulate(np.asarray(encoding.offsets, np.int64).reshape(-1, 2)).T
-        before = np.searchsorted(ends, positions, "right")
-        return before, np.maximum(before, np.searchsorted(starts, positions, "left"))
+        return np.searchsorted(ends, positions, "right"), np.searchsorted(starts, positions, "left")
 
 
 @dataclass(frozen=True)

@@ -129,10 +129,10 @@ class FastBackend(Backend):
         return unexplained
 
 
-def _composed_positions(text: str, positions: list[int]) -> list[int]:
-    """Where the positions are after NFC, provided that nothing composes across them."""
-    pieces = (text[start:end] for start, end in pairwise([0, *positions]))
-    return [*accumulate(len(unicodedata.normalize("NFC", piece)) for piece in pieces)]
+def _composed_positions(text: str, positions: list[int]) -> list[int] | None:
+    """Where the positions are after NFC, or None if marks compose or change places across one."""
+    pieces = [unicodedata.normalize("NFC", text[start:end]) for start, end in pairwise([0, *positions])]
+    return [*accumulate(map(len, pieces))] if _is_composed("".join(pieces)) else None
 
 
 def agrees(open_fast: Callable[[], Backend], reference: Backend, markers: Sequence[str] = ()) -> bool:

@@ -59,12 +59,14 @@ class Counted:
             self._tokens = tokens = backend.tokenize(texts, Cuts(ends[1:] - ends[first][text_of], first))
             base = _starts(tokens.counts)
 
-            def share(claims: np.ndarray) -> Ints:
-                cuts = np.where(claims, tokens.touching, tokens.before) + base[text_of]
+            def share(claims: np.ndarray, claimed: Ints) -> Ints:
+                cuts = np.where(claims, claimed, tokens.before) + base[text_of]
                 cuts[first[1:] - 1] = base[1:]
                 return np.diff(np.maximum.accumulate(cuts), prepend=0)
 
-            self._own, by_training = share(self.label != TEMPLATE), share(self.trained)
+            # A token without width at the end of a piece has its label, but transformers leaves it unmasked.
+            self._own = share(self.label != TEMPLATE, np.maximum(tokens.touching, tokens.before))
+            by_training = share(self.trained, tokens.touching)
         self.errors = {int(self.owner[first[text]]): error for text, error in tokens.errors.items()}
 
         fixed: Ints | int = 0

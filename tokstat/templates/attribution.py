@@ -124,24 +124,20 @@ class _Attributor:
     def field_spans(self) -> list[Span]:
         """Each marked field's place, with as much of its outer whitespace as the template kept."""
         spans = [[self.edges[at], self.edges[at + 1]] for at in range(1, len(self.edges) - 1, 2)]
-        padded = [
-            at for at in self.chosen if self.stripped and self.fields[at].text != self.fields[at].text.strip()
-        ]
-        if padded:
-            bare = self.with_markers(instead={at: self.wrap(at).strip() for at in padded})
-            other = self.take_apart(bare, self.tools)
-            if other and other.fields == self.marked.fields:
-                for at, (gap, narrow) in enumerate(zip(self.marked.gaps, other.gaps, strict=True)):
-                    kept = max(len(gap) - len(narrow), 0)
-                    if at:
-                        trail = _edges(self.fields[other.fields[at - 1]].text)[2]
-                        taken = len(commonprefix([gap[:kept], trail]))
-                        spans[at - 1][1] += taken
-                        kept -= taken
-                    if at < len(spans):
-                        spans[at][0] -= _common_end(
-                            gap[len(gap) - kept :], _edges(self.fields[other.fields[at]].text)[0]
-                        )
+        # One side at a time: a gap between two fields could have its whitespace from either.
+        for side, strip in enumerate((str.lstrip, str.rstrip) if self.stripped else ()):
+            bare = {at: strip(self.wrap(at)) for at in self.chosen if _edges(self.fields[at].text)[2 * side]}
+            other = self.take_apart(self.with_markers(instead=bare), self.tools) if bare else None
+            if not other or other.fields != self.marked.fields:
+                continue
+            for place, at in enumerate(other.fields):
+                gap = self.marked.gaps[place + side]
+                kept = max(len(gap) - len(other.gaps[place + side]), 0)
+                lead, _, trail = _edges(self.fields[at].text)
+                if side:
+                    spans[place][1] += len(commonprefix([gap[:kept], trail]))
+                else:
+                    spans[place][0] -= _common_end(gap[len(gap) - kept :], lead)
         return [(start, end) for start, end in spans]
 
     def vanishing(self, messages: list[Message], tools: list[Any] | None) -> list[Span] | None:

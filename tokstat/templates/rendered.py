@@ -60,4 +60,8 @@ def cut(text: str, marks: Sequence[Mark], trainable: Sequence[Span]) -> tuple[li
         label = marks[mark].label if mark < len(marks) and marks[mark].start <= start else TEMPLATE
         pieces.append(text[start:end])
         codes.append(label | TRAINABLE if span < len(spans) and spans[span][0] <= start else label)
-    return (pieces, bytes(codes)) if pieces else ([""], bytes([TEMPLATE]))
+    # A final space can become a token without width, which lies past the last span.
+    if not pieces or (codes[-1] & TRAINABLE and (codes[-1] & LABEL_BITS != TEMPLATE or text[-1] == " ")):
+        pieces.append("")
+        codes.append(TEMPLATE)
+    return pieces, bytes(codes)
