@@ -93,3 +93,16 @@ def test_reasoning_is_found_wherever_it_is_stored(qwen3, reply, tags):
     assert (found["stored"]["turns"], found["stored"]["sum"]) == (1, size)
     assert size <= found["rendered"]["sum"] <= size + 2  # The newlines inside the tags, where they are kept.
     assert found["budgets"][0]["tokens_saved"] == report["breakdown"]["reasoning"]
+
+
+def test_a_role_that_the_tokenizer_refuses_costs_one_record(rows):
+    broken = {"messages": [{"role": "\ud83d", "content": "Hi"}]}
+    found = rows([broken, chat("Hi", "Ho")], model=SMOL, method="flat")
+    assert [row["findings"] for row in found] == [["tokenizer_error"], []]
+
+
+def test_dropped_reasoning_with_a_lone_surrogate_is_still_measured():
+    record = chat("Eggs?", "Eight")
+    record["messages"][1]["reasoning_content"] = f"{THOUGHT} \ud83d"
+    stored = tokstat.analyze([record], model=SMOL)["reasoning"]["stored"]
+    assert stored["sum"] == len(auto_tokenizer(SMOL).encode(f"{THOUGHT} \ufffd"))

@@ -1,5 +1,6 @@
 """From decoded records to counted sequences."""
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from operator import itemgetter
@@ -23,6 +24,7 @@ from tokstat.templates.rendered import TEMPLATE, Rendered
 from tokstat.text import any_of
 
 _ROLE = itemgetter("role")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _NOTHING = Rendered([""], bytes([TEMPLATE]))
 _WITHOUT_TEMPLATE = {"flat": methods.Flat, "raw": methods.Raw, "openai": OpenAI}
 
@@ -145,7 +147,8 @@ class Measurer:
             if expanded:
                 result.media[sequence] = expanded
             for text in checks.stored_reasoning(side, self._recipe.tags):
-                reasoning.append(text)
+                # Where the template drops it, a surrogate does not fail the record.
+                reasoning.append(_SURROGATE.sub("\ufffd", text))
                 result.reasoning_owners.append(sequence)
         if conversation.rejected:
             result.rejected[index] = next_sequence

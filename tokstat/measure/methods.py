@@ -6,6 +6,7 @@ from itertools import groupby, repeat
 
 from tokstat.backends import Backend, Resolved
 from tokstat.conversation import LABEL, ROLE_LABEL, Conversation, Message, Modality, ThinkTags, trains_on
+from tokstat.errors import RecordError
 from tokstat.templates.rendered import JOINED, TEMPLATE, TRAINABLE, Rendered
 
 UNKNOWN = (-1,)
@@ -63,7 +64,10 @@ class Method:
     def fill(self, roles: tuple[str, ...], turns: list[list[str]]) -> list[Rendered | None]:
         """What `render` gives for plain conversations without blanks or think tags, or None where only it
         can tell. `turns` has each turn's contents, one for each conversation."""
-        layout, places = self._layout(roles)
+        try:
+            layout, places = self._layout(roles)
+        except RecordError:  # The tokenizer refuses a role.
+            return [None] * len(turns[0])
         contents = dict(zip(places, turns, strict=True))
         return layout.with_pieces(
             [contents.get(at) or repeat(own) for at, own in enumerate(layout.pieces)], len(turns[0])
