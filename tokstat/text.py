@@ -20,12 +20,15 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
-def suggest(word: str, known: Iterable[str]) -> str:
-    """A sentence to append to an error about `word`, or nothing if no known word is near."""
+def suggest(word: str, known: Iterable[str], prefix: str = "") -> str:
+    """A sentence to append to an error about `word`, or nothing if no known word is near.
+
+    `prefix` is shown but not compared: a long folder would make all its files look alike.
+    """
     from difflib import get_close_matches
 
     near = get_close_matches(word, list(known), n=1)
-    return f" Did you mean {near[0]!r}?" if near else ""
+    return f" Did you mean {prefix + near[0]!r}?" if near else ""
 
 
 def any_of(literals: Iterable[str]) -> re.Pattern[str] | None:

@@ -284,6 +284,7 @@ def test_a_damaged_file_still_gets_its_outputs(name):
         ("data.jsonl -o absent/report.json", "a folder that exists"),
         ("data.jsonl -o bad.jsonl", "a report is .json, .html or .md"),
         ("data.jsonl -o report.json -o rows.CSV --per-sample rows.jsonl", "see --per-sample"),
+        ("data.jsonl -o report.json.gz", "not compressed"),
         ("data.jsonl -o junit.xml", "--output-format junit"),
         ("data.jsonl --max-record-size 0", "--max-record-size takes"),
         ("data.jsonl --group-by=", "--group-by takes"),
@@ -325,6 +326,10 @@ def test_an_output_does_not_replace_the_tokenizer(qwen3):
         assert "also an input" in invoke("analyze", "data.jsonl", "-m", "model", "-o", f"model/{name}").stderr
     for _ in range(2):
         assert invoke("analyze", "data.jsonl", "-m", "model", "-o", "model/report.json").exit_code == 0
+
+
+def test_a_shared_folder_makes_no_file_a_near_miss(tmp_path):
+    assert "Did you mean" not in invoke("analyze", tmp_path / "other.csv").stderr
 
 
 def test_version():

@@ -26,6 +26,12 @@ def percentile_bound(flag: str, text: str) -> tuple[float, int]:
     rank = percentile_rank(key)
     if rank is None or not re.fullmatch("[0-9]{1,18}", limit.strip()):
         raise TokstatError(f"{flag} takes P=N with P from 0 to 100, as in 99=4096, not {text!r}.")
+    # Read as a percentile, the quantile 0.99 would let nearly any data pass.
+    if flag == "--max-percentile" and 0 < rank < 1 and key.strip()[-1].isdigit() and "p" not in key.lower():
+        raise TokstatError(
+            f"{flag} takes a percentile, not a quantile: write {100 * rank:g}={limit}. "
+            f"If you do mean percentile {rank:g}, write p{rank:g}={limit}."
+        )
     return rank, int(limit)
 
 

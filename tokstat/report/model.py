@@ -20,6 +20,8 @@ WRITERS = {".html": "html", ".htm": "html", ".md": "markdown", ".markdown": "mar
 _ROWS = "For a row for each record, see --per-sample; for the records themselves, `tokstat filter`."
 MISTAKEN = {
     **dict.fromkeys((".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".xlsx"), _ROWS),
+    **dict.fromkeys((".gz", ".zst", ".bz2", ".xz", ".zip"), "It is not compressed."),
+    **dict.fromkeys((".pdf", ".png"), "For that, open the HTML in a browser."),
     ".xml": "For JUnit, redirect `tokstat check --output-format junit` to the file.",
 }
 """Suffixes that ask for something else than a report, and how to get that."""

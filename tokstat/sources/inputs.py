@@ -78,10 +78,11 @@ def _local(path: str, others: list[Input]) -> list[Input]:
         return _choose(walked + named, others, matched=set(matches))
     if glob.has_magic(path):
         raise TokstatError(f"no file matches {path}. Check the pattern.")
-    folder, near = os.path.dirname(path), []
+    (folder, name), near = os.path.split(path), []
     with suppress(OSError):
-        near = [os.path.join(folder, name) for name in os.listdir(folder or ".")[:5000]]
-    raise TokstatError(f"cannot read {path}: no such file or folder.{suggest(path, near)}")
+        near = os.listdir(folder or ".")[:5000]
+    hint = suggest(name, near, os.path.join(folder, ""))
+    raise TokstatError(f"cannot read {path}: no such file or folder.{hint}")
 
 
 def _local_file(path: str) -> Input:
