@@ -195,8 +195,8 @@ def test_other_encodings(tmp_path):
     [
         (b"", "empty"),
         (b"\xef\xbb\xbf \n", "empty"),
-        (gzip.compress(b""), "empty"),
-        (gzip.compress(b"a")[:11], "cut off"),
+        (gzip.compress(b"", mtime=0), "empty"),
+        (gzip.compress(b"a", mtime=0)[:11], "cut off"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n", "Git LFS"),
         (b"\n<!DOCTYPE html><title>404</title>", "HTML"),
         (b"PK\x03\x04\x14\0", "zip"),
