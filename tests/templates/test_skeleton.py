@@ -55,6 +55,9 @@ CONTENT_DEPENDENT = [
     "{{ a | int }}{{ b is lower }}",
     "{% if messages[0].content == messages[1].content %}={% endif %}",
     "{% for m in messages %}{{ loop.changed(m.content) }}{% endfor %}",
+    "{% for key in messages[0] %}{{ key }}{% endfor %}",
+    "{{ messages[0].keys() | first }}",
+    "{{ messages[0] | items | first | first }}",
     "{{ a.join(['1', '2']) }}{{ '-'.join(b) }}",
 ]
 contents = st.text("ab <\n1", min_size=1, max_size=4).filter(str.strip)
@@ -73,7 +76,7 @@ def test_a_filled_skeleton_is_the_real_render(body, pairs):
     pairs = [("1", "1 "), *pairs]
     filled = template.fill(ROLES, [*map(list, zip(*pairs, strict=True))])
     for pair, quick in zip(pairs, filled, strict=True):
-        messages = [{"role": role, "content": text} for role, text in zip(ROLES, pair, strict=True)]
+        messages = [{"content": text, "role": role} for role, text in zip(ROLES, pair, strict=True)]
         rendered = quick or template.render(Conversation(messages, ""))
         assert ["".join(rendered.pieces)] == render_jinja_template([messages], chat_template=source)[0]
     assert (filled[0] is not None) == (body in REUSABLE)

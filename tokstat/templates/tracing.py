@@ -20,7 +20,6 @@ from jinja2.visitor import NodeTransformer
 from markupsafe import Markup
 
 from tokstat.conversation import Message
-from tokstat.templates.rendered import Span
 from tokstat.templates.sandbox import DictBuilder, Generation, PublicNamespace, Sandbox
 
 FIRST_SYMBOL = 0xF0000
@@ -59,7 +58,6 @@ class Derived(NamedTuple):
 
 class Trace(NamedTuple):
     text: str
-    spans: list[Span]
     derived: list[Derived]
     """The symbols after those of the messages."""
     guards: set[tuple[int, str]]
@@ -95,8 +93,9 @@ def _concrete(value: Any) -> Any:
 
 
 def _whole(value: Any, unpacked: bool = False) -> Any:
-    """Pass a value that is about to be sliced or iterated, unless that would take a symbolic text apart."""
-    if isinstance(value, str):
+    """Pass a value that is about to be sliced or iterated, unless that would take a symbolic text apart,
+    or show the order of a message's keys, which differs between records."""
+    if isinstance(value, str | dict):
         return _concrete(value)
     return [_whole(item) for item in value] if unpacked else value
 
@@ -145,12 +144,12 @@ class Tracer(Sandbox):
     def trace(self, messages: list[Message], variables: dict[str, Any]) -> Trace:
         """Render messages whose contents are the first symbols, in order."""
         self._messages, self._derived, self._guards = len(messages), [], set()
-        text, spans = self.run(self._template, messages, None, _concrete(variables))
+        text, _ = self.run(self._template, messages, None, _concrete(variables))
         _symbolic(text)
         # Inside a macro, transformers places a span by the length of the content.
         if not all(text.startswith(generated, start) for start, generated in self.generated):
             raise Opaque
-        return Trace(text, spans, self._derived, self._guards)
+        return Trace(text, self._derived, self._guards)
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         if isinstance(obj, str) and hasattr(obj, attribute) and attribute not in _STRIPS | _SEARCHES:
@@ -174,7 +173,7 @@ class Tracer(Sandbox):
             return self._text_method(owner, name, *_concrete(args))
         if function is PublicNamespace or isinstance(function, DictBuilder):
             _concrete(args)
-        elif isinstance(owner, dict) and name in ("get", "items", "keys", "values"):
+        elif isinstance(owner, dict) and name == "get":
             _concrete(args[:1])
         elif isinstance(owner, str) and name == "join":
             _whole(*args)
@@ -188,6 +187,7 @@ class Tracer(Sandbox):
             return run()
         if not isinstance(value, str):
             if name in _LIST_FILTERS:
+                _whole(value)
                 _concrete(arguments)
                 return run()
         elif name == "string":
