@@ -70,6 +70,26 @@ def test_a_cut_inside_media_is_counted(qwen3, truncate, inside):
     assert [row["max_length"] for row in report["limits"] if row["samples_cut_in_media"]] == list(inside)
 
 
+@pytest.mark.parametrize("truncate", ["right", "left"])
+def test_a_cut_inside_either_sides_media_counts_a_pair_once(qwen3, truncate):
+    image = {"type": "image", "width": 640, "height": 480}
+    prompt = [{"role": "user", "content": [image, {"type": "text", "text": "What?"}]}]
+    sides = {
+        name: [*prompt, {"role": "assistant", "content": "a" + " a" * size}]
+        for name, size in (("chosen", 20), ("rejected", 0))
+    }
+
+    def cutting(record):
+        report = tokstat.analyze(
+            [record], model=qwen3, processor="vectorllm", max_length=range(1, 120), truncate=truncate
+        )
+        return {row["max_length"]: n for row in report["limits"] if (n := row["samples_cut_in_media"])}
+
+    chosen, rejected = (cutting({"messages": side}) for side in sides.values())
+    assert len(chosen) == len(rejected) == 63
+    assert cutting(sides) == chosen | rejected
+
+
 def test_cost_counts_both_sides_of_a_pair():
     records = [{"input_ids": [1] * 100}] * 5 + [{"chosen": "a" * 400, "rejected": "b" * 200}]
     report = tokstat.analyze(records, epochs=3, batch_size=4, price_per_million=2000, max_length=50)

@@ -90,7 +90,7 @@ def summarize(measured: Measurement, batch: Batch, file: int, questions: Questio
     summary.files[file] = _part(rows, np.arange(size))
     summary.histograms["length"] = Histogram(rows.total[good])
     _add_sums(summary, measured, rows, record_of, shown)
-    _add_positions(summary, counted, rows, record_of, shown, questions.from_end)
+    _add_positions(summary, counted, rows, record_of, questions.from_end)
     _add_pairs(summary, measured, questions.from_end)
     _add_reasoning(summary, measured, shown, questions.budgets)
     _add_findings(summary, measured, batch, rows, file, questions.context)
@@ -144,9 +144,7 @@ def _add_sums(
     )
 
 
-def _add_positions(
-    summary: Summary, counted: Counted, rows: Rows, record_of: Ints, shown: NDArray[np.bool_], from_end: bool
-) -> None:
+def _add_positions(summary: Summary, counted: Counted, rows: Rows, record_of: Ints, from_end: bool) -> None:
     of, sample_length = summary.histograms, rows.total[record_of]
     live = sample_length >= 0
     of["sequence"] = Histogram(counted.total[live])
@@ -160,8 +158,19 @@ def _add_positions(
     of["first_trainable"] = Histogram(_most(record_of, first, len(rows.total))[rows.total >= 0])
 
     is_media = np.isin(counted.label, [LABEL[kind] for kind in MODALITIES])
-    _, start, end = counted.spans(counted.size, is_media & shown[counted.owner], from_end)
-    of["media_start"], of["media_end"] = Histogram(start), Histogram(end)
+    owner, start, end = counted.spans(counted.size, is_media & live[counted.owner], from_end)
+    of["media_start"], of["media_end"] = map(Histogram, _unite(record_of[owner], start, end))
+
+
+def _unite(record: Ints, start: Ints, end: Ints) -> tuple[Ints, Ints]:
+    """Join the spans that overlap in a record, so that a cut through both sides of a pair counts once."""
+    if not len(record):
+        return start, end
+    order = np.lexsort((start, record))
+    start, end, apart = start[order], end[order], record[order] * end.max()
+    reach = np.maximum.accumulate(end + apart)
+    first = np.flatnonzero(np.append(True, (start + apart)[1:] >= reach[:-1]))
+    return start[first], np.maximum.reduceat(end, first)
 
 
 def _add_pairs(summary: Summary, measured: Measurement, from_end: bool) -> None:
