@@ -291,6 +291,7 @@ def test_a_damaged_file_still_gets_its_outputs(name):
         ("data.jsonl --field prompt=instruction --field prompt=input", "--field prompt is given twice"),
         ("data.jsonl --template-arg tools=[]", "cannot set tools"),
         ("data.jsonl --template-arg continue_final_message=true", "cannot set continue_final_message"),
+        ("data.jsonl --tokenizer Qwen/Qwen3-8B", "Pass --model Qwen/Qwen3-8B"),
         ("data.jsonl --format input_ids", "with --field or --format"),
         ("data.jsonl --encoding utf-16", "no record could be read.\n  data.jsonl:1: "),
         ("data.jsonl -o -", "name a local file"),

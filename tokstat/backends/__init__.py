@@ -34,6 +34,8 @@ def resolve(
     """Find the tokenizer that `--tokenizer` and `--model` name, or say why it will not load."""
     if model is not None and not model.strip():
         raise TokstatError("--model is empty. Name a Hub id, a folder or an OpenAI model.")
+    if tokenizer and "/" in tokenizer:
+        raise TokstatError(f"--tokenizer names a backend, such as transformers. Pass --model {tokenizer}.")
     if tokenizer is None:
         from tokstat.backends.openai import is_openai_name
 

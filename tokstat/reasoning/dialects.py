@@ -217,5 +217,5 @@ def read_signals(chunk: Any) -> list[Signal]:
         return []
     raise TokstatError(
         f"{excerpt(repr(chunk))} is not a chunk of a Chat Completions, Responses or Anthropic stream. "
-        "Pass each decoded chunk of one, as a dict or an SDK object."
+        "Give the chunks of a streamed response, one at a time."
     )

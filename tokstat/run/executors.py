@@ -98,7 +98,11 @@ def _pool(workers: int) -> Iterator[Executor]:
     # unguarded script or a notebook works, and no tokenizer's threads are forked.
     from loky import ProcessPoolExecutor
 
-    environment = _ONE_THREAD | {"TOKENIZERS_PARALLELISM": "false", "TOKSTAT_CACHE_DIR": str(cache.root())}
+    environment = _ONE_THREAD | {
+        "TOKENIZERS_PARALLELISM": "false",
+        "TOKSTAT_CACHE_DIR": str(cache.root()),
+        "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15",  # It would take a large tokenizer for a leak, and restart.
+    }
     pool = ProcessPoolExecutor(workers, initializer=_serve, initargs=(os.getpid(),), env=environment)
     try:
         with _deaf_to_interrupts():  # The workers inherit that, so only this process answers Ctrl-C.

@@ -33,7 +33,7 @@ _NOT_VARIABLES = {
     "messages": "They come from each record.",
     "tools": "They come from each record; see --field tools=PATH.",
     "chat_template": "Pass --chat-template.",
-    "continue_final_message": "It is an option of apply_chat_template that tokstat does not have.",
+    "continue_final_message": "Set it in each record's chat_template_kwargs.",
 }
 _UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
 
