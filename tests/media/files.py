@@ -53,7 +53,8 @@ def write_video(path, width=64, height=48, frames=30, fps=10, codec="mpeg4", hid
     """The first `hidden` frames lie before time zero, which an mp4 records as an edit list."""
     with av.open(str(path), "w", options=options or {}) as container:
         stream = container.add_stream(codec, rate=Fraction(fps))
-        stream.width, stream.height, stream.pix_fmt = width, height, "yuv420p"
+        encoder = stream.codec_context
+        encoder.width, encoder.height, encoder.pix_fmt = width, height, "yuv420p"
         for index in range(frames):
             pixels = np.full((height, width, 3), index * 5 % 256, np.uint8)
             frame = av.VideoFrame.from_ndarray(pixels, format="rgb24")

@@ -179,3 +179,10 @@ def test_a_url_is_never_fetched(listener, family, kind):
     for source, folder in ((listener, None), ("clip.ts", listener.removesuffix("/clip.ts"))):
         with pytest.raises(MediaError, match=f"never fetches.*--assume-{kind}"):
             expand_one(expander(family), kind, source, folder)
+
+
+def test_a_tag_that_is_not_utf8(tmp_path):
+    with soundfile.SoundFile(path := tmp_path / "a.wav", "w", 16000, 1) as file:
+        file.title = "caf?"
+        file.write([0.0] * 1234)
+    assert probe_audio(path.read_bytes().replace(b"caf?", b"caf\xe9")) == Audio(1234, 16000)

@@ -68,9 +68,11 @@ def open_stream(content: Content, kind: str) -> Iterator[tuple[Any, Any]]:
     """A container and its first stream of `kind`. FFmpeg sees an open file, and may open nothing more."""
     import av
 
+    # Older releases raise on a tag that is not UTF-8, and newer ones have dropped the option.
+    lenient = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
     with (
         _reading(content, f"a self-contained {kind} file") as file,
-        av.open(file, "r", container_options=_SELF_CONTAINED, metadata_errors="ignore") as container,
+        av.open(file, "r", container_options=_SELF_CONTAINED, **lenient) as container,
     ):
         streams = getattr(container.streams, kind)
         if not streams or streams[0].codec_context is None:
@@ -113,17 +115,18 @@ def probe_video(content: Content) -> Probed:
         if not frames or not rate:
             raise MediaError("the video has no frames, or no frame rate")
         seconds = None if stream.duration is None else float(stream.duration * stream.time_base)
-        return Probed(Video(stream.width, stream.height, frames, float(rate)), Header(stream.frames, seconds))
+        codec = stream.codec_context
+        return Probed(Video(codec.width, codec.height, frames, float(rate)), Header(stream.frames, seconds))
 
 
 def probe_audio(content: Content) -> Audio:
     """Lossy formats are decoded, since their headers guess the length or include padding."""
     with open_stream(content, "audio") as (container, stream):
-        codec, rate = stream.codec_context.name, stream.rate
+        codec, rate = stream.codec_context.name, stream.codec_context.sample_rate
         if (codec == "flac" or codec.startswith("pcm_")) and stream.time_base * rate == 1:
             samples = sum(packet.duration or 0 for packet in container.demux(stream))
         else:
             samples = sum(frame.samples for frame in container.decode(stream))
         if not samples:
             raise MediaError("the audio has no samples")
-        return Audio(samples, stream.rate)
+        return Audio(samples, rate)
