@@ -3,6 +3,7 @@ import gzip
 import io
 import json
 import os
+import shutil
 import signal
 import subprocess
 import time
@@ -213,3 +214,11 @@ def test_an_interrupted_run_leaves_no_partial_output(tmp_path, name, code, worke
         assert process.wait(timeout=60) == code
         assert b"Traceback" not in process.stderr.read()
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"kept.jsonl": "earlier"}
+
+
+def test_the_records_do_not_replace_the_tokenizer(qwen3, tmp_path):
+    target = shutil.copytree(qwen3, tmp_path / "model") / "tokenizer.json"
+    before, data = target.read_bytes(), write_jsonl(tmp_path / "data.jsonl", [chat("Hi", "Ho")])
+    result = invoke("filter", data, "-m", target.parent, "-o", target)
+    assert result.exit_code == 2 and "is also an input" in result.stderr
+    assert target.read_bytes() == before

@@ -64,7 +64,7 @@ def filter(
     from tokstat.gates.records import RecordRules, caveats, scope
     from tokstat.gates.sieve import Sieve
     from tokstat.report.model import to_json
-    from tokstat.report.outputs import check_targets, produce, require_complete
+    from tokstat.report.outputs import check_targets, files_read, produce, require_complete
     from tokstat.report.terminal import make_console
     from tokstat.report.verdict import show_filtered
     from tokstat.run.runner import Run
@@ -82,7 +82,7 @@ def filter(
     files = [name for name in (kept, rejected) if name and name != "-"]
     check_targets(
         [*(name for name in files if "://" not in name), *(reports or ()), per_sample],
-        [run.settings.chat_template, *(source.location for source in run.inputs)],
+        files_read(run),
     )
     with ExitStack() as stack:
         sieve = Sieve(

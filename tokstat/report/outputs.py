@@ -40,7 +40,7 @@ def _identity(path: str) -> object:
     return identity(path if path == "-" else os.path.realpath(path))
 
 
-def _files_read(run: Run) -> list[Target]:
+def files_read(run: Run) -> list[Target]:
     folder = run.recipe.tokenizer.folder
     # A model's folder may hold reports too, so only the files that make up its tokenizer are guarded.
     own = [path for pattern in _MODEL_FILES for path in Path(folder).glob(pattern)] if folder else []
@@ -58,7 +58,7 @@ def produce(
     progress: bool = False,
 ) -> Report:
     """Make the pass and save its report. Unless the run is one shard of many, it must count a record."""
-    check_targets([*outputs, per_sample], _files_read(run))
+    check_targets([*outputs, per_sample], files_read(run))
     check_suffixes(outputs)
     with ExitStack() as stack:
         if per_sample:
