@@ -46,11 +46,16 @@ def show(console: Console, report: Data) -> None:
     show_findings(console, report)
 
 
-def show_header(console: Console, report: Data) -> None:
+def show_subject(console: Console, report: Data) -> None:
+    """What was counted, and how."""
     subject = printable(tables.subject(report)), "bold"
     paragraph(console, Text.assemble(subject, f": {printable(tables.what(report))}"), indent=0)
     verdict = tables.exactness(report), "green" if report["exact"] else "yellow"
     paragraph(console, Text.assemble(f"{printable(tables.how(report))}: ", verdict), indent=0)
+
+
+def show_header(console: Console, report: Data) -> None:
+    show_subject(console, report)
     paragraph(console, tables.totals(report), "bold", 0)
     if not report["complete"]:
         paragraph(console, "Incomplete: part of the input is unread.", "bold red", 0)

@@ -5,10 +5,10 @@ from rich.text import Text
 
 from tokstat.findings import KINDS
 from tokstat.gates.gate import Result, Verdict
-from tokstat.report import tables
+from tokstat.report.screen import show_subject
 from tokstat.report.tables import Data
 from tokstat.report.terminal import heading, located, paragraph
-from tokstat.text import plural, printable
+from tokstat.text import plural
 
 _FILTER_EXAMPLES = 3
 
@@ -32,13 +32,6 @@ def condensed(verdict: Verdict) -> list[Result]:
     return shown
 
 
-def _header(console: Console, report: Data) -> None:
-    subject, what = printable(tables.subject(report)), printable(tables.what(report))
-    console.print(Text.assemble((subject, "bold"), f": {what}"))
-    exactness = tables.exactness(report), "green" if report["exact"] else "yellow"
-    console.print(Text.assemble(f"{printable(tables.how(report))}: ", exactness))
-
-
 def _footer(console: Console, notes: list[str], last: str, good: bool) -> None:
     console.print()
     for note in notes:
@@ -47,7 +40,7 @@ def _footer(console: Console, notes: list[str], last: str, good: bool) -> None:
 
 
 def show(console: Console, verdict: Verdict) -> None:
-    _header(console, verdict.report)
+    show_subject(console, verdict.report)
     console.print()
     results = condensed(verdict)
     width = max((len(result.rule) for result in results), default=0)
@@ -67,7 +60,7 @@ def show(console: Console, verdict: Verdict) -> None:
 
 
 def show_filtered(console: Console, report: Data, outcome: Data) -> None:
-    _header(console, report)
+    show_subject(console, report)
     reasons, kept, rejected = outcome["reasons"], outcome["kept"], outcome["rejected"]
     if reasons:
         overlap = sum(reason["count"] for reason in reasons) > rejected
