@@ -7,25 +7,25 @@ Run it after changing an engine or its version. It exits with 1 if any text diff
 
 import argparse
 import random
-from itertools import chain, islice
+from functools import partial
+from itertools import chain, cycle, islice
 
-from tests.backends.odd_text import differences, every_character, odd_texts
+from tests.backends.odd_text import clauses, differences, every_character, odd_texts
 from tokstat.backends import resolve
-from tokstat.backends.fast import LONG_RUN_BYTES
 from tokstat.backends.huggingface import TransformersBackend
 from tokstat.backends.stored import TokenizersBackend
 
 BATCH = 2000
 
 
-def compare(model: str, count: int, seed: int, sweep: bool, long_run: bool) -> int:
+def compare(model: str, count: int, seed: int, sweep: bool) -> int:
     resolved, rng = resolve(None, model), random.Random(seed)
     ours, reference = resolved.open(), resolve(None, model, engine="reference").open()
-    ours.expect(LONG_RUN_BYTES * long_run)
     if isinstance(reference, TransformersBackend):  # The same pipeline, without the time that wrapping takes.
         reference = TokenizersBackend(reference._tokenizer.backend_tokenizer)
     markers = resolved.added_tokens or resolved.special_tokens
-    generated = (odd_texts(rng, min(BATCH, count - at), markers) for at in range(0, count, BATCH))
+    makers = cycle([partial(odd_texts, markers=markers)] * 3 + [clauses])
+    generated = (next(makers)(rng, min(BATCH, count - at)) for at in range(0, count, BATCH))
     texts = chain(chain.from_iterable(generated), every_character() if sweep else ())
     seen = redone = 0
     wrong = []
@@ -48,10 +48,6 @@ if __name__ == "__main__":
     parser.add_argument("--texts", type=int, default=1_000_000)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--every-character", action="store_true", help="add a text for each code point")
-    parser.add_argument("--long-run", action="store_true", help="try the engine for large inputs")
     options = parser.parse_args()
-    wrong = [
-        compare(model, options.texts, options.seed, options.every_character, options.long_run)
-        for model in options.models
-    ]
+    wrong = [compare(model, options.texts, options.seed, options.every_character) for model in options.models]
     raise SystemExit(any(wrong))

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from tokstat.errors import TokstatError
+from tokstat.text import find
 
 Message = dict[str, Any]
 Modality = Literal["image", "video", "audio"]
@@ -34,12 +35,6 @@ LOSS_KEYS = ("weight", "loss", "loss_weight", "loss_mask", "step_loss_mask", "tr
 """The keys with which a message turns its own loss on or off."""
 
 
-def _find(text: str, tag: str, start: int) -> int:
-    """As `text.find`. Skipping to the tag's first character is several times faster on a long text."""
-    start = text.find(tag[0], start)
-    return start if start < 0 else text.find(tag, start)
-
-
 class ThinkTags(NamedTuple):
     """The markers around reasoning that is written inside a message's text."""
 
@@ -63,12 +58,16 @@ class ThinkTags(NamedTuple):
         """
         if message["role"] != "assistant":
             return [(0, len(text), False)]
-        opening, closing = _find(text, self.open, 0), _find(text, self.close, 0)
+        opening, closing = find(text, self.open, 0), find(text, self.close, 0)
         inside = closing >= 0 and not 0 <= opening < closing and not message.get("reasoning_content")
         stretches, at = [], 0
-        while (found := _find(text, tag := self.close if inside else self.open, at)) >= 0:
+        while (found := closing if inside else opening) >= 0:
             stretches.append((at, found, inside))
-            at, inside = found + len(tag), not inside
+            at, inside = found + len(self.close if inside else self.open), not inside
+            if 0 <= opening < at:
+                opening = find(text, self.open, at)
+            if 0 <= closing < at:
+                closing = find(text, self.close, at)
         return [*stretches, (at, len(text), inside)]
 
 

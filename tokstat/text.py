@@ -37,6 +37,17 @@ def any_of(literals: Iterable[str]) -> re.Pattern[str] | None:
     return re.compile("|".join(map(re.escape, longest_first))) if longest_first else None
 
 
+def find(text: str, word: str, start: int = 0, end: int | None = None) -> int:
+    """As `text.find`. Looking for the first character is ten times as fast, and a tag's is usually rare."""
+    first = word[0]
+    for _ in (1, 2):
+        start = text.find(first, start, end)
+        if start < 0 or text.startswith(word, start, end):
+            return start
+        start += 1
+    return text.find(word, start, end)
+
+
 def with_index(index: int | None, message: str) -> str:
     """For a record that its line does not single out, as in a minified JSON array."""
     return message if index is None else f"index {index}: {message}"

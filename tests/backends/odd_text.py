@@ -1,11 +1,14 @@
 """Short texts that tokenizers tend to disagree on, and the comparison of an engine with the reference."""
 
+import base64
+import re
 import sys
 import unicodedata
 from functools import cache
 
 import numpy as np
 
+from tests.assets import build_assets
 from tokstat.backends.base import Cuts
 
 PIECES = [
@@ -80,6 +83,30 @@ def odd_texts(rng, count, markers=()):
         return "".join(piece() for _ in range(rng.randint(0, 10)))
 
     return [text() for _ in range(count)]
+
+
+@cache
+def _words_without_spaces():
+    """Real words, from a vocabulary."""
+    lines = (build_assets() / "vocab" / "qwen.tiktoken").read_bytes().splitlines()
+    tokens = (base64.b64decode(line.split()[0]).decode(errors="replace") for line in lines)
+    return [token for token in tokens if re.search("[\u3040-\u9fff]", token)]
+
+
+def clauses(rng, count):
+    """Chinese and Japanese, with rare letters, and with letters of either case and odd pieces in between."""
+
+    def piece():
+        draw = rng.random()
+        if draw < 0.75:
+            return rng.choice(_words_without_spaces())
+        if draw < 0.83:
+            return chr(rng.randrange(0x3000, 0x3100) if draw < 0.78 else rng.randrange(0x4D00, 0x9FF0))
+        return rng.choice(
+            PIECES if draw < 0.88 else ["，", "。", "a", "App", "APP", "AV", "Ａ", "É", " ", "ー"]
+        )
+
+    return ["".join(piece() for _ in range(rng.randint(1, 16))) for _ in range(count)]
 
 
 def every_character():

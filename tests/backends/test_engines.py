@@ -11,12 +11,11 @@ from tokenizers import Tokenizer
 
 from tests.backends import models
 from tests.backends.models import BERT, BYTE_LEVEL_VARIANTS, SENTENCEPIECE_VARIANTS, T5
-from tests.backends.odd_text import differences, odd_texts
+from tests.backends.odd_text import clauses, differences, odd_texts
 from tests.support import SMOL, auto_tokenizer
 from tokstat.backends import engines, resolve
 from tokstat.backends.added import WithTokens
 from tokstat.backends.base import Cuts
-from tokstat.backends.fast import LONG_RUN_BYTES
 
 
 @pytest.fixture(scope="module")
@@ -37,17 +36,17 @@ def test_byte_level_bpe_with_nfc(qwen3):
     check(qwen3, "gigatoken", ["<|im_end|>\u0338", "<thin\u212a>", "a\u0d3b\u0334", " \U000323b0's"])
 
 
-@pytest.mark.parametrize("name", ["qwen3", "gpt-4o"])
-def test_a_long_run_takes_fastokens_and_gives_the_same_ids(qwen3, encodings, name):
+@pytest.mark.parametrize("name", ["qwen3", "gpt-4o", "gpt-4", SMOL])
+def test_broken_clauses_give_the_ids_of_whole_ones(qwen3, encodings, name):
     model, rng = qwen3 if name == "qwen3" else name, random.Random(1)
-    resolved = resolve(None, model)
-    ours = resolved.open()
-    ours = type(ours)(ours._folder, ours._open_reference)  # Not the one that other tests share.
-    ours.expect(LONG_RUN_BYTES)
-    assert isinstance(ours._engine, engines.Fastokens)
-    texts = [*odd_texts(rng, 400, resolved.added_tokens), "a\u180eb \u180e c"]
-    wrong, redone = differences(rng, ours, resolve(None, model, engine="reference").open(), texts)
+    ours, reference = (resolve(None, model, engine=engine).open() for engine in ("auto", "reference"))
+    # In o200k_base, a token holds the ideographs and the capitals, and the small letter parts them.
+    texts = [*clauses(rng, 600), "a天天中彩票APP", " 天天中彩票APP", "x中文日本Av", "x的的色Vid"]
+    data = "".join([*texts, "."]).encode()
+    assert len(ours._engine._breaker.insert_breaks(data)) > 1.05 * len(data)
+    wrong, redone = differences(rng, ours, reference, texts)
     assert wrong == [] and redone < len(texts) / 2
+    assert differences(rng, ours, reference, [*texts, "中\x16文\x15"])[0] == []
 
 
 def test_a_text_that_holds_the_separator_of_a_batch(qwen3):

@@ -3,14 +3,17 @@
 import pickle
 import re
 from copy import deepcopy
+from itertools import pairwise
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.backends.models import save_sentencepiece
 from tests.support import SMOL, auto_tokenizer
 from tokstat import TokstatError
 from tokstat.backends import resolve
+from tokstat.backends.base import WORD_END
 
 BERT = "google-bert/bert-base-uncased"
 
@@ -59,16 +62,21 @@ def test_the_reference_engine_leaves_the_cache_alone(model, encodings, tmp_path,
     assert not [path for path in tmp_path.glob("*/*") if path.name != "entry.json"]
 
 
-@pytest.mark.parametrize("model", [SMOL, "qwen3", "gpt-4o", "gpt-4"])
-def test_text_cut_before_a_space_tokenizes_the_same(model, qwen3, encodings):
-    resolved = resolve(None, qwen3 if model == "qwen3" else model)
+@pytest.mark.parametrize("model", [SMOL, "qwen3", "gpt-4o", "gpt-4", "mistral"])
+def test_text_cut_at_the_ends_of_words_tokenizes_the_same(model, qwen3, encodings, tmp_path):
+    model = save_sentencepiece(tmp_path) if model == "mistral" else qwen3 if model == "qwen3" else model
+    resolved = resolve(None, model)
     assert resolved.splits_before_spaces
     encode = resolved.open().encode
+    pieces = [*"aZs' \n1.é\u0301好のяم，。、", "a b", "s T", "и в", "了。", "的，", "<|im_end|>"]
 
-    @settings(max_examples=50)
-    @given(st.lists(st.sampled_from([*"aZs' \n1.é\u0301好", "a b", "s T", "<|im_end|>"])).map("".join))
+    @settings(max_examples=100)
+    @given(st.lists(st.sampled_from(pieces)).map("".join))
     def check(text):
-        parts = re.split("(?<=[A-Za-z])(?= [A-Za-z])", text)
-        assert [token for part in parts for token in encode(part).ids] == list(encode(text).ids)
+        ends = [found.end() for found in re.finditer(WORD_END, text)]
+        whole = encode(text)
+        for first, last in pairwise(ends):  # Leaving out a stretch changes no other token.
+            kept = [token for token, (start, _) in zip(*whole, strict=True) if not first <= start < last]
+            assert list(encode(text[:first] + text[last:]).ids) == kept
 
     check()

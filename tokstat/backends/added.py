@@ -30,9 +30,6 @@ class WithTokens(Backend):
     def spell(self, ids: list[int]) -> list[Run]:
         return self._backend.spell(ids)
 
-    def expect(self, size: int) -> None:
-        self._backend.expect(size)
-
     def encode(self, text: str) -> Encoding:
         ids: list[int] = []
         offsets: list[tuple[int, int]] = []

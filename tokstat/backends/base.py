@@ -14,6 +14,12 @@ from tokstat.errors import RecordError, describe
 Ints = NDArray[np.int64]
 Run = tuple[str, tuple[int, ...], bool]
 """A control token or a stretch of ordinary ones: its text, its ids, and whether it is a control token."""
+WORD_LETTER, WORD_STOPS = (
+    "[A-Za-z\u0410-\u044f\u0621-\u063a\u0641-\u064a\u3041-\u3096\u4e00-\u9fa5]",
+    "，。、",
+)
+WORD_END = f"{WORD_LETTER}(?= {WORD_LETTER}|[{WORD_STOPS}])"
+"""The last letter of a word in Latin, Cyrillic or Arabic script, or of a clause in Chinese or Japanese."""
 
 
 class Request(NamedTuple):
@@ -97,9 +103,6 @@ class Backend(ABC):
     @abstractmethod
     def encode(self, text: str) -> Encoding:
         """Tokenize without adding special tokens. Raise `RecordError` for a text that is refused."""
-
-    def expect(self, size: int) -> None:  # noqa: B027
-        """About this many bytes of input are coming, so a slower start may pay."""
 
     def count(self, text: str) -> int:
         return len(self.encode(text).ids)
@@ -187,7 +190,7 @@ class Resolved:
     unknown_id: int | None = None
     """The id of text that the vocabulary cannot spell. None if it can spell anything."""
     splits_before_spaces: bool = False
-    """Cut between an ASCII letter and a space that a letter follows, a text gives the same ids in parts."""
+    """Cut after a match of `WORD_END`, a text gives the same ids in parts."""
     unfetched: tuple[str, ...] = ()
     """The processor's files that the model has, or may have, and that could not be put in `folder`."""
     spells_chat: bool = False

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokstat.backends.base import Ints
+from tokstat.backends.long_words import Breaker
 
 Ids = NDArray[np.uint32]
 
@@ -18,6 +19,8 @@ SEPARATOR = "<|\uffffnext text\uffff|>"
 """An added token of our own, since one long text encodes much faster than many short ones."""
 WORD_CACHE_BYTES = 80 << 20
 _TOKENS_BETWEEN_CHECKS = 1 << 20
+_WORTH_JOINING = 1 << 15
+"""Characters, for a batch of few texts."""
 
 
 class Engine(Protocol):
@@ -32,10 +35,16 @@ def _starts(parts: list[Any]) -> Ints:
 class Gigatoken:
     """BPE over bytes, or over characters with a fallback to bytes."""
 
-    def __init__(self, load: Callable[[], Any], separator: int | None, crowded: Callable[[], bool]) -> None:
+    def __init__(
+        self,
+        load: Callable[[], Any],
+        separator: int | None,
+        breaker: Breaker | None,
+        crowded: Callable[[], bool],
+    ) -> None:
         """`separator` is the id of `SEPARATOR`, if the tokenizer has it. `crowded` says whether the reference
         is in memory too, which halves the word cache."""
-        self._separator = separator
+        self._separator, self._breaker = separator, breaker
         self._load, self._crowded, self._tokenizer = load, crowded, load()
         self._lock = threading.Lock()
         self._unchecked = 0
@@ -54,14 +63,19 @@ class Gigatoken:
         return np.concatenate(parts), _starts(parts)
 
     def _encode_joined(self, texts: list[str]) -> tuple[Ids, Ints] | None:
-        if self._separator is None or len(texts) < 4:
+        if self._separator is None or (len(texts) < 4 and sum(map(len, texts)) < _WORTH_JOINING):
             return None
-        ids = self._tokenizer.encode(SEPARATOR.encode().join([b"", *map(str.encode, texts), b""]))
-        is_separator = ids == self._separator
-        places = is_separator.nonzero()[0]
+        data = SEPARATOR.encode().join([b"", *map(str.encode, texts), b""])
+        broken = self._breaker and self._breaker.insert_breaks(data)
+        ids = self._tokenizer.encode(broken or data)
+        unwanted = ids == self._separator
+        places = unwanted.nonzero()[0]
         if len(places) != len(texts) + 1:  # A text holds the separator.
             return None
-        return ids[~is_separator], places - np.arange(len(places))
+        if not (broken and self._breaker):
+            return ids[~unwanted], places - np.arange(len(places))
+        kept = np.flatnonzero(~unwanted & (ids != self._breaker.control_id))  # Quicker for short stretches.
+        return ids.take(kept), kept.searchsorted(places)
 
     def _limit_memory(self) -> None:
         """gigatoken remembers every word that it has seen, and forgets them only when loaded again."""
@@ -73,19 +87,6 @@ class Gigatoken:
             self._tokenizer, self._memory_limit = self._load(), None
         if self._memory_limit is None:
             self._memory_limit = process.memory_info().rss + (WORD_CACHE_BYTES >> self._crowded())
-
-
-class Fastokens:
-    """BPE over bytes. It takes a second longer to load than gigatoken, and then half the time for a text."""
-
-    def __init__(self, ranks: Path, pattern: str, added: dict[str, int]) -> None:
-        from fastokens import Tokenizer
-
-        self._tokenizer = Tokenizer.from_tiktoken(str(ranks), pattern=pattern, special_tokens=added)
-
-    def encode(self, texts: list[str]) -> tuple[Ids, Ints]:
-        ids, first = self._tokenizer.encode_batch_flat(texts)
-        return np.frombuffer(ids, "<u4"), np.frombuffer(first, "<u8").astype(np.int64)
 
 
 class Splintr:

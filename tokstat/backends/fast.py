@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from tokstat.backends import engines
 from tokstat.backends.base import Backend, Cuts, Encoding, Ints, Tokens
 from tokstat.backends.engines import Engine, Ids
+from tokstat.backends.long_words import Breaker
 from tokstat.backends.placement import AddedToken, Offsets, Placer, Prefix
 from tokstat.backends.screening import Window, compose, screen, windows_around
 from tokstat.text import any_of
@@ -21,8 +22,7 @@ from tokstat.text import any_of
 PLAN = "plan.json"
 ENGINE_PIPELINE, RANKS = "engine.json", "ranks.tiktoken"
 KINDS, WIDTHS, SUSPECTS = "characters.bin", "widths.bin", "suspects.bin"
-LONG_RUN_BYTES = 32 << 20
-"""From this much input for one process, fastokens makes up for its loading."""
+BREAKS = "breaks.bin"
 
 
 @dataclass
@@ -46,13 +46,13 @@ class Plan:
     """The id that the engine has for `engines.SEPARATOR`, where it cannot change the texts around it."""
     longest: int | None = None
     """The length from which the reference may refuse a text, and so has to be asked."""
-    pattern: str | None = None
-    """The split pattern itself, if fastokens can take over long runs."""
+    break_control: tuple[int, int] | None = None
+    """The control character that breaks long words, and its id."""
 
 
 class FastBackend(Backend):
     def __init__(self, folder: Path, reference: Callable[[], Backend]) -> None:
-        self._folder, self._open_reference, self._long_run = folder, reference, False
+        self._folder, self._open_reference = folder, reference
         self._plan = plan = Plan(**json.loads((folder / PLAN).read_bytes()))
         plan.added = [AddedToken(*token) for token in plan.added]
         self._kinds = np.fromfile(folder / KINDS, np.uint8)
@@ -64,11 +64,6 @@ class FastBackend(Backend):
             self._widths = np.where(suspect, ~widths, widths)
         self._longest_added = max((len(token.text) for token in plan.added), default=0)
 
-    def expect(self, size: int) -> None:
-        if size >= LONG_RUN_BYTES and self._plan.pattern and not self._long_run:
-            self._long_run = True
-            vars(self).pop("_engine", None)
-
     @cached_property
     def _engine(self) -> Engine:
         plan, pipeline = self._plan, self._folder / ENGINE_PIPELINE
@@ -77,11 +72,10 @@ class FastBackend(Backend):
         load = partial(engines.load_pipeline, pipeline)
         if plan.scheme:
             added = {token.text: token.id for token in plan.added}
-            if self._long_run and plan.pattern:
-                return engines.Fastokens(self._folder / RANKS, plan.pattern, added)
             added |= {engines.SEPARATOR: plan.separator} if plan.separator else {}
             load = partial(engines.load_ranks, self._folder / RANKS, plan.scheme, added)
-        return engines.Gigatoken(load, plan.separator, crowded=lambda: "_reference" in vars(self))
+        breaker = plan.break_control and Breaker(*plan.break_control, (self._folder / BREAKS).read_bytes())
+        return engines.Gigatoken(load, plan.separator, breaker, crowded=lambda: "_reference" in vars(self))
 
     @cached_property
     def _reference(self) -> Backend:

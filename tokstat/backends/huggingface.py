@@ -127,7 +127,7 @@ def resolve_loaded(tokenizer: Any, reference: bool, templated: bool) -> Resolved
 
 
 def _versions() -> dict[str, str]:
-    return cache.versions("transformers", "tokenizers", "gigatoken", "fastokens", "splintr", "mistral_common")
+    return cache.versions("transformers", "tokenizers", "gigatoken", "splintr", "mistral_common")
 
 
 def _resolved(

@@ -85,7 +85,7 @@ def resolve(request: Request) -> Resolved:
             f"tiktoken does not know the model {model!r}.{suggest(model, known)} Pass an OpenAI model or an "
             "encoding such as o200k_base, or use --tokenizer transformers for a Hugging Face model."
         )
-    versions = cache.versions("tiktoken", "gigatoken", "fastokens")
+    versions = cache.versions("tiktoken", "gigatoken")
     key = cache.make_key((name, versions, request.templated), [file] if file else [])
     open_backend: Callable[[], Backend]
     if request.reference:

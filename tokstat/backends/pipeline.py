@@ -3,13 +3,15 @@
 import re
 from typing import Any
 
+from tokstat.backends.base import WORD_LETTER, WORD_STOPS
+
 Pipeline = dict[str, Any]
 
 _CONTRACTIONS = re.compile(r"\(\?i?:(?:'\w\w?\|?)+\)\??|'\(\?i:\[sdmt\]\|ll\|ve\|re\)")
 _UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 _LEAD = r"[^\r\n\p{L}\p{N}]?"
 # The branches of published split patterns, less their contractions. None looks behind, none matches a
-# letter and then a space, and none tells a following space from the end of the text.
+# letter and then a space or a stop, and none tells either from the end of the text.
 _WORD_BRANCHES = {
     _LEAD + r"\p{L}+",
     _LEAD + r"+\p{L}++",
@@ -27,7 +29,7 @@ _OTHER_BRANCHES = {
     *(r"\s*[\r\n]+", r"\s*[\r\n]", r"\s+(?!\S)", r"\s++$", r"\s+", r"\s"),
 }
 _SCORE_SCALE = 2.0**32
-_LETTER_AND_SPACE = re.compile("[A-Za-z][ ▁]")
+_ACROSS_WORD_END = re.compile(f"{WORD_LETTER}[ ▁{WORD_STOPS}]")
 
 
 def steps(pipeline: Pipeline, stage: str) -> list[dict[str, Any]]:
@@ -69,13 +71,13 @@ def pattern_splits_before_spaces(pattern: str) -> bool:
 
 
 def splits_before_spaces(pipeline: Pipeline) -> bool:
-    """Whether it follows from the pipeline that `"…a"` and `" b…"` tokenize apart as they do together."""
+    """Whether it follows from the pipeline that a text can be cut at `WORD_END`."""
     model = pipeline["model"]
     if model["type"] != "BPE" or model.get("dropout"):
         return False
     for token in pipeline["added_tokens"]:
         text = token["content"]
-        if token["single_word"] or _LETTER_AND_SPACE.search(text) or (token["rstrip"] and text[-1].isalpha()):
+        if token["single_word"] or _ACROSS_WORD_END.search(text) or (token["rstrip"] and text[-1].isalpha()):
             return False
     if not all(step["type"] == "NFC" or marks_spaces(step) for step in steps(pipeline, "normalizer")):
         return False
@@ -96,8 +98,10 @@ def splits_before_spaces(pipeline: Pipeline) -> bool:
             return False
     # SentencePiece merges over the whole text, but never into a token that the vocabulary lacks.
     plain = not (model["ignore_merges"] or model["continuing_subword_prefix"] or model["end_of_word_suffix"])
+    # After an added token it may put a space that is not in the text.
+    plain &= not any(re.match(WORD_LETTER, token["content"][-1:]) for token in pipeline["added_tokens"])
     return (
-        marked and plain and "▁" in model["vocab"] and not any(map(_LETTER_AND_SPACE.search, model["vocab"]))
+        marked and plain and "▁" in model["vocab"] and not any(map(_ACROSS_WORD_END.search, model["vocab"]))
     )
 
 

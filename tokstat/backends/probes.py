@@ -13,6 +13,7 @@ PROBES = (
     "def f(x):\n    return {'a': [x ** 2, None]}  # camelCaseName/snake_case\n",
     "Crème brûlée, Cre\u0300me, ﬁn, Ⅷ, ½, İstanbul, ǅ, straße, 'ſ",
     "你好，世界。こんにちは 한국어 สวัสดี नमस्ते \u095c مرحبا Привет ١٢٣",
+    "在iPhone上面Mac电脑's 東京都の天気予報です、ラーメン屋さんOK。" * 20,
     "👩‍👩‍👧 🇫🇷 \U0001fae8 \ue000 \ufeff\ufffd \x00\x1c\x1f\x7f\x85",
     "a\u180eb \u180e c\u00a0\u2003\u2028\u3000d\u200b \u180e\n",
     " " * 70 + "=" * 70 + "\n" * 9 + "a" * 300,

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import orjson
 
-from tokstat.backends import characters, engines, fast, probes
+from tokstat.backends import characters, engines, fast, long_words, probes
 from tokstat.backends.base import Backend
 from tokstat.backends.characters import DOUBTFUL, Kinds
 from tokstat.backends.fast import FastBackend, Plan
@@ -38,7 +38,6 @@ _SCHEMES = {
     rf"{_LEAD}{_UPPER}*{_LOWER}+{_SUFFIXES}?|{_LEAD}{_UPPER}+{_LOWER}*{_SUFFIXES}?|\p{{N}}{{1,3}}|"
     rf"{_SYMBOLS}[\r\n/]*|{_SPACES}": "o200k",
 }
-_PATTERNS = {scheme: pattern for pattern, scheme in _SCHEMES.items()}
 
 
 def for_pipeline(pipeline: Pipeline, reference: Backend) -> tuple[str, Files] | None:
@@ -75,7 +74,8 @@ def for_ranks(ranks: dict[bytes, int], plan: Plan, reference: Backend) -> tuple[
         return None
     spellings = _by_id({rank: data for data, rank in ranks.items()}, plan.added)
     plan = replace(plan, separator=len(spellings))
-    return _try(plan, {fast.RANKS: file}, spellings, characters.table(unassigned=True, nfc=False), reference)
+    kinds = characters.table(unassigned=True, nfc=False)
+    return _try(*_breaking_words(plan, {fast.RANKS: file}, spellings, kinds), reference)
 
 
 def ranks_file(ranks: dict[bytes, int]) -> bytes:
@@ -131,11 +131,19 @@ def _byte_level(pipeline: Pipeline, plan: Plan) -> Iterator[Candidate]:
         if not last["add_prefix_space"]:
             quick.separator = len(spellings)
         if scheme and not (last["add_prefix_space"] or lacking) and (ranks := _as_ranks(pipeline, own)):
-            yield replace(quick, scheme=scheme), {fast.RANKS: ranks}, spellings, kinds
+            yield _breaking_words(replace(quick, scheme=scheme), {fast.RANKS: ranks}, spellings, kinds)
         separator = [{"id": quick.separator, "content": engines.SEPARATOR}] if quick.separator else []
         joining = pipeline | {"added_tokens": pipeline["added_tokens"] + separator}
-        yield quick, {fast.ENGINE_PIPELINE: orjson.dumps(joining)}, spellings, kinds
+        whole = quick, {fast.ENGINE_PIPELINE: orjson.dumps(joining)}, spellings, kinds
+        # With `ignore_merges`, part of a broken word could be taken for a token that no merge makes.
+        yield whole if model["ignore_merges"] else _breaking_words(*whole)
     yield plan, {fast.ENGINE_PIPELINE: orjson.dumps(pipeline)}, spellings, kinds
+
+
+def _breaking_words(plan: Plan, files: Files, spellings: list[bytes], kinds: Kinds) -> Candidate:
+    if plan.separator and (table := long_words.make_table(spellings)):
+        plan, files = replace(plan, break_control=table[:2]), files | {fast.BREAKS: table[2]}
+    return plan, files, spellings, kinds
 
 
 def _unspell(tokens: list[str]) -> list[bytes]:
@@ -200,10 +208,8 @@ def _try(
     texts = probes.probe_texts([token.text for token in plan.added])
     with TemporaryDirectory() as folder:
 
-        def write(places: bool, pattern: str | None = None) -> None:
-            files[fast.PLAN] = orjson.dumps(
-                asdict(replace(plan, places=places, pattern=pattern)), default=list
-            )
+        def write(places: bool) -> None:
+            files[fast.PLAN] = orjson.dumps(asdict(replace(plan, places=places)), default=list)
             files[fast.KINDS] = kinds.tobytes()
             if plan.spelled:
                 suspect = characters.kinds_in(decoded, kinds) > 0
@@ -220,17 +226,7 @@ def _try(
             return None
         places = places and probes.same_places(ours, reference, texts)
         _doubt_characters(kinds, ours, reference)
-        write(places, pattern := _PATTERNS.get(plan.scheme or ""))
-        if pattern:  # The engine for long runs has the same trial, and is kept only if it then agrees.
-            second = FastBackend(Path(folder), lambda: reference)
-            second.expect(fast.LONG_RUN_BYTES)
-            try:
-                _doubt_characters(kinds, second, reference)
-                trusted = ["".join(one for one in text if not kinds[ord(one)] & DOUBTFUL) for text in texts]
-                agrees = probes.same_ids(second, reference, trusted)
-            except (ImportError, ValueError, RuntimeError, OSError):
-                agrees = False
-            write(places, pattern if agrees else None)
+        write(places)
     return plan.engine, files
 
 

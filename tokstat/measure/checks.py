@@ -9,7 +9,7 @@ from operator import not_
 
 from tokstat.conversation import Conversation, Message, Note, ThinkTags
 from tokstat.measure.turns import Turns, text_of
-from tokstat.text import any_of, excerpt
+from tokstat.text import any_of, excerpt, find
 
 _OTHER_CONTENT = ("reasoning_content", "tool_calls", "function_calls", "functions")
 _PREAMBLE = ("system", "developer")
@@ -62,18 +62,29 @@ class Checks:
         texts = [(turn, turns.texts[turn]) for turn in turns.holding(self._first_characters)]
         texts += [(turn, turns.messages[turn].get("reasoning_content", "")) for turn in turns.with_more]
         for turn, text in texts:
-            if text and isinstance(text, str) and (found := self.special.search(text)):
+            if text and isinstance(text, str) and (found := self._first_special(self.special, text)):
                 yield turn, "special_token", f"({turns.roles[turn]}) holds {found[0]}"
+
+    def _first_special(self, special: re.Pattern[str], text: str) -> re.Match[str] | None:
+        """The pattern is slow on a long text, where often only two think tags start as a token does."""
+        for first in self._first_characters:
+            at = text.find(first)
+            for _ in self._tags:
+                if at >= 0 and not special.match(text, at):
+                    at = text.find(first, at + 1)
+            if at >= 0:
+                return special.search(text)
+        return None
 
     def _think_tags(self, turns: Turns) -> Iterator[tuple[int, str, str]]:
         opening, closing = self._tags
         for turn, stretches in turns.tagged.items():
-            find = turns.texts[turn].find
+            text = turns.texts[turn]
             if stretches[-1][2] or any(
-                inside and find(opening, start, end) >= 0 for start, end, inside in stretches
+                inside and find(text, opening, start, end) >= 0 for start, end, inside in stretches
             ):
                 yield turn, "unbalanced_think", f"has a {opening} that is never closed"
-            elif any(not inside and find(closing, start, end) >= 0 for start, end, inside in stretches):
+            elif any(not inside and find(text, closing, start, end) >= 0 for start, end, inside in stretches):
                 yield turn, "unbalanced_think", f"has a {closing} too many"
 
 

@@ -10,7 +10,6 @@ import numpy as np
 from tokstat.conversation import LABEL, LABELS
 from tokstat.measure.measurement import Measurement
 from tokstat.measure.rows import Rows
-from tokstat.measure.tool_use import segment_tools, tool_names
 from tokstat.stats.histogram import Histogram, Ints
 from tokstat.stats.summary import Summary
 
@@ -38,12 +37,10 @@ def add_makeup(summary: Summary, measured: Measurement, rows: Rows, limits: Iter
 
 def _makeup(measured: Measurement, sequence: int) -> dict[str, Any]:
     counted, conversation = measured.counted, measured.conversations[sequence]
-    tokens, results = counted.breakdown[sequence].tolist(), Counter[str]()
-    if conversation and tokens[LABEL["tool"]]:
-        names = {sequence: tool_names(conversation)}
-        for kind, name, size in segment_tools(measured, counted.owner == sequence, names):
-            if kind == "result":
-                results[name] += size
+    tokens = counted.breakdown[sequence].tolist()
+    results = (
+        measured.tool_use.result_tokens(sequence) if conversation and tokens[LABEL["tool"]] else Counter()
+    )
     return {
         "breakdown": {label: count for label, count in zip(LABELS, tokens, strict=True) if count},
         "messages": len(conversation.messages) if conversation else 0,

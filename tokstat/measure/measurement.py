@@ -8,6 +8,7 @@ import numpy as np
 from tokstat.conversation import Conversation, Modality, Note
 from tokstat.errors import RecordError
 from tokstat.measure.counting import Counted
+from tokstat.measure.tool_use import ToolUse
 from tokstat.media.pipeline import Expanded
 from tokstat.segments import BODY, PART_BITS, REPLY, Segments, message_of
 from tokstat.trainers.batch import Ints, Spans
@@ -83,6 +84,10 @@ class Measurement:
         """For each sequence."""
         owner, start, end = self.trained
         return np.bincount(owner, end - start, len(self.sequences)).astype(np.int64)
+
+    @cached_property
+    def tool_use(self) -> ToolUse:
+        return ToolUse(self.conversations, self.counted)
 
     @cached_property
     def prompt_and_completion(self) -> tuple[Ints, Ints]:

@@ -4,23 +4,23 @@ import re
 
 import numpy as np
 
-from tokstat.backends.base import Backend, Ints
+from tokstat.backends.base import WORD_END, Backend, Ints
 from tokstat.conversation import LABEL
 from tokstat.measure.counting import Columns, Counted
 from tokstat.measure.turns import Turns
 from tokstat.segments import message_of
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_BEFORE_SPACE = re.compile("[A-Za-z] [A-Za-z]")
-_WORTH_REUSING = 600
+_WORD_END = re.compile(WORD_END)
+_WORTH_REUSING = 300
 """Characters. A shorter text is tokenized again in less time than it takes to find it."""
 
 
 class StoredReasoning:
     """Alone, a text differs from itself in the conversation only at its ends.
 
-    So where the tokenizer never joins a word to the space after it, the tokens between the first and the
-    last such space are taken from the conversation, and only the two ends are tokenized again.
+    So where the tokenizer never joins a word to the space or stop after it, the tokens between the first
+    and the last word are taken from the conversation, and only the two ends are tokenized again.
     """
 
     def __init__(self, turns: Turns, columns: Columns, reuse: bool) -> None:
@@ -43,14 +43,14 @@ class StoredReasoning:
             segment, text = segment_of.get(places[at], -1), self._texts[at]
             if segment <= (self.cuts[-1][0] if self.cuts else -1):
                 continue
-            head = _BEFORE_SPACE.search(text)
+            head = _WORD_END.search(text)
             tail = head and (
-                _BEFORE_SPACE.search(text, len(text) - 40) or _BEFORE_SPACE.search(text, len(text) * 3 // 4)
+                _WORD_END.search(text, len(text) - 40) or _WORD_END.search(text, len(text) * 3 // 4)
             )
             written = columns.segments[segment]
             offset = written.find(text[:16], 0, 80)
             if head and tail and offset >= 0 and written.startswith(text, offset):
-                first, last = head.start() + 1, tail.start() + 1
+                first, last = head.end(), tail.end()
                 self._texts[at] = text[:first] + text[last:]
                 self.cuts += [(segment, offset + first), (segment, offset + last)]
                 self._shortened.append(at)

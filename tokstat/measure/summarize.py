@@ -11,9 +11,9 @@ import numpy as np
 
 from tokstat.conversation import LABEL, LABELS, MODALITIES
 from tokstat.formats import lookup
+from tokstat.measure.counting import Counted, starts
 from tokstat.measure.measurement import NONE, Measurement
 from tokstat.measure.rows import Rows, flag_findings, make_rows, most
-from tokstat.measure.tool_use import tool_sums
 from tokstat.segments import MESSAGE_SHIFT
 from tokstat.sources import Batch, is_array
 from tokstat.stats.histogram import Histogram, Ints
@@ -128,7 +128,7 @@ def _add_sums(summary: Summary, measured: Measurement, rows: Rows, shown: Bools,
     sums.update(
         f"items:{kind}" for sequence in measured.media if shown[sequence] for kind in measured.items(sequence)
     )
-    sums.update(tool_sums(measured, shown))
+    sums.update(measured.tool_use.sums(shown))
     if measured.unknown_tokens is not None:
         sums["unknown_tokens"] = int(measured.unknown_tokens[shown].sum())
 
@@ -180,18 +180,32 @@ def _add_pairs(summary: Summary, measured: Measurement, rows: Rows, from_end: bo
     chosen, rejected = rows.chosen[is_pair], rows.rejected[is_pair]
     of["chosen_completion"], of["rejected_completion"] = Histogram(chosen), Histogram(rejected)
     of["pair_gap"] = Histogram(chosen - rejected)
-    pairs = [(record, measured.rejected[record]) for record in np.flatnonzero(is_pair).tolist()]
-    of["chosen"], of["rejected"] = map(Histogram, counted.total[np.array(pairs).T])
-    common, step = [], -1 if from_end else 1
-    for record, other in pairs:
-        left, right = counted.ids(record)[::step], counted.ids(other)[::step]
-        shorter = min(len(left), len(right))
-        differs = left[:shorter] != right[:shorter]
-        if shorter and differs[at := differs.argmax()]:
-            common.append(at)
-        elif len(left) != len(right):  # A pair that is identical already does not become so.
-            common.append(shorter)
-    of["pair_common"] = Histogram(common)
+    records = np.flatnonzero(is_pair)
+    sides = np.array([records, [*map(measured.rejected.__getitem__, records.tolist())]])
+    left, right = counted.total[sides]
+    of["chosen"], of["rejected"] = Histogram(left), Histogram(right)
+    common = _common_tokens(counted, sides, from_end)
+    of["pair_common"] = Histogram(common[common < np.maximum(left, right)])  # Unless identical already.
+
+
+def _common_tokens(counted: Counted, sides: Ints, from_end: bool) -> Ints:
+    """How many tokens each pair's sides share at their start, or at their end."""
+    ids, edges, step = counted.all_ids(), starts(counted.total), -1 if from_end else 1
+    origins = edges[sides + 1] - 1 if from_end else edges[sides]
+    common: Ints = counted.total[sides].min(axis=0)
+    undecided, done = np.flatnonzero(common), 0
+    while len(undecided):  # In blocks, since most sides part long before their end.
+        width = max(done // 2, 32)
+        left, right = ids.take(
+            origins[:, undecided, None] + step * np.arange(done, done + width), mode="clip"
+        )
+        differs = left != right
+        parted = differs.any(axis=1)
+        at = undecided[parted]
+        common[at] = np.minimum(common[at], done + differs[parted].argmax(axis=1))
+        done += width
+        undecided = undecided[common[undecided] > done]
+    return common
 
 
 def _add_reasoning(summary: Summary, measured: Measurement, shown: Bools, budgets: tuple[int, ...]) -> None:

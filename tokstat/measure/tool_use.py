@@ -1,15 +1,16 @@
 """The calls of each tool, and the tokens of its definition, calls and results."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Sequence
+from itertools import compress, count
 from typing import Any
 
 import numpy as np
 
-from tokstat.conversation import LABEL, ROLE_LABEL, Conversation
-from tokstat.measure.measurement import Measurement
+from tokstat.conversation import LABEL, ROLE_LABEL, Conversation, Message
+from tokstat.measure.counting import Counted
 from tokstat.segments import ITEM_BITS, ITEM_SHIFT, MESSAGE_SHIFT
-from tokstat.trainers.batch import Bools
+from tokstat.trainers.batch import Bools, Ints
 
 UNKNOWN_TOOL = "(unknown)"
 """For a result that answers no call."""
@@ -27,74 +28,83 @@ def _name(holder: Any) -> str:
     return name if type(name) is str else UNKNOWN_TOOL
 
 
-def tool_names(conversation: Conversation) -> tuple[list[str], dict[int, str], dict[int, str]]:
-    """The tool of each definition, of each call and of each result. A key is a code less its lower bits."""
-    calls: dict[int, str] = {}
-    results: dict[int, str] = {}
+def _add_turns(messages: list[Message], key: int, keys: list[int], names: list[str]) -> None:
+    """Append the key and the tool of each call and each result."""
     by_id: dict[str, str] = {}
     waiting: list[str] = []
-    key = 0
-    for message in conversation.messages:
+    for message in messages:
         key += _NEXT_MESSAGE
         if message["role"] in _RESULT_ROLES:
             # Results that name neither a call nor a tool come in the order of the calls.
             in_order = (waiting.pop(0) if len(waiting) > 1 else waiting[0]) if waiting else UNKNOWN_TOOL
             named = len(message) > 2 and (by_id.get(str(message.get("tool_call_id"))) or message.get("name"))
-            results[key] = named if type(named) is str else in_order
-        elif own := message.get("tool_calls"):
+            keys.append(key)
+            names.append(named if type(named) is str else in_order)
+        elif "tool_calls" in message and (calls := message["tool_calls"]):
             waiting = []
-            for at, call in enumerate(own, key + 1):
-                calls[at] = name = _name(call)
-                waiting.append(name)
+            for call in calls:
+                waiting.append(name := _name(call))
+                keys.append(key + len(waiting))
                 if type(call) is dict and "id" in call:
                     by_id[str(call["id"])] = name
-    return [*map(_name, conversation.tools or ())], calls, results
+            names += waiting
 
 
-def segment_tools(
-    measured: Measurement, chosen: Bools, names: dict[int, Any]
-) -> Iterator[tuple[str, str, int]]:
-    """For each chosen segment of a tool: `definition`, `call` or `result`, the tool, and its tokens.
+class ToolUse:
+    """The definitions, calls and results of a batch in columns.
 
-    `names` has `tool_names` for each sequence.
+    The key of each is its segments' message and item, with the messages numbered through the whole batch.
+    Definitions are the items of an extra message before a sequence's first.
     """
-    counted = measured.counted
-    at = np.flatnonzero(chosen & ((counted.codes >> ITEM_SHIFT & ITEM_BITS > 0) | (counted.label == _RESULT)))
-    columns = (counted.owner[at], counted.codes[at] >> ITEM_SHIFT, counted.label[at], counted.size[at])
-    for sequence, key, label, size in zip(*(column.tolist() for column in columns), strict=True):
-        defined, calls, results = names[sequence]
-        if label == _DEFINITION:
-            index = (key & ITEM_BITS) - 1
-            yield "definition", defined[index] if index < len(defined) else UNKNOWN_TOOL, size
-        elif key & ITEM_BITS:
-            yield "call", calls.get(key, UNKNOWN_TOOL), size
-        else:
-            yield "result", results.get(key, UNKNOWN_TOOL), size
 
+    def __init__(self, conversations: Sequence[Conversation | None], counted: Counted) -> None:
+        at = np.flatnonzero((counted.codes >> ITEM_SHIFT & ITEM_BITS > 0) | (counted.label == _RESULT))
+        owner, own_keys = counted.owner[at], counted.codes[at] >> ITEM_SHIFT
+        having = {*owner.tolist(), *compress(count(), [one and one.tools for one in conversations])}
+        keys: list[int] = []
+        names: list[str] = []
+        sizes, base = np.zeros(len(conversations), np.int64), 0
+        for sequence in sorted(having):
+            if conversation := conversations[sequence]:
+                names += map(_name, tools := conversation.tools or ())
+                keys += range(base + 1, base + 1 + len(tools))
+                _add_turns(conversation.messages, base, keys, names)
+                sizes[sequence] = size = (len(conversation.messages) + 1) * _NEXT_MESSAGE
+                base += size
+        number = {name: at for at, name in enumerate(dict.fromkeys([UNKNOWN_TOOL, *names]))}
+        self._names = [*number]
+        # A last entry stands for every segment that has none.
+        key = np.array([*keys, base], np.int64)
+        tool = np.array([*map(number.__getitem__, names), 0], np.int64)
+        ends = sizes.cumsum()
+        sequences = ends.searchsorted(key[:-1], "right")
+        defines = key[:-1] - (ends - sizes)[sequences] < _NEXT_MESSAGE
+        calls = ~defines & (key[:-1] & ITEM_BITS > 0)
+        self._calls = sequences[calls], tool[:-1][calls]
+        self._defined = np.divmod(np.unique((sequences * len(number) + tool[:-1])[defines]), len(number))
 
-def tool_sums(measured: Measurement, shown: Bools) -> Counter[str]:
-    """For the summary, over the sequences that stand for counted records."""
-    counted = measured.counted
-    has_tokens = np.zeros(len(shown), bool)
-    has_tokens[counted.owner[(counted.codes >> ITEM_SHIFT & ITEM_BITS > 0) | (counted.label == _RESULT)]] = (
-        True
-    )
-    names = {
-        sequence: tool_names(conversation)
-        for sequence, (conversation, written) in enumerate(
-            zip(measured.conversations, has_tokens.tolist(), strict=True)
-        )
-        if conversation and (written or conversation.tools) and shown[sequence]
-    }
-    if not names:
-        return Counter()
-    tokens: dict[str, dict[str, int]] = {"definition": {}, "call": {}, "result": {}}
-    for kind, name, size in segment_tools(measured, shown[counted.owner], names):
-        own = tokens[kind]
-        own[name] = own.get(name, 0) + size
-    groups = {
-        "defined": Counter([name for defined, _, _ in names.values() for name in {*defined}]),
-        "calls": Counter([name for _, calls, _ in names.values() for name in calls.values()]),
-        **{f"{kind}_tokens": own for kind, own in tokens.items()},
-    }
-    return Counter({f"tool_{kind}:{name}": n for kind, group in groups.items() for name, n in group.items()})
+        is_definition, is_item = counted.label[at] == _DEFINITION, own_keys & ITEM_BITS > 0
+        own_keys = np.where(is_definition, own_keys & ITEM_BITS, own_keys)
+        wanted = np.where(own_keys < sizes[owner], (ends - sizes)[owner] + own_keys, base)
+        place = key.searchsorted(wanted)
+        self._owner, self._tokens = owner, counted.size[at]
+        self._tool = np.where(key[place] == wanted, tool[place], 0)
+        self._kinds = {"definition": is_definition, "call": is_item & ~is_definition, "result": ~is_item}
+
+    def _by_name(self, tools: Ints, weights: Ints | None = None) -> Counter[str]:
+        sums = np.bincount(tools, weights).astype(np.int64).tolist()
+        return Counter({self._names[tool]: sums[tool] for tool in dict.fromkeys(tools.tolist())})
+
+    def _tokens_of(self, chosen: Bools) -> Counter[str]:
+        return self._by_name(self._tool[chosen], self._tokens[chosen])
+
+    def result_tokens(self, sequence: int) -> Counter[str]:
+        return self._tokens_of(self._kinds["result"] & (self._owner == sequence))
+
+    def sums(self, shown: Bools) -> dict[str, int]:
+        """For the summary, over the sequences that stand for counted records."""
+        items = {"defined": self._defined, "calls": self._calls}
+        groups = {kind: self._by_name(tools[shown[sequences]]) for kind, (sequences, tools) in items.items()}
+        for kind, segments in self._kinds.items():
+            groups[f"{kind}_tokens"] = self._tokens_of(segments & shown[self._owner])
+        return {f"tool_{kind}:{name}": n for kind, group in groups.items() for name, n in group.items()}

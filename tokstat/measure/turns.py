@@ -1,6 +1,6 @@
 """The messages of a batch in columns, so that a question about all of them takes one pass."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from itertools import chain, compress, count, repeat
 from operator import contains, itemgetter
@@ -26,6 +26,7 @@ def text_of(content: Any) -> str:
 class Turns:
     def __init__(self, conversations: Sequence[Conversation | None], tags: ThinkTags) -> None:
         self._tags = tags
+        self._holding: dict[str, list[int]] = {}
         each = [conversation.messages if conversation else () for conversation in conversations]
         self.messages: list[Message] = [*chain.from_iterable(each)]
         self._sizes = lengths(each)
@@ -46,10 +47,11 @@ class Turns:
         sequence = self.owner[turn]
         return sequence, turn - self.first[sequence]
 
-    def holding(self, characters: Iterable[str]) -> list[int]:
+    def holding(self, characters: Collection[str]) -> list[int]:
         """The turns whose text has one of these. That rules out most, several times faster than a pattern."""
-        found = (compress(count(), map(contains, self.texts, repeat(character))) for character in characters)
-        return sorted({*chain.from_iterable(found)})
+        for character in {*characters} - self._holding.keys():
+            self._holding[character] = [*compress(count(), map(contains, self.texts, repeat(character)))]
+        return sorted({*chain.from_iterable(map(self._holding.__getitem__, characters))})
 
     @cached_property
     def tagged(self) -> dict[int, list[tuple[int, int, bool]]]:

@@ -52,7 +52,7 @@ class Workers:
         if self._executor is None:
             yield from self._in_this_process(job, tasks)
         else:
-            yield from self._in_order(replace(job, size=job.size // self._slots), tasks, self._executor)
+            yield from self._in_order(job, tasks, self._executor)
 
     def _in_this_process(self, job: Job[T], tasks: Iterator[Task]) -> Iterator[tuple[Task, Reply[T]]]:
         for task in tasks:

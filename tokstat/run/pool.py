@@ -11,8 +11,10 @@ from contextlib import ExitStack, contextmanager
 from importlib import import_module
 
 # There is a process for each core already.
-_ONE_THREAD = dict.fromkeys(
-    ("RAYON_NUM_THREADS", "FASTOKENS_BPE_THREADS", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"), "1"
+_ONE_THREAD = dict.fromkeys(("RAYON_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"), "1")
+# glibc would give each shard's buffers back to the system, and fault them in again for the next.
+_KEEP_MEMORY = (
+    "glibc.malloc.mmap_threshold=33554432:glibc.malloc.trim_threshold=67108864:glibc.malloc.hugetlb=1"
 )
 _waiting: dict[int, tuple[Executor, ExitStack]] = {}
 """The pool of `head_start` by its size, with what stops it."""
@@ -58,6 +60,7 @@ def _new_pool(workers: int, environment: dict[str, str]) -> Iterator[Executor]:
         | _ONE_THREAD
         | {
             "TOKENIZERS_PARALLELISM": "false",
+            "GLIBC_TUNABLES": os.environ.get("GLIBC_TUNABLES", _KEEP_MEMORY),
             "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15",  # It would take a large tokenizer for a leak, and restart.
         }
     )

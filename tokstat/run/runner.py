@@ -173,9 +173,7 @@ class Run:
         batches carry the stored records. With `positions`, `first_index` is true under --shard too.
         """
         tasks = self._tasks(positions, argument)
-        whole = self.settings.max_samples is None and not self.takes_part
-        size = sum(source.size or 0 for source in self.inputs) // (self.settings.part or (0, 1))[1] * whole
-        results: Any = self._map(Job(self._id, self.recipe, work, raw, size), tasks, label)
+        results: Any = self._map(Job(self._id, self.recipe, work, raw), tasks, label)
         self._stack.callback(results.close)
         return results  # type: ignore[no-any-return]
 

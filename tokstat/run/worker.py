@@ -47,8 +47,6 @@ class Job(Generic[T]):
     work: Work[T]
     raw: bool = False
     """Batches carry the records as they were stored."""
-    size: int = 0
-    """The stored bytes of its input, as far as they are known. A worker is told its share of them."""
 
 
 class Parcel(NamedTuple):
@@ -100,7 +98,6 @@ def run_task(job: Job[T], task: Task) -> Reply[T]:
 def _run(job: Job[T], task: Task) -> Reply[T]:
     if getattr(_local, "run_id", None) != job.run_id:
         _local.counter, _local.run_id = open_counter(job.recipe), job.run_id
-        _local.counter.backend.expect(job.size)
     batch = task.shard.read(job.raw, bounded=task.divisible is not None)
     span = len(batch.values)
     if task.take is not None:

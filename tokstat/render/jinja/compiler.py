@@ -128,6 +128,8 @@ class _Writer:
             yield f"*addends({', '.join(expressions.write(term, scope) for term in terms(node))})"
         elif isinstance(node, nodes.Add) and is_text(node):
             yield from (piece for term in terms(node) for piece in self._pieces(term, scope, False))
+        elif isinstance(node, nodes.Filter) and node == nodes.Filter(node.node, "tojson", [], [], None, None):
+            yield f"*json_pieces({expressions.write(node.node, scope)})"
         elif isinstance(node, nodes.Call) and expressions.is_macro_call(node):
             yield f"*{expressions.macro_call(node, scope)}"
         else:

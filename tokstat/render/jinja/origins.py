@@ -9,6 +9,7 @@ import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import accumulate
+from json.encoder import encode_basestring
 from typing import Any, TypeVar
 
 import orjson
@@ -17,6 +18,7 @@ from markupsafe import Markup
 
 from tokstat.conversation import LABEL
 from tokstat.segments import LABEL_BITS, UNATTRIBUTED
+from tokstat.text import find
 
 EMPTY = 0x800
 """Set in the code of an empty string, which becomes no segment but still shows where its turn is."""
@@ -169,16 +171,13 @@ class Origins:
         return text if result is text else self.part(text, result, 0)
 
     def split(self, text: str, separator: str | None = None, most: int = -1) -> list[str]:
-        parts = text.split(separator, most)
-        if separator is None:
-            return self._parts_of(text, parts)
-        if len(parts) == 1:
-            return [text]
-        result, at = [], 0
-        for part in parts:
-            result.append(self.part(text, part, at))
-            at += len(part) + len(separator)
-        return result
+        if separator is None or type(text) is Markup:
+            return self._parts_of(text, text.split(separator, most))
+        parts, at = [], 0
+        while most and (found := find(text, separator, at)) >= 0:
+            parts.append(self.part(text, text[at:found], at))
+            at, most = found + len(separator), most - 1
+        return [*parts, self.part(text, text[at:], at) if at else text]
 
     def slice(self, value: Any, start: Any, stop: Any, step: Any) -> Any:
         result = value[start:stop:step]
@@ -210,6 +209,12 @@ class Origins:
                     self._tool_json.clear()
                 self._tool_json[key] = text
         return self.mark(Copy(text) if id(text) in self.codes else text, code)
+
+    def json_pieces(self, value: Any) -> tuple[str, ...]:
+        """`value | tojson` where it is printed. A string's quotes are the template's."""
+        if (code := self.codes.get(id(value))) and value and not self._loop_code:
+            return '"', self.mark(encode_basestring(value)[1:-1], code), '"'
+        return (self.tojson(value),)
 
     def apply(self, function: Callable[..., Any], value: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Any other filter, method or operator on `value`."""

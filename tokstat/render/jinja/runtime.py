@@ -71,7 +71,7 @@ def runtime(sandbox: Sandbox, origins: Origins) -> dict[str, Any]:
         **{name: getattr(origins, name) for name in ("text", "join", "block", "add", "apply", "objects")},
         **{
             name: getattr(origins, name)
-            for name in ("strip", "lstrip", "rstrip", "split", "watch", "leave_loop")
+            for name in ("strip", "lstrip", "rstrip", "split", "watch", "leave_loop", "json_pieces")
         },
         "cut": origins.slice,
         "addends": lambda *terms: (origins.add(*terms),) if Markup in map(type, terms) else terms,
