@@ -127,22 +127,31 @@ def test_default_workers_respect_cpu_affinity(small_shards):
         os.sched_setaffinity(0, allowed)
 
 
-def test_workers_that_start_early_are_the_only_ones_and_end_with_a_mistake(tmp_path):
+@pytest.mark.skipif(sys.platform != "linux", reason="workers are forked only on Linux")
+@pytest.mark.parametrize(
+    ("first", "start"), [("", "fork"), ("Thread(target=Event().wait, daemon=True).start()", "None")]
+)
+def test_workers_that_start_early_are_the_only_ones_and_forked_unless_a_thread_runs(tmp_path, first, start):
     data = write_jsonl(tmp_path / "large.jsonl", [{"text": "abcd" * 250_000}] * 17)
     script = (
         "import sys, loky, tokstat.cli\n"
+        "from threading import Event, Thread\n"
         "made = loky.ProcessPoolExecutor\n"
-        "def pool(*given, **more):\n"
-        "    print('numpy' in sys.modules, file=sys.stderr)\n"
-        "    return made(*given, **more)\n"
+        "def pool(*given, context, **more):\n"
+        "    print(context and context.get_start_method(), file=sys.stderr)\n"
+        "    return made(*given, context=context, **more)\n"
         "loky.ProcessPoolExecutor = pool\n"
+        f"{first}\n"
         "tokstat.cli.main()"
     )
     line = [sys.executable, "-c", script, "analyze", data, "--workers", "2", "--json"]
     done = subprocess.run(line, capture_output=True, text=True, timeout=120)
-    assert (done.stderr, json.loads(done.stdout)["total_tokens"]["sum"]) == ("False\n", 17 * 250_000)
+    assert (done.stderr, json.loads(done.stdout)["total_tokens"]["sum"]) == (f"{start}\n", 17 * 250_000)
     done = subprocess.run([*line, "--epochs", "0"], capture_output=True, text=True, timeout=120)
-    assert (done.returncode, done.stderr) == (2, "False\nError: --epochs takes a number above 0, not 0.0.\n")
+    assert (done.returncode, done.stderr) == (
+        2,
+        f"{start}\nError: --epochs takes a number above 0, not 0.0.\n",
+    )
 
 
 class NewThreads(Executor):

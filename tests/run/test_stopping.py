@@ -36,12 +36,19 @@ def feed(process, megabytes):
             process.stdin.write(MEGABYTE)
 
 
-@pytest.fixture
-def started(tmp_path):
-    """The command, which cannot finish while its stdin is open."""
+@pytest.fixture(scope="module")
+def large_file(tmp_path_factory):
+    (path := tmp_path_factory.mktemp("data") / "large.jsonl").write_bytes(MEGABYTE * 20)
+    return path
+
+
+@pytest.fixture(params=["fresh", "early"])
+def started(tmp_path, large_file, request):
+    """The command, which cannot finish while its stdin is open. For a large file its workers start early."""
+    paths = [large_file, "-"] if request.param == "early" else ["-"]
     (tmp_path / "report.json").write_text("earlier")
     process = subprocess.Popen(
-        [*COMMAND, "analyze", "-", "--workers", "2", "-o", "report.json", "--per-sample", "rows.csv"],
+        [*COMMAND, "analyze", *paths, "--workers", "2", "-o", "report.json", "--per-sample", "rows.csv"],
         cwd=tmp_path,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
@@ -84,6 +91,7 @@ def test_ctrl_c(run, tmp_path):
     assert_untouched(tmp_path)
 
 
+@pytest.mark.parametrize("started", ["fresh"], indirect=True)
 def test_ctrl_c_while_workers_start_and_tasks_wait(started, tmp_path):
     run = started
     feeder = threading.Thread(target=feed, args=[run, 1000])

@@ -1,8 +1,10 @@
-"""A pool of worker processes on this machine. Imports stay light here, so that it can start early."""
+"""A pool of worker processes on this machine."""
 
 import gc
+import multiprocessing
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -11,11 +13,10 @@ from contextlib import ExitStack, contextmanager
 from importlib import import_module
 
 # There is a process for each core already.
-_ONE_THREAD = dict.fromkeys(("RAYON_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"), "1")
-# glibc would give each shard's buffers back to the system, and fault them in again for the next.
-_KEEP_MEMORY = (
-    "glibc.malloc.mmap_threshold=33554432:glibc.malloc.trim_threshold=67108864:glibc.malloc.hugetlb=1"
-)
+_ONE_THREAD = dict.fromkeys(("RAYON_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"), "1") | {
+    "TOKENIZERS_PARALLELISM": "false"
+}
+_NO_RESTART = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}  # loky would take a large tokenizer for a leak.
 _waiting: dict[int, tuple[Executor, ExitStack]] = {}
 """The pool of `head_start` by its size, with what stops it."""
 
@@ -28,10 +29,17 @@ def usable_cores() -> int:
 
 @contextmanager
 def head_start(workers: int | None) -> Iterator[None]:
-    """Start the pool that a run in this block will ask for. Its workers load while this process does."""
+    """Start the pool that a run in this block will ask for, before anything has started a thread.
+
+    For the command line. On Linux its workers are then forked, which spares each the imports.
+    """
+    os.environ.update(_NO_RESTART)  # It is read when loky is imported.
     with ExitStack() as stack:
         if (count := workers or usable_cores()) > 1:
-            _waiting[count] = stack.enter_context(_new_pool(count, {})), stack
+            if fork := sys.platform == "linux":
+                _import_pipeline()
+                fork = os.path.isdir("/proc/self/task") and len(os.listdir("/proc/self/task")) == 1
+            _waiting[count] = stack.enter_context(_new_pool(count, {}, fork)), stack
         try:
             yield
         finally:
@@ -45,30 +53,25 @@ def process_pool(workers: int, environment: dict[str, str]) -> Iterator[Executor
     with stack:
         if pool is None or environment:
             stack.close()
-            pool = stack.enter_context(_new_pool(workers, environment))
+            pool = stack.enter_context(_new_pool(workers, environment, False))
         yield pool
 
 
 @contextmanager
-def _new_pool(workers: int, environment: dict[str, str]) -> Iterator[Executor]:
-    # loky starts fresh interpreters that do not import the caller's script, on every platform. So an
-    # unguarded script or a notebook works, and no tokenizer's threads are forked.
+def _new_pool(workers: int, environment: dict[str, str], fork: bool) -> Iterator[Executor]:
+    # Without `fork`, loky starts fresh interpreters that do not import the caller's script. So an unguarded
+    # script or a notebook works, and no tokenizer's threads are forked.
     from loky import ProcessPoolExecutor
 
-    environment = (
-        environment
-        | _ONE_THREAD
-        | {
-            "TOKENIZERS_PARALLELISM": "false",
-            "GLIBC_TUNABLES": os.environ.get("GLIBC_TUNABLES", _KEEP_MEMORY),
-            "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15",  # It would take a large tokenizer for a leak, and restart.
-        }
-    )
     pool = None
     try:
-        with _terminal_signals_blocked():
+        with _terminal_signals_blocked(trackers=not fork):
             pool = ProcessPoolExecutor(
-                workers, initializer=_set_up_worker, initargs=(os.getpid(),), env=environment
+                workers,
+                context=multiprocessing.get_context("fork") if fork else None,
+                initializer=_set_up_worker,
+                initargs=(os.getpid(),),
+                env=environment | _ONE_THREAD | _NO_RESTART,
             )
             pool.submit(int)  # Starts the processes.
         yield pool
@@ -78,19 +81,16 @@ def _new_pool(workers: int, environment: dict[str, str]) -> Iterator[Executor]:
 
 
 @contextmanager
-def _terminal_signals_blocked() -> Iterator[None]:
+def _terminal_signals_blocked(trackers: bool) -> Iterator[None]:
     """Processes that start meanwhile inherit the block, so only this one answers Ctrl-C or a hang-up."""
     if not hasattr(signal, "pthread_sigmask"):
         yield
         return
-    from multiprocessing import resource_tracker
-
-    from loky.backend import resource_tracker as loky_tracker
-
     before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGHUP})
     try:
-        for tracker in (resource_tracker, loky_tracker):  # Starting one unblocks SIGINT, so they go first.
-            tracker.ensure_running()
+        # Starting a resource tracker unblocks SIGINT, so they go first.
+        for package in ("multiprocessing", "loky.backend") if trackers else ():
+            import_module(f"{package}.resource_tracker").ensure_running()
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
         yield
     finally:
@@ -104,9 +104,19 @@ def _set_up_worker(parent: int) -> None:
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    os.environ.update(_ONE_THREAD)  # loky sets a fresh interpreter's environment, and not a fork's.
     if os.name == "posix":
         threading.Thread(target=exit_with_parent, daemon=True).start()
+    # Once it has freed so large a block, glibc keeps a shard's buffers for the next, and spares page faults.
+    bytes(30 << 20)
+    _import_pipeline()  # While it would wait for its first task.
+
+
+def _import_pipeline() -> None:
     gc.disable()  # Imports make many objects and no garbage.
-    import_module("tokstat.measure.counter")  # While it would wait for its first task.
-    gc.freeze()
-    gc.enable()
+    try:
+        import_module("tokstat.run.worker")
+        gc.freeze()
+    finally:
+        gc.enable()
