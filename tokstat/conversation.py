@@ -33,6 +33,8 @@ ROLE_LABEL = {"developer": LABEL["system"], "ipython": LABEL["tool"], "environme
 """Any other role counts as `text`."""
 LOSS_KEYS = ("weight", "loss", "loss_weight", "loss_mask", "step_loss_mask", "train")
 """The keys with which a message turns its own loss on or off."""
+CALLS_AS_TEXT, TOOLS_AS_TEXT = "function_calls", "functions"
+"""The keys under which Olmo's messages hold their calls and their tools, already written out."""
 
 
 class ThinkTags(NamedTuple):

@@ -112,4 +112,5 @@ def _codes(text: Bytes, at: NDArray[Any]) -> Codes:
 
 def _hash(left: Codes, right: Codes) -> Codes:
     """Of a pair of letters. A collision only keeps a word whole."""
-    return (left << 16 | right) * np.uint32(0x9E3779B1) >> 32 - _PAIR_BITS
+    slots: Codes = (left << 16 | right) * np.uint32(0x9E3779B1) >> 32 - _PAIR_BITS
+    return slots

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from operator import is_
 from typing import Any
 
-from tokstat.conversation import Conversation, Message
+from tokstat.conversation import CALLS_AS_TEXT, Conversation, Message
 from tokstat.errors import RecordError
 from tokstat.formats.dialects import (
     CALL_ITEMS,
@@ -220,8 +220,7 @@ def _add_message(
     if rest:
         _standardise(rest)
     if content is None:
-        # Olmo's template prints `function_calls` as it is stored.
-        if not any(rest.get(key) for key in ("tool_calls", "reasoning_content", "function_calls")):
+        if not any(rest.get(key) for key in ("tool_calls", "reasoning_content", CALLS_AS_TEXT)):
             raise RecordError("content is null or missing, and there is no tool call or reasoning")
         content = ""
     if not isinstance(content, str):

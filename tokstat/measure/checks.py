@@ -4,15 +4,16 @@ import json
 import re
 from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
-from itertools import compress, count, pairwise
-from operator import not_
+from itertools import compress, count, pairwise, repeat
+from operator import eq, not_
 
-from tokstat.conversation import Conversation, Message, Note, ThinkTags
+from tokstat.conversation import CALLS_AS_TEXT, TOOLS_AS_TEXT, Conversation, Message, Note, ThinkTags
 from tokstat.measure.turns import Turns, text_of
 from tokstat.text import any_of, excerpt, find
 
-_OTHER_CONTENT = ("reasoning_content", "tool_calls", "function_calls", "functions")
+_OTHER_CONTENT = ("tool_calls", "reasoning_content", CALLS_AS_TEXT, TOOLS_AS_TEXT)
 _PREAMBLE = ("system", "developer")
+_LONG_TEXT = 1000
 
 
 class Checks:
@@ -24,16 +25,14 @@ class Checks:
     def run(self, conversations: Sequence[Conversation | None], turns: Turns) -> Iterator[tuple[int, Note]]:
         """Each finding, with the sequence that has it."""
         roles, first = turns.roles, turns.first
-        for sequence, conversation in enumerate(conversations):
-            if conversation is None:
-                continue
-            if conversation.messages:
-                for note in _check_roles(
-                    (*roles[first[sequence] : first[sequence + 1]],), conversation.shape
-                ):
-                    yield sequence, note
-            # A document may well hold special tokens: it can be a prompt that is already rendered.
-            elif conversation.text is not None and (not conversation.text or conversation.text.isspace()):
+        each = map(tuple, map(roles.__getitem__, map(slice, first, first[1:])))
+        notes = [*map(_check_roles, each, [one and one.shape for one in conversations])]
+        for sequence in compress(count(), notes):
+            yield from ((sequence, note) for note in notes[sequence])
+        # A document may well hold special tokens: it can be a prompt that is already rendered.
+        for sequence in compress(count(), map(eq, first, first[1:])):
+            text = conversation.text if (conversation := conversations[sequence]) else None
+            if text is not None and (not text or text.isspace()):
                 yield sequence, ("empty_content", "the text is empty")
         for turn, code, fault in (
             *self._empty(turns),
@@ -42,17 +41,15 @@ class Checks:
         ):
             sequence, index = turns.place(turn)
             yield sequence, (code, f"turn {index + 1} {fault}")
-        calling = (turn for turn in turns.with_more if "tool_calls" in turns.messages[turn])
-        answering = compress(count(), map("tool".__eq__, roles)) if "tool" in roles else ()
-        for sequence in sorted({*map(turns.owner.__getitem__, (*calling, *answering))}):
+        answering = compress(count(), map(eq, roles, repeat("tool"))) if "tool" in roles else ()
+        for sequence in sorted({*map(turns.owner.__getitem__, (*turns.with_calls, *answering))}):
             for note in _check_tools(conversations[sequence]):  # type: ignore[arg-type]
                 yield sequence, note
 
     def _empty(self, turns: Turns) -> Iterator[tuple[int, str, str]]:
         texts = turns.texts
-        for turn in sorted(
-            [*compress(count(), map(not_, texts)), *compress(count(), map(str.isspace, texts))]
-        ):
+        empty = () if all(texts) else compress(count(), map(not_, texts))
+        for turn in sorted([*empty, *compress(count(), map(str.isspace, texts))]):
             if not any(map(turns.messages[turn].get, _OTHER_CONTENT)):
                 yield turn, "empty_content", f"({turns.roles[turn]}) is empty"
 
@@ -60,13 +57,15 @@ class Checks:
         if self.special is None:
             return
         texts = [(turn, turns.texts[turn]) for turn in turns.holding(self._first_characters)]
-        texts += [(turn, turns.messages[turn].get("reasoning_content", "")) for turn in turns.with_more]
+        texts += [(turn, turns.messages[turn]["reasoning_content"]) for turn in turns.with_reasoning]
         for turn, text in texts:
             if text and isinstance(text, str) and (found := self._first_special(self.special, text)):
                 yield turn, "special_token", f"({turns.roles[turn]}) holds {found[0]}"
 
     def _first_special(self, special: re.Pattern[str], text: str) -> re.Match[str] | None:
         """The pattern is slow on a long text, where often only two think tags start as a token does."""
+        if len(text) < _LONG_TEXT:
+            return special.search(text)
         for first in self._first_characters:
             at = text.find(first)
             for _ in self._tags:
@@ -89,9 +88,9 @@ class Checks:
 
 
 @lru_cache(4096)
-def _check_roles(roles: tuple[str, ...], shape: str) -> tuple[Note, ...]:
+def _check_roles(roles: tuple[str, ...], shape: str | None) -> tuple[Note, ...]:
     notes = []
-    if "assistant" not in roles and shape != "prompt-only":
+    if roles and "assistant" not in roles and shape != "prompt-only":
         notes.append(("no_assistant_turn", f"the roles are {excerpt(', '.join(roles))}"))
     if next((role for role in roles if role not in _PREAMBLE), None) == "assistant":
         notes.append(("role_order", "the assistant speaks before the user"))
@@ -105,24 +104,32 @@ def _check_roles(roles: tuple[str, ...], shape: str) -> tuple[Note, ...]:
 
 
 def _check_tools(conversation: Conversation) -> Iterator[Note]:
-    tools = [tool.get("function", tool) for tool in conversation.tools or () if isinstance(tool, dict)]
-    defined = [tool.get("name") or tool.get("type") for tool in tools if isinstance(tool, dict)]
+    defined = [
+        function.get("name") or function.get("type")
+        for tool in conversation.tools or ()
+        if isinstance(tool, dict) and isinstance(function := tool.get("function", tool), dict)
+    ]
     ids: list[object] = []
     previous: Message = {}
+    calls = None
     for turn, message in enumerate(conversation.messages, 1):
         if message["role"] == "tool":
             answered = message.get("tool_call_id")
-            if not _calls(previous) or (answered and ids and answered not in ids and None not in ids):
+            if not (calls or _calls_in_text(previous)) or (
+                answered and ids and answered not in ids and None not in ids
+            ):
                 yield "orphan_tool_result", f"turn {turn} answers no call"
             continue
-        previous = message
-        for call in message.get("tool_calls") or ():
-            function = call.get("function") if isinstance(call, dict) else None
-            ids.append(call.get("id") if isinstance(call, dict) else None)
-            if not isinstance(function, dict):
+        previous, calls = message, message.get("tool_calls")
+        for call in calls or ():
+            if not isinstance(call, dict):
+                ids.append(None)
+                continue
+            ids.append(call.get("id"))
+            if not isinstance(function := call.get("function"), dict):
                 continue
             name, arguments = function.get("name"), function.get("arguments")
-            if name not in defined and (tools or not _in_preamble(str(name), conversation.messages)):
+            if name not in defined and (defined or not _in_preamble(str(name), conversation.messages)):
                 yield "undefined_tool", f"turn {turn} calls {excerpt(str(name))!r}"
             if isinstance(arguments, str) and arguments:
                 try:
@@ -131,11 +138,8 @@ def _check_tools(conversation: Conversation) -> Iterator[Note]:
                     yield "broken_tool_arguments", f"turn {turn} passes {excerpt(arguments)}"
 
 
-def _calls(message: Message) -> bool:
-    """Some datasets write their calls into the text."""
-    return bool(message.get("tool_calls")) or (
-        message.get("role") == "assistant" and "<tool_call>" in text_of(message.get("content"))
-    )
+def _calls_in_text(message: Message) -> bool:
+    return message.get("role") == "assistant" and "<tool_call>" in text_of(message.get("content"))
 
 
 def _in_preamble(name: str, messages: list[Message]) -> bool:

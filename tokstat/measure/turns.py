@@ -35,8 +35,19 @@ class Turns:
         self.roles: list[str] = [*map(itemgetter("role"), self.messages)]
         contents: list[Any] = [*map(dict.get, self.messages, repeat("content"))]
         self.texts: list[str] = [*map(text_of, contents)] if {*map(type, contents)} - {str} else contents
-        self.with_more: list[int] = np.flatnonzero(lengths(self.messages) != 2).tolist()  # type: ignore[arg-type]
-        """The turns that have other keys than a role and content."""
+        self.with_reasoning: list[int] = []
+        self.with_calls: list[int] = []
+        self._with_others: list[int] = []
+        for turn in np.flatnonzero(lengths(self.messages) != 2).tolist():  # type: ignore[arg-type]
+            others = len(message := self.messages[turn]) - ("content" in message) - 1
+            if "tool_calls" in message:
+                self.with_calls.append(turn)
+                others -= 1
+            if "reasoning_content" in message:
+                self.with_reasoning.append(turn)
+                others -= 1
+            if others:
+                self._with_others.append(turn)
 
     @cached_property
     def owner(self) -> list[int]:
@@ -68,7 +79,7 @@ class Turns:
         messages = self.messages
         return {
             self.place(turn): flag
-            for turn in self.with_more
+            for turn in self._with_others
             if not _LOSS_KEYS.isdisjoint(messages[turn])
             and (flag := trains_on(messages[turn])) != (self.roles[turn] == "assistant")
         }
@@ -76,8 +87,7 @@ class Turns:
     def stored_reasoning(self) -> Iterator[tuple[int, str]]:
         """Each turn that has reasoning, with that reasoning, wherever the record keeps it."""
         messages, tagged = self.messages, self.tagged
-        in_field = (turn for turn in self.with_more if "reasoning_content" in messages[turn])
-        for turn in sorted({*in_field, *tagged}):
+        for turn in sorted({*self.with_reasoning, *tagged}):
             text = str(messages[turn].get("reasoning_content") or "").strip()
             if turn in tagged:
                 inline = (

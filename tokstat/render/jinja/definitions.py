@@ -66,21 +66,24 @@ class Definitions:
 
 def _relabel(texts: list[str], codes: list[int], start: int, end: int, head: int, tail: int) -> bool:
     """Label the segments from `start` to `end`, less `head` and `tail` characters."""
-    low, high = head, sum(map(len, texts[start:end])) - tail
-    if low >= high:
+    if head + tail >= sum(map(len, texts[start:end])):
         return False
-    pieces, at = [], 0
-    for text, code in zip(texts[start:end], codes[start:end], strict=True):
-        relabelled, stop = code & ~LABEL_BITS | DEFINITION, at + len(text)
-        if low <= at and stop <= high:
-            pieces.append((text, relabelled if text else code))
-        elif stop <= low or at >= high:
-            pieces.append((text, code))
-        else:
-            a, b = max(low - at, 0), high - at
-            pieces += [
-                piece for piece in ((text[:a], code), (text[a:b], relabelled), (text[b:], code)) if piece[0]
-            ]
-        at = stop
-    texts[start:end], codes[start:end] = zip(*pieces, strict=True)
+    # Only the segments at the two ends can be cut.
+    while head >= len(texts[start]):
+        start, head = start + 1, head - len(texts[start])
+    while tail >= len(texts[end - 1]):
+        end, tail = end - 1, tail - len(texts[end - 1])
+    if tail:
+        _cut(texts, codes, end - 1, len(texts[end - 1]) - tail)
+    if head:
+        _cut(texts, codes, start, head)
+        start, end = start + 1, end + 1
+    for at in range(start, end):
+        if texts[at]:
+            codes[at] = codes[at] & ~LABEL_BITS | DEFINITION
     return True
+
+
+def _cut(texts: list[str], codes: list[int], at: int, position: int) -> None:
+    texts[at : at + 1] = texts[at][:position], texts[at][position:]
+    codes.insert(at, codes[at])

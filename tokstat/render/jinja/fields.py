@@ -6,7 +6,7 @@ from typing import Any
 
 import orjson
 
-from tokstat.conversation import LABEL, ROLE_LABEL, Message, ThinkTags
+from tokstat.conversation import CALLS_AS_TEXT, LABEL, ROLE_LABEL, TOOLS_AS_TEXT, Message, ThinkTags
 from tokstat.render.base import tag_finder
 from tokstat.render.jinja.origins import DEFINITION, EMPTY, Copy, Origins, Run
 from tokstat.segments import BODY, ITEM_SHIFT, LABEL_BITS, MESSAGE_SHIFT, REPLY, content_code
@@ -18,7 +18,7 @@ _ROLE_CODES = {role: content_code(-1, role) for role in ROLE_LABEL}
 _OTHER_ROLE, _ASSISTANT = BODY | LABEL["text"], _ROLE_CODES["assistant"]
 _REASONING = LABEL["reasoning"]
 _REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
-_CALLS_AND_TOOLS_AS_TEXT = (("function_calls", LABEL["assistant"]), ("functions", DEFINITION))  # Olmo's.
+_CALLS_AND_TOOLS_AS_TEXT = ((CALLS_AS_TEXT, LABEL["assistant"]), (TOOLS_AS_TEXT, DEFINITION))
 _JSON_ONLY = (
     orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_SUBCLASS
 )
@@ -93,7 +93,7 @@ class Marker:
             if type(content) is list:
                 message["content"] = [self._part(message, part, code) for part in content]
         for key, label in _CALLS_AND_TOOLS_AS_TEXT:
-            if isinstance(text := given.get(key), str):
+            if key in given and isinstance(text := given[key], str):
                 message[key] = self._text(text, code & ~LABEL_BITS | label)
         if type(calls := given.get("tool_calls")) is list:
             message["tool_calls"] = marked = []

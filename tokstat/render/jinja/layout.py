@@ -3,8 +3,8 @@
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property
-from itertools import compress, filterfalse, pairwise, repeat
-from operator import is_, itemgetter
+from itertools import filterfalse, pairwise
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from tokstat.conversation import LABEL
@@ -101,24 +101,22 @@ class Layouts:
         repeats = not tools and len(pieces) <= _MOST_PIECES and self._remember
         if repeats and (layout := self._layouts.get(shape)):
             return layout.select(pieces + layout.constants), layout
-        "".join(pieces)  # Raises if the template added something that is no string.
-        places = [*compress(range(len(pieces)), map(is_, map(type, shape), repeat(int)))]
-        texts, codes = self._segments(pieces, shape, places, marked)
-        shown = {*map(shape.__getitem__, places)}
+        texts, codes, shown = self._segments(pieces, shape, marked)
         lost = (
             {message_of(code) for code in shown if code & LABEL_BITS == UNATTRIBUTED}
             if origins.has_mixed
             else ()
         )
         absent = [code for code in filterfalse(shown.__contains__, marked) if not code & EMPTY]
-        absent = [code for code in absent if message_of(code) not in lost]
+        if lost:
+            absent = [code for code in absent if message_of(code) not in lost]
         if tools and not self._definitions.relabel(texts, codes):
             absent.insert(0, 0)
         layout = Layout(list, [], pack(codes), tuple(absent), bool(lost))
         if repeats:
             if len(self._layouts) > _MOST_LAYOUTS:
                 self._layouts.clear()
-            own = (at for at in places if not shape[at] & EMPTY)
+            own = (at for at in range(len(pieces)) if type(shape[at]) is int and not shape[at] & EMPTY)
             order = [
                 len(pieces) + at if code & LABEL_BITS == TEMPLATE else next(own)
                 for at, code in enumerate(codes)
@@ -129,22 +127,29 @@ class Layouts:
         return texts, layout
 
     def _segments(
-        self, pieces: list[str], shape: tuple[Any, ...], places: list[int], marked: list[int]
-    ) -> tuple[list[str], list[int]]:
+        self, pieces: list[str], shape: tuple[Any, ...], marked: list[int]
+    ) -> tuple[list[str], list[int], set[int]]:
+        """Their texts and codes, and the codes of all the record's strings that were written."""
         if self._steps > _MOST_STEPS:
             self._state, self._steps = cache(_State), 0
         texts: list[str] = []
         codes: list[int] = []
+        shown: set[int] = set()
         state = self._state(0, 0, 0, _FIRST_MESSAGE if marked[0] & LABEL_BITS == _SYSTEM else 0)
-        start = 0
-        for at in places:
-            key = shape[start : (start := at + 1)]
+        start = end = 0
+        for piece, code in zip(pieces, shape, strict=False):
+            end += 1
+            # A piece that is no string stays in its gap too, where it raises.
+            if code is piece or code is _START or code is _END:
+                continue
+            key, start = shape[start:end], end
             own_texts, own_codes, kept, state = state.get(key) or self._step(state, key, marked)
             texts += own_texts
             codes += own_codes
+            shown.add(code)
             if kept:
-                texts.append(pieces[at])
-        key = (*shape[start : len(pieces)], (marked[-1] & -_FIRST_MESSAGE) + _FIRST_MESSAGE | _END_OF_TEXT)
+                texts.append(piece)
+        key = (*shape[start:end], (marked[-1] & -_FIRST_MESSAGE) + _FIRST_MESSAGE | _END_OF_TEXT)
         last = state.get(key) or self._step(state, key, marked)
         texts += last.texts
         codes += last.codes
@@ -152,7 +157,7 @@ class Layouts:
         if not texts or codes[-1] & LABEL_BITS != TEMPLATE or texts[-1].endswith(" "):
             texts.append("")
             codes.append(TEMPLATE)
-        return texts, codes
+        return texts, codes, shown
 
     def _step(self, state: _State, key: tuple[Any, ...], marked: list[int]) -> _Step:
         *gap, code = key

@@ -5,18 +5,15 @@ segment code. So copying, comparing and searching cost nothing extra, and only t
 new string come here, to give it the origin of what it was made from.
 """
 
-import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import lru_cache
 from itertools import accumulate
-from json.encoder import encode_basestring
 from typing import Any, TypeVar
 
-import orjson
 from jinja2 import Undefined
 from markupsafe import Markup
 
 from tokstat.conversation import LABEL
+from tokstat.render.jinja.tojson import Remembered, at_any_depth, escaped, write_json, writer
 from tokstat.segments import LABEL_BITS, UNATTRIBUTED
 from tokstat.text import find
 
@@ -24,7 +21,6 @@ EMPTY = 0x800
 """Set in the code of an empty string, which becomes no segment but still shows where its turn is."""
 DEFINITION = LABEL["tool_definitions"]
 _PRINTABLE = (int, float, bool, type(None), list, dict, tuple, Undefined)
-_MOST_REMEMBERED = 4096
 
 Parts = TypeVar("Parts", bound=list[Any] | tuple[Any, ...])
 Run = tuple[int, int]
@@ -55,7 +51,7 @@ class Origins:
         self.has_mixed = False
         self._alive: list[Any] = []  # An id is only unique while its object lives.
         self._loop_code = 0
-        self._tool_json: dict[Any, str] | None = {} if remember else None
+        self._tool_json = Remembered() if remember else None
 
     def reset(self) -> None:
         self.codes.clear()
@@ -193,27 +189,21 @@ class Origins:
         separators: Any = None,
         sort_keys: Any = False,
     ) -> str:
-        write = _write_json
+        write = write_json
         if ensure_ascii or sort_keys or indent is not None or separators is not None:
-            write = _encoder(bool(ensure_ascii), indent, separators and tuple(separators), bool(sort_keys))
+            write = writer(bool(ensure_ascii), indent, separators and tuple(separators), bool(sort_keys))
         code = self.objects.get(id(x))
         if code is None:
-            return self._spelt(write(x), x, lambda item: _at_any_depth(write(item), indent))
+            return self._spelt(write(x), x, lambda item: at_any_depth(write(item), indent))
         if code & LABEL_BITS != DEFINITION or self._tool_json is None:
             return self.mark(write(x), code)
-        key = write, orjson.dumps(x)
-        if (text := self._tool_json.get(key)) is None:
-            text = write(x)
-            if "NaN" not in text and "Infinity" not in text and b"null" not in key[1]:  # Alike to orjson.
-                if len(self._tool_json) > _MOST_REMEMBERED:
-                    self._tool_json.clear()
-                self._tool_json[key] = text
+        text = self._tool_json.write(write, x)
         return self.mark(Copy(text) if id(text) in self.codes else text, code)
 
     def json_pieces(self, value: Any) -> tuple[str, ...]:
         """`value | tojson` where it is printed. A string's quotes are the template's."""
         if (code := self.codes.get(id(value))) and value and not self._loop_code:
-            return '"', self.mark(encode_basestring(value)[1:-1], code), '"'
+            return '"', self.mark(escaped(value), code), '"'
         return (self.tojson(value),)
 
     def apply(self, function: Callable[..., Any], value: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -227,7 +217,9 @@ class Origins:
         if type(result) is Markup:
             self.has_mixed = True
         runs = self._runs(value) if isinstance(value, str) else None
-        if runs is None or any(self.sources(args)):
+        if runs is None and isinstance(value, str) and not (args or kwargs):
+            return result
+        if runs is None or (args and any(self.sources(args))):
             return self._found_in(result, (value, args, kwargs), lambda item: [item])
         if len(runs) == 1:
             return self.mark(result if type(result) is Markup else Copy(result), runs[0][1])
@@ -279,13 +271,13 @@ class Origins:
                 at += length
         elif id(value) in self.objects:
             yield value, self.objects[id(value)]
-        elif isinstance(value, dict | list | tuple):
+        elif isinstance(value, (dict, list, tuple)):
             for item in value.values() if isinstance(value, dict) else value:
                 yield from self.sources(item)
 
     def _spelt(self, text: str, value: Any, spell: Callable[[Any], list[str]]) -> str:
         """`text` is `value` as JSON or as Python. The quotes around a string are the template's."""
-        if self._loop_code or not isinstance(value, str | dict | list | tuple):
+        if self._loop_code or not isinstance(value, (str, dict, list, tuple)):
             return text
         return self._found_in(
             text,
@@ -323,22 +315,3 @@ def locate(text: str, sources: Iterable[tuple[list[Any], int]]) -> list[Run]:
 
 def _unattributed(code: int) -> int:
     return code & ~LABEL_BITS & ~EMPTY | UNATTRIBUTED
-
-
-@lru_cache(64)
-def _encoder(ensure_ascii: bool, indent: Any, separators: Any, sort_keys: bool) -> Callable[[Any], str]:
-    return json.JSONEncoder(
-        ensure_ascii=ensure_ascii,
-        indent=indent,
-        separators=separators,
-        sort_keys=sort_keys,
-        check_circular=False,
-    ).encode
-
-
-_write_json = _encoder(False, None, None, False)
-
-
-def _at_any_depth(text: str, indent: Any) -> list[str]:
-    step = " " * indent if isinstance(indent, int) else indent
-    return [text.replace("\n", "\n" + step * depth) for depth in range(5)] if step else [text]

@@ -7,7 +7,7 @@ from typing import Any
 
 import jinja2
 
-from tokstat.conversation import LABEL, Conversation, Message, Note
+from tokstat.conversation import CALLS_AS_TEXT, LABEL, Conversation, Message, Note
 from tokstat.errors import RecordError, TokstatError, describe
 from tokstat.render.base import RenderSetup
 from tokstat.render.jinja.compiler import Compiled, compile_template
@@ -194,5 +194,5 @@ def _dropped(messages: list[Message], code: int) -> str | None:
         content if isinstance(content, str) else "".join(part["text"] for part in content if has_text(part))
     )
     if not text:
-        return "tool calls" if message.get("function_calls") else None
+        return "tool calls" if message.get(CALLS_AS_TEXT) else None
     return None if text.isspace() else f"role {message['role']!r}"
