@@ -87,7 +87,7 @@ class Bench:
             )
             yield faster(
                 f"Agents under {name}, against the expert's script",
-                *side_by_side(self.rounds, ours, theirs, patience=15),
+                *side_by_side(self.rounds, ours, theirs),
                 2,
             )
 
@@ -179,24 +179,20 @@ class Bench:
             return source.with_suffix(".json")
 
         def both_sizes(kind: str) -> list[Path]:
-            if not (large := self.folder / f"ten_times_{kind}.jsonl").exists():
+            if not (large := self.folder / f"ten_times_{FILES[kind]}").exists():
                 enlarge(self.data(kind), 10, large)
             return [self.data(kind), large]
 
-        agents, chats = both_sizes("agent"), both_sizes("chat")
-        for kind, files in (
-            ("agents", agents),
-            ("chat", chats),
-            ("chat as a JSON array", map(as_array, chats)),
-        ):
-            one, ten = side_by_side(
-                self.rounds, *(self.tokstat(file, self.model) for file in files), patience=15
-            )
-            yield within(f"Ten times the {kind}: time", ten.seconds, one.seconds, "s", 10)
-            yield within(f"Ten times the {kind}: memory", ten.megabytes, one.megabytes, "MB", 1.3)
-            yield largest_process("Its largest process", ten)
-            if kind != "chat as a JSON array":
-                yield main_share("Its main process's CPU time", ten)
+        works = [(name, both_sizes(kind)) for kind, name in WORKLOADS.items()]
+        for name, files in [*works, ("Plain chat as a JSON array", map(as_array, works[0][1]))]:
+            commands = (self.tokstat(file, self.model) for file in files)
+            one, ten = side_by_side(self.rounds, *commands, patience=25)
+            name = f"{name}, ten times as much"
+            yield within(f"{name}: time", ten.seconds, one.seconds, "s", 10)
+            yield within(f"{name}: memory", ten.megabytes, one.megabytes, "MB", 1.3)
+            yield largest_process(f"{name}: the largest process", ten)
+            if "array" not in name:
+                yield main_share(f"{name}: the main process's CPU time", ten)
 
 
 def main() -> None:

@@ -50,7 +50,7 @@ def run(command: Command, python: str = sys.executable, exit_codes: tuple[int, .
         )
 
 
-def side_by_side(rounds: int, *commands: Command, patience: float = 30) -> list[Sample]:
+def side_by_side(rounds: int, *commands: Command, patience: float = 60) -> list[Sample]:
     """The commands take turns, and the median counts. One that takes over `patience` seconds runs once."""
     samples = [[run(command)] for command in commands]
     for _ in range(rounds - 1):
