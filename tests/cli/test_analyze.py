@@ -231,7 +231,7 @@ def test_the_table_of_files():
     assert f"Files  in {Path('set/part')}{os.sep}\n" in screen
     assert row(screen, "a.jsonl")[:3] == ["29", "1", str(sum(lengths(RECORDS[:30])))]
     assert row(screen, "ab.parquet")[:3] == ["10", "0", str(sum(lengths(RECORDS[30:40])))]
-    assert row(screen, "ac.jsonl")[:5] == ["0", "1", "0", "-", "-"]
+    assert row(screen, "ac.jsonl") == ["0", "1", "0", "-", "-", "-", "-", "0", "0%"]
 
 
 def test_the_records_of_a_minified_array_are_named_by_index(small_shards):

@@ -150,6 +150,7 @@ def test_files_and_groups_have_trainable_shares_and_samples_over_each_limit():
     screen = invoke("analyze", "data.jsonl", *GROUPED, "--max-length", 11, "--full").stdout.partition(
         "Groups"
     )[2]
-    table = screen.partition("\n\n")[0]  # Too wide for one block of columns.
-    assert "trainable" in table and "over" in table
+    books = [line.split() for line in screen.splitlines() if line.startswith("  books ")]
+    assert (books[0][-2:], books[1]) == (["69", "100%"], ["books", "1"])  # In two blocks of columns.
+    assert screen.splitlines()[1].endswith("trainable  share") and " over\n" in screen
     assert json.loads(Path("base.json").read_text())["groups"][0]["limits"] == []

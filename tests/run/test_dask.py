@@ -8,9 +8,10 @@ from types import SimpleNamespace
 
 import dask
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client
 
 import tokstat
+from tests.cluster import local_client
 from tests.run.data import OPTIONS, conversations, valid
 from tests.sources.containers import CONTAINERS
 from tests.support import SMOL, invoke, read_jsonl, reference_length
@@ -37,16 +38,7 @@ def client(tmp_path_factory):
     bare = {name: str(home / name) for name in ("TOKSTAT_CACHE_DIR", "TIKTOKEN_CACHE_DIR", "HF_HUB_CACHE")}
     with (
         dask.config.set({"distributed.nanny.environ": bare | {"HF_HUB_OFFLINE": "1"}}),
-        # Other set-ups bind to all interfaces, or probe an outside address.
-        LocalCluster(
-            n_workers=2,
-            host="127.0.0.1",
-            protocol="tcp://",
-            processes=True,
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-        ) as local,
-        Client(local, set_as_default=False) as client,
+        local_client(n_workers=2) as client,
     ):
         yield client
 

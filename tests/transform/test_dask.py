@@ -1,6 +1,5 @@
-from distributed import Client, LocalCluster
-
 import tokstat
+from tests.cluster import local_client
 from tests.support import chat, write_jsonl
 
 
@@ -15,19 +14,7 @@ def test_a_cluster_writes_the_same_bytes(tmp_path, small_shards):
         summaries.append(tokstat.mix({path: 1}, budget="3k", against=against, output=output, **options))
         return summaries, fitted, output.read_bytes()
 
-    # Other set-ups bind to all interfaces, or probe an outside address.
-    with (
-        LocalCluster(
-            n_workers=1,
-            threads_per_worker=2,
-            host="127.0.0.1",
-            protocol="tcp://",
-            processes=True,
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-        ) as cluster,
-        Client(cluster, set_as_default=False) as client,
-    ):
+    with local_client(n_workers=1, threads_per_worker=2) as client:
         remote = written(executor=client)
     assert remote == written(workers=1)
     assert [reason["rule"] for reason in remote[0][1]["reasons"]] == ["leaked"]
