@@ -8,6 +8,7 @@ from itertools import pairwise
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from tokenizers import Tokenizer, models, pre_tokenizers
 
 from tests.backends.models import save_sentencepiece
 from tests.support import SMOL, auto_tokenizer
@@ -80,3 +81,12 @@ def test_text_cut_at_the_ends_of_words_tokenizes_the_same(model, qwen3, encoding
             assert list(encode(text[:first] + text[last:]).ids) == kept
 
     check()
+
+
+def test_a_clause_is_not_cut_where_unknown_characters_fuse(tmp_path):
+    pieces = {piece: at for at, piece in enumerate(["<unk>", "▁", "a"])}
+    tokenizer = Tokenizer(models.BPE(pieces, [], unk_token="<unk>", fuse_unk=True))
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace()
+    tokenizer.save(path := str(tmp_path / "x.json"))
+    assert tokenizer.encode("文，").tokens == ["▁", "<unk>"]
+    assert not resolve(None, path).splits_before_spaces

@@ -64,6 +64,11 @@ COMPILED = [
     "{{ a.strip('a') }}{{ b.split() | last }}{{ (a ~ b).partition('1')[2] }}{{ a.rsplit('b', 1)[0] }}",
     "{{ [a, b] | sort | join }}{{ a | first }}{{ b | reverse }}{{ a | int }}{{ b is lower }}",
     "{% for key, value in messages[0] | items %}{{ key }}={{ value }}{% endfor %}{{ messages[0].keys() | first }}",
+    "{{ a.split('b', 1) | join('|') }}{{ (a ~ b).split('<think>') | join('|') }}{{ b.split('a', 0)[0] }}",
+    "{{ a.split('b', none)[0] }}",
+    "{{ a.split(('a', 'b'))[0] }}",
+    "{{ a.split('', 0)[0] }}",
+    "{{ a | tojson(separators=[',', ':']) }}{{ {b: [1.0e16, 'é']} | tojson(true) }}",
     "{{ a + 1 }}",
     "{{ tools | join(',', attribute='type') }}",
     "{{ 'x' + messages[0].absent }}",
@@ -112,6 +117,12 @@ def test_the_text_is_that_of_transformers(body, pairs):
         else:
             assert renderer.render(Conversation(messages(*pair), "")).text == expected
     assert is_compiled(source) == (body in COMPILED)
+
+
+def test_every_character_is_escaped_as_transformers_does_it():
+    source, given = template_for("{{ a | tojson }}"), messages("".join(map(chr, range(0x3000))) + "😀", "")
+    (expected,) = render_jinja_template([given], chat_template=source)[0]
+    assert JinjaRenderer(setup(source)).render(Conversation(given, "")).text == expected
 
 
 def is_compiled(source):

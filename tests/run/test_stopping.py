@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import threading
 import time
 from contextlib import suppress
@@ -112,6 +113,19 @@ def test_termination(run, tmp_path, send):
     send(run.pid, signal.SIGTERM)
     assert ending(run) == (143, "")
     assert_untouched(tmp_path)
+
+
+def test_termination_between_the_starts_of_two_workers(large_file):
+    script = (
+        "import os, signal, tokstat.cli\n"
+        "from multiprocessing.process import BaseProcess\n"
+        "start = BaseProcess.start\n"
+        "BaseProcess.start = lambda self: (start(self), os.killpg(0, signal.SIGTERM))\n"
+        "tokstat.cli.main()"
+    )
+    line = [sys.executable, "-c", script, "analyze", large_file, "--workers", "2"]
+    done = subprocess.run(line, capture_output=True, text=True, timeout=60, start_new_session=True)
+    assert (done.returncode, done.stderr.strip()) == (143, "")
 
 
 def test_a_dead_worker(run, tmp_path):

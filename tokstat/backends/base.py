@@ -14,12 +14,11 @@ from tokstat.errors import RecordError, describe
 Ints = NDArray[np.int64]
 Run = tuple[str, tuple[int, ...], bool]
 """A control token or a stretch of ordinary ones: its text, its ids, and whether it is a control token."""
-WORD_LETTER, WORD_STOPS = (
-    "[A-Za-z\u0410-\u044f\u0621-\u063a\u0641-\u064a\u3041-\u3096\u4e00-\u9fa5]",
-    "，。、",
-)
+WORD_LETTER = "[A-Za-z\u0410-\u044f\u0621-\u063a\u0641-\u064a\u3041-\u3096\u4e00-\u9fa5]"
+"""A pattern for the basic letters of Latin, Cyrillic, Arabic, hiragana and Chinese."""
+WORD_STOPS = "，。、"
 WORD_END = f"{WORD_LETTER}(?= {WORD_LETTER}|[{WORD_STOPS}])"
-"""The last letter of a word in Latin, Cyrillic or Arabic script, or of a clause in Chinese or Japanese."""
+"""A pattern for the last letter of a word, or of a clause in Chinese or Japanese."""
 
 
 class Request(NamedTuple):

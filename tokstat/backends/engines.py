@@ -20,7 +20,7 @@ SEPARATOR = "<|\uffffnext text\uffff|>"
 WORD_CACHE_BYTES = 80 << 20
 _TOKENS_BETWEEN_CHECKS = 1 << 20
 _WORTH_JOINING = 1 << 15
-"""Characters, for a batch of few texts."""
+"""The characters from which even a batch of few texts is joined, so that its long words are broken."""
 
 
 class Engine(Protocol):
@@ -74,7 +74,8 @@ class Gigatoken:
             return None
         if not (broken and self._breaker):
             return ids[~unwanted], places - np.arange(len(places))
-        kept = np.flatnonzero(~unwanted & (ids != self._breaker.control_id))  # Quicker for short stretches.
+        # Breaks leave short runs of ids, which are gathered faster by index than by mask.
+        kept = np.flatnonzero(~unwanted & (ids != self._breaker.control_id))
         return ids.take(kept), kept.searchsorted(places)
 
     def _limit_memory(self) -> None:

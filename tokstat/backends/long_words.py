@@ -19,12 +19,14 @@ Bytes = NDArray[np.uint8]
 Codes = NDArray[Any]
 
 _LETTERS = range(0x3040, 0xA000)
-"""Those among these are kana and ideographs. Each takes three bytes, the first from 0xE3 to 0xE9."""
+"""The letters in this range are kana and ideographs. Each takes three bytes, the first from 0xE3 to 0xE9."""
 _ACROSS = re.compile(rb"(?=(\A[\x80-\xbf]{1,2}|[\xe3-\xe9][\x80-\xbf]{2})([\xe3-\xe9][\x80-\xbf]{0,2}))")
+"""In a token, the end of one such letter and the start of the next."""
 _CONTROLS = b"\x16\x15\x17\x18\x19\x01\x02"
 _CODES = 1 << 16
 _PAIR_BITS, _MOST_PAIRS = 21, 1 << 19
-_ENDS_WORD, _LETTER = 1, 2
+_NO_CAPITAL, _LETTER = 1, 2
+"""Kinds of character: one that may follow a broken run of letters, and one of those letters."""
 _FEW = 1 / 64
 """Letters for each byte. Fewer do not repay a copy of the text."""
 
@@ -57,11 +59,11 @@ def _kind(code: int) -> int:
     """Only by what old and new versions of Unicode agree on, since each library knows another."""
     category = unicodedata.category(character := chr(code))
     if character.isascii():
-        return 0 if character.isupper() else _ENDS_WORD
+        return 0 if character.isupper() else _NO_CAPITAL
     if category != unicodedata.ucd_3_2_0.category(character):
         return 0
     if category[0] in "PSZ":
-        return _ENDS_WORD
+        return _NO_CAPITAL
     return _LETTER if category in ("Lo", "Lm") and code in _LETTERS else 0
 
 
@@ -72,7 +74,7 @@ class Breaker:
         self._apart = np.frombuffer(table, np.bool_, offset=_CODES)
 
     def insert_breaks(self, data: bytes) -> bytes | None:
-        """The UTF-8 with the control character at each break, or None to leave it. It must end in ASCII."""
+        """`data` is UTF-8 that ends in ASCII. Gives it with the control character at each break, or None."""
         text = np.frombuffer(data, np.uint8)
         step = 61 if len(text) > 1 << 16 else 1
         sampled = self._kinds.take(_codes(text, _leads(text[::step]) * step))
@@ -95,8 +97,9 @@ class Breaker:
         last = np.flatnonzero(np.append(~continues, True))
         after = at[last] + 3
         lead = text.take(after)
+        # A character of two or four bytes is taken for a capital.
         following = np.where(lead < 0x80, lead, np.where(lead >> 4 == 0xE, _codes(text, after), ord("A")))
-        safe = (self._kinds.take(following) == _ENDS_WORD).repeat(np.diff(last, prepend=-1))
+        safe = (self._kinds.take(following) == _NO_CAPITAL).repeat(np.diff(last, prepend=-1))
         return at[1:].compress(continues & safe[:-1] & self._apart.take(_hash(codes[:-1], codes[1:])))
 
 

@@ -98,11 +98,13 @@ def splits_before_spaces(pipeline: Pipeline) -> bool:
             return False
     # SentencePiece merges over the whole text, but never into a token that the vocabulary lacks.
     plain = not (model["ignore_merges"] or model["continuing_subword_prefix"] or model["end_of_word_suffix"])
-    # After an added token it may put a space that is not in the text.
+    # It may put a space after an added token, so none may end as a word does.
     plain &= not any(re.match(WORD_LETTER, token["content"][-1:]) for token in pipeline["added_tokens"])
-    return (
-        marked and plain and "▁" in model["vocab"] and not any(map(_ACROSS_WORD_END.search, model["vocab"]))
-    )
+    # An unknown letter and an unknown stop would become one token.
+    vocabulary = model["vocab"]
+    spells_all = model["byte_fallback"] and all(f"<0x{byte:02X}>" in vocabulary for byte in range(0x80, 0xF0))
+    plain &= spells_all or not model["fuse_unk"] or all(stop in vocabulary for stop in WORD_STOPS)
+    return marked and plain and "▁" in vocabulary and not any(map(_ACROSS_WORD_END.search, vocabulary))
 
 
 def marks_spaces(step: dict[str, Any]) -> bool:

@@ -68,7 +68,7 @@ class Checks:
             return special.search(text)
         for first in self._first_characters:
             at = text.find(first)
-            for _ in self._tags:
+            for _ in range(2):
                 if at >= 0 and not special.match(text, at):
                     at = text.find(first, at + 1)
             if at >= 0:

@@ -73,7 +73,7 @@ class ToolUse:
                 base += size
         number = {name: at for at, name in enumerate(dict.fromkeys([UNKNOWN_TOOL, *names]))}
         self._names = [*number]
-        # A last entry stands for every segment that has none.
+        # A last entry stands for the segments whose key is not found.
         key = np.array([*keys, base], np.int64)
         tool = np.array([*map(number.__getitem__, names), 0], np.int64)
         ends = sizes.cumsum()

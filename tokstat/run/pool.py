@@ -65,7 +65,7 @@ def _new_pool(workers: int, environment: dict[str, str], fork: bool) -> Iterator
 
     pool = None
     try:
-        with _terminal_signals_blocked(trackers=not fork):
+        with _signals_blocked(trackers=not fork):
             pool = ProcessPoolExecutor(
                 workers,
                 context=multiprocessing.get_context("fork") if fork else None,
@@ -81,17 +81,20 @@ def _new_pool(workers: int, environment: dict[str, str], fork: bool) -> Iterator
 
 
 @contextmanager
-def _terminal_signals_blocked(trackers: bool) -> Iterator[None]:
-    """Processes that start meanwhile inherit the block, so only this one answers Ctrl-C or a hang-up."""
+def _signals_blocked(trackers: bool) -> Iterator[None]:
+    """Processes that start meanwhile inherit the block, so only this one answers Ctrl-C or a hang-up.
+
+    Nor can a signal leave the pool half started. `trackers` says whether it needs resource trackers.
+    """
     if not hasattr(signal, "pthread_sigmask"):
         yield
         return
     before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGHUP})
     try:
-        # Starting a resource tracker unblocks SIGINT, so they go first.
+        # Starting a tracker unblocks the other two signals, so those are blocked after it.
         for package in ("multiprocessing", "loky.backend") if trackers else ():
             import_module(f"{package}.resource_tracker").ensure_running()
-        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
@@ -107,8 +110,9 @@ def _set_up_worker(parent: int) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     os.environ.update(_ONE_THREAD)  # loky sets a fresh interpreter's environment, and not a fork's.
     if os.name == "posix":
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
         threading.Thread(target=exit_with_parent, daemon=True).start()
-    # Once it has freed so large a block, glibc keeps a shard's buffers for the next, and spares page faults.
+    # Freeing a large block raises glibc's mmap threshold, so a shard's buffers are kept for the next.
     bytes(30 << 20)
     _import_pipeline()  # While it would wait for its first task.
 

@@ -129,7 +129,7 @@ class Layouts:
     def _segments(
         self, pieces: list[str], shape: tuple[Any, ...], marked: list[int]
     ) -> tuple[list[str], list[int], set[int]]:
-        """Their texts and codes, and the codes of all the record's strings that were written."""
+        """The segments' texts and codes, and the codes of all the record's strings that were written."""
         if self._steps > _MOST_STEPS:
             self._state, self._steps = cache(_State), 0
         texts: list[str] = []

@@ -169,6 +169,7 @@ class Origins:
     def split(self, text: str, separator: str | None = None, most: int = -1) -> list[str]:
         if separator is None or type(text) is Markup:
             return self._parts_of(text, text.split(separator, most))
+        "".split(separator, most)  # Raises for arguments that the loop would let pass.
         parts, at = [], 0
         while most and (found := find(text, separator, at)) >= 0:
             parts.append(self.part(text, text[at:found], at))
