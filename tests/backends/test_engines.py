@@ -40,8 +40,8 @@ def test_byte_level_bpe_with_nfc(qwen3):
 def test_broken_clauses_give_the_ids_of_whole_ones(qwen3, encodings, name):
     model, rng = qwen3 if name == "qwen3" else name, random.Random(1)
     ours, reference = (resolve(None, model, engine=engine).open() for engine in ("auto", "reference"))
-    # In o200k_base, a token holds the ideographs and the capitals, and the small letter parts them.
-    texts = [*clauses(rng, 600), "a天天中彩票APP", " 天天中彩票APP", "x中文日本Av", "x的的色Vid"]
+    # o200k_base has a token for "亚洲AV", but after a small letter its pattern ends the word at the capital.
+    texts = [*clauses(rng, 600), "a鑫鑫亚洲AVs", "鑫鑫亚洲AVs"]
     data = "".join([*texts, "."]).encode()
     assert len(ours._engine._breaker.insert_breaks(data)) > 1.05 * len(data)
     wrong, redone = differences(rng, ours, reference, texts)

@@ -127,6 +127,7 @@ def test_default_workers_respect_cpu_affinity(small_shards):
         os.sched_setaffinity(0, allowed)
 
 
+@pytest.mark.base
 @pytest.mark.skipif(sys.platform != "linux", reason="workers are forked only on Linux")
 @pytest.mark.parametrize(
     ("first", "start"), [("", "fork"), ("Thread(target=Event().wait, daemon=True).start()", "None")]

@@ -60,6 +60,18 @@ def test_the_table_is_what_cutting_gives(assets, qwen3, records, limits, truncat
         }
 
 
+@pytest.mark.parametrize("truncate", ["right", "left"])
+def test_pairs_that_share_a_long_start_or_end(qwen3, truncate):
+    texts = [["so " * size + word + " so" * size for word in ("yes", "no no")] for size in range(1, 150, 7)]
+    texts += [["so" + " so" * size for size in (80, 90)], ["so " * 70] * 2]
+    records = [{"chosen": chosen, "rejected": rejected} for chosen, rejected in texts]
+    report = tokstat.analyze(records, model=qwen3, max_length=range(1, 160), truncate=truncate)
+    ids = [auto_tokenizer(qwen3)(sides)["input_ids"] for sides in texts]
+    for row in report["limits"]:
+        kept = slice(row["max_length"]) if truncate == "right" else slice(-row["max_length"], None)
+        assert row["pairs_identical"] == sum(one != other and one[kept] == other[kept] for one, other in ids)
+
+
 @pytest.mark.parametrize(("truncate", "inside"), [("right", range(2, 65)), ("left", range(3, 66))])
 def test_a_cut_inside_media_is_counted(qwen3, truncate, inside):
     # One token, then the 64 of a 128-pixel image in 16-pixel patches, then two.
