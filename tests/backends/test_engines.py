@@ -86,6 +86,11 @@ def test_wordpiece_with_marks_that_are_newer_than_the_references_tables():
     check(BERT, "splintr", ["a\u08d3b", "a\u2e43b"])
 
 
+def test_wordpiece_with_ideographs_that_the_reference_does_not_set_apart():
+    # Its list of Chinese characters has U+2B920 where BERT's own has U+2B820.
+    check(BERT, "splintr", [f"a{chr(code)}b" for code in range(0x2B810, 0x2B930, 3)])
+
+
 def test_ordinary_text_with_cuts_never_needs_the_reference(qwen3, sentencepiece):
     texts = ["<s>Où est la gare ? 你好 😀", " नमस्ते", ""]
     for model in (qwen3, sentencepiece):

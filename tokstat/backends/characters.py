@@ -9,6 +9,7 @@ import sys
 import unicodedata
 from collections.abc import Iterable
 from functools import cache
+from itertools import groupby
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,7 +25,7 @@ _CODE_POINTS = sys.maxunicode + 1
 _PLANES_IN_USE = (range(0xD800), range(0xE000, 0x40000), range(0xE0000, 0xE1000))
 _PRIVATE_PLANES = slice(0xF0000, None)
 # Ideographs, Hangul syllables and private use.
-_ALL_ALIKE = re.compile("[\u3400-\u9fff\uac00-\uf8ff\U00020000-\U0003ffff]+")
+_UNIFORM = re.compile("[\u3400-\u9fff\uac00-\uf8ff\U00020000-\U0003ffff]+")
 _COMPOSING_JAMO = range(0x1160, 0x1200)
 _RECLASSIFIED = "\u0295"  # Unicode 17 made it a letter without case, which no probe shows for certain.
 
@@ -101,10 +102,22 @@ def _unstable() -> set[str]:
 def disputed() -> list[str]:
     """The characters worth trying on an engine: marks, punctuation, controls and the newest of the rest."""
     found = []
-    for character in _ALL_ALIKE.sub("", assigned()):
+    for character in _UNIFORM.sub("", assigned()):
         now, then = unicodedata.category(character), unicodedata.ucd_3_2_0.category(character)
         changed = then not in (now, "Cn")
         composed = then == "Cn" and unicodedata.decomposition(character)[:1] not in ("", "<")
         if now[0] in "MPZ" or now in ("Cc", "Cf", "Cn") or changed or composed:
             found.append(character)
     return found
+
+
+@cache
+def uniform_rows() -> dict[str, str]:
+    """The blocks that `disputed` leaves out, in rows of 16, each under its last character.
+
+    Libraries list these as ranges, not all the same ones. A range starts at a row's start, so one character
+    can be tried for each row.
+    """
+    uniform = "".join(_UNIFORM.findall(assigned()))
+    rows = ("".join(row) for _, row in groupby(uniform, lambda character: ord(character) >> 4))
+    return {row[-1]: row for row in rows}

@@ -234,5 +234,6 @@ def _doubt_characters(kinds: Kinds, ours: Backend, reference: Backend) -> None:
     """Mark the characters that the engine treats in its own way, so that they go to the reference."""
     if characters.doubts_unassigned(kinds):
         trusted = [character for character in characters.reserved() if not kinds[ord(character)]]
-        tried = [*characters.disputed(), *trusted]
-        characters.mark(kinds, probes.disagreements(ours, reference, tried), DOUBTFUL)
+        rows = characters.uniform_rows()
+        failed = probes.disagreements(ours, reference, [*characters.disputed(), *trusted, *rows])
+        characters.mark(kinds, (rows.get(character, character) for character in failed), DOUBTFUL)
