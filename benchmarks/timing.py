@@ -1,7 +1,9 @@
 """Timing whole Python processes side by side, on Linux, and wording the result as a table row."""
 
 import json
+import math
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -18,7 +20,7 @@ Row = tuple[str, str, str, bool]
 class Sample(NamedTuple):
     seconds: float
     megabytes: float = 0
-    """The peak of the largest process."""
+    """The peak of the largest process, or NaN if the benchmark's own hides it."""
     output: str = ""
     cpu: float = 0
     """Seconds, of all its processes."""
@@ -45,9 +47,10 @@ def run(command: Command, python: str = sys.executable, exit_codes: tuple[int, .
         if os.waitstatus_to_exitcode(process.returncode) not in exit_codes:
             sys.exit(f"{command} failed:\n{errors.read()}")
         own = sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
-        return Sample(
-            seconds, usage.ru_maxrss * 1024 / 1e6, output.read(), usage.ru_utime + usage.ru_stime, own
-        )
+        # A process starts with its parent's peak.
+        hidden = usage.ru_maxrss <= resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        megabytes = math.nan if hidden else usage.ru_maxrss * 1024 / 1e6
+        return Sample(seconds, megabytes, output.read(), usage.ru_utime + usage.ru_stime, own)
 
 
 def side_by_side(rounds: int, *commands: Command, patience: float = 60) -> list[Sample]:

@@ -11,6 +11,7 @@ import argparse
 import json
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import median
 
@@ -34,6 +35,11 @@ def enlarge(path: Path, times: int, target: Path) -> None:
                         line.replace(b'"content": "', b'"content": "%d ' % copy, 1) for line in lines
                     )
         return
+    with ProcessPoolExecutor(1) as pool:  # Here, Arrow's memory would hide that of the commands.
+        pool.submit(enlarge_parquet, path, times, target).result()
+
+
+def enlarge_parquet(path: Path, times: int, target: Path) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
