@@ -37,6 +37,12 @@ def feed(process, megabytes):
             process.stdin.write(MEGABYTE)
 
 
+def default_signals():
+    """The tests may run as a background job or under nohup, which ignore these."""
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
+
+
 @pytest.fixture(scope="module")
 def large_file(tmp_path_factory):
     (path := tmp_path_factory.mktemp("data") / "large.jsonl").write_bytes(MEGABYTE * 20)
@@ -55,7 +61,7 @@ def started(tmp_path, large_file, request):
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A background job ignores it.
+        preexec_fn=default_signals,
     )
     process.family = []
     yield process
