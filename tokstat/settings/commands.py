@@ -57,6 +57,7 @@ class RuleSettings(Settings):
     against: Path | Sequence[Path] = record_rule(
         "Forbid the prompts of this evaluation set. Repeatable.", "FILE"
     )
+    against_field: Sequence[str] = record_rule("The column of its prompts, such as ctx. Repeatable.", "PATH")
     fail_on: Sequence[str] = record_rule("Forbid a finding, or every warning or info. Repeatable.", "CODE")
     ignore: Sequence[str] = record_rule(
         "Allow a finding; errors are forbidden by default. Repeatable.", "CODE"
@@ -66,6 +67,10 @@ class RuleSettings(Settings):
         super()._validate()
         if len(self.limits) > 1:
             raise TokstatError("a rule takes one --max-length. To weigh several, use `tokstat analyze`.")
+        if self.against_field and not self.against:
+            raise TokstatError(
+                "--against-field names a column of an evaluation set. Pass --against FILE too."
+            )
         self._require_order("min_length", self.min_length, "max_length", self.limit)
 
     @property
