@@ -2,27 +2,20 @@
 
 import codecs
 import json
-from typing import NamedTuple
+import re
 
-_SAMPLE_BYTES = 1 << 16
-# What Windows and Excel save as "ANSI", by the system's language.
-_CODE_PAGES = [*(f"cp{number}" for number in (*range(1250, 1259), 874, 932, 949)), "gb18030", "big5"]
-
-
-class Decoded(NamedTuple):
-    text: str
-    guessed: str | None
-    """The encoding, if it had to be guessed."""
+_OFTEN_BY_CHANCE = re.compile("[\u0100-\u07ff]+")
+"""About one Chinese or Korean character in ten has, in its code page, the bytes of one of these in UTF-8."""
 
 
-def decode_text(data: bytes) -> Decoded:
-    """A whole file as text, without its byte order mark. Raises `UnicodeError` if it is not text."""
+def decode_text(data: bytes) -> str:
+    """A whole file as text, without its byte order mark. Raises `UnicodeError` if it is not Unicode."""
+    encoding = unicode_encoding(data)
     try:
-        return Decoded(data.decode(unicode_encoding(data)).removeprefix("\ufeff"), None)
-    except UnicodeDecodeError:
-        if (code_page := guess_code_page(data)) is None:
-            raise
-    return Decoded(data.decode(code_page), code_page)
+        return data.decode(encoding).removeprefix("\ufeff")
+    except UnicodeDecodeError as error:
+        line = data[: error.start].decode(encoding).count("\n") + 1
+        raise UnicodeError(f"line {line} is not {encoding.upper()}; save the file as UTF-8") from error
 
 
 def unicode_encoding(head: bytes) -> str:
@@ -34,16 +27,12 @@ def unicode_encoding(head: bytes) -> str:
     return "utf-8" if {"\0", "\ufffd"} & set(head[:8].decode(name, "replace")) else name.removesuffix("-sig")
 
 
-def guess_code_page(data: bytes) -> str | None:
-    """The likeliest encoding of text that is not Unicode, or None if it does not look like text."""
-    import chardet
-
-    sample = b"\n".join(line for line in data.splitlines() if not line.isascii())[:_SAMPLE_BYTES]
-    scores = {
-        codecs.lookup(guess["encoding"]).name: guess["confidence"]
-        for guess in chardet.detect_all(sample, ignore_threshold=True, include_encodings=_CODE_PAGES)
-        if guess["encoding"]
-    }
-    if "cp1252" in scores:  # A few letters fit several code pages, and this is by far the most common.
-        scores["cp1252"] = 3 * scores["cp1252"] + 0.01
-    return max(scores, key=scores.__getitem__, default=None)
+def is_plainly_utf8(data: bytes) -> bool:
+    """Whether so much beyond ASCII is valid UTF-8 that bad bytes must be damage, and not a code page."""
+    if data.isascii():
+        return False
+    text = data.decode(errors="ignore")
+    invalid = len(data) - len(text.encode())
+    valid = len(text) - len(text.encode("ascii", "ignore"))
+    doubtful = len(text) - len(_OFTEN_BY_CHANCE.sub("", text))
+    return valid - doubtful + doubtful / 8 >= 2 * max(invalid, 1) or data.startswith(codecs.BOM_UTF8)

@@ -203,7 +203,7 @@ def test_a_file_can_neither_run_code_nor_write(project, setting, table, flags):
     assert {path.name for path in project.rglob("*.*")} == {"tokstat.toml", "data.jsonl"}
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-32", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-32"])
 @pytest.mark.parametrize(("name", "header"), [("tokstat.toml", ""), ("pyproject.toml", "[tool.tokstat]\r\n")])
 def test_a_file_as_windows_saves_it(name, header, encoding):
     content = (
@@ -212,4 +212,12 @@ def test_a_file_as_windows_saves_it(name, header, encoding):
     Path(name).write_bytes(content.encode(encoding))
     settings = report()["provenance"]["settings"]
     assert (settings["max_length"], settings["group_by"]) == ([7], "catégorie")
-    assert ("read as" in invoke("analyze", "data.jsonl").stderr) == (encoding == "cp1252")
+
+
+def test_a_file_in_a_code_page_is_refused_unless_it_is_another_tools():
+    Path("pyproject.toml").write_bytes("# Réglages\n".encode("cp1252"))
+    assert invoke("analyze", "data.jsonl").exit_code == 0
+    Path("tokstat.toml").write_bytes("max-length = 7\ngroup-by = 'catégorie'\n".encode("cp1252"))
+    result = invoke("analyze", "data.jsonl")
+    assert result.exit_code == 2
+    assert "tokstat.toml: line 2 is not UTF-8" in result.stderr

@@ -26,7 +26,6 @@ class Result:
     notes: list = field(default_factory=list)
     damage: list = field(default_factory=list)
     notices: set = field(default_factory=set)
-    guessed: list = field(default_factory=list)
     container: str = field(default="", compare=False)
     weight: int = 0
 
@@ -44,7 +43,6 @@ def collect(shards):
             result.places.append((shard.file, index + offset))
         result.notes += [(cursor + batch.lines[position], code) for position, code, _ in batch.notes]
         result.notices.update(batch.notices)
-        result.guessed += [cursor + batch.lines[position] for position in batch.guessed]
         if batch.damage:
             result.damage.append((cursor + batch.damage[0], batch.damage[1]))
         cursors[shard.file] = cursor + batch.line_span

@@ -25,7 +25,6 @@ ROWS = [{"prompt": "Café, please", "completion": "007"}, {"prompt": "N/A", "com
         "Text;\nMade in May, by us;\n;\nprompt;completion\nCafé, please;007\nN/A;\n",
         "[Draft] export\n\nprompt;completion;;\nCafé, please;007;;\nN/A;;;\n",
         '\ufeffprompt;completion\nCafé, please;007\n\ufeff"prompt";"completion"\nN/A;\n',
-        "prompt;completion\nCafé, please;007\nN/A;\n".encode("cp1252"),
         "prompt\tcompletion\r\nCafé, please\t007\r\nN/A\t\r\n".encode("utf-16"),
     ],
 )
@@ -83,25 +82,6 @@ def test_unknown_columns_are_delivered(tmp_path):
 
 def test_a_repeated_column_is_refused(tmp_path):
     assert "2 columns named 'text'" in read_bytes(tmp_path, "text,Text\na,b\n").damage[0][1]
-
-
-@pytest.mark.parametrize(("text", "encoding"), [("你好世界", "gb18030"), ("Привет", "cp1251")])
-def test_other_scripts_are_not_taken_for_cp1252(tmp_path, text, encoding):
-    data = f"text\n{text}\n".encode(encoding)
-    assert read_bytes(tmp_path, data).values == [{"text": text}]
-    assert read_bytes(tmp_path, data, encoding=encoding).values == [{"text": text}]
-
-
-@pytest.mark.parametrize("padding", [0, 10_000])
-def test_a_guessed_encoding_is_owned_up_to(tmp_path, padding):
-    text = "Merhaba, bugün nasılsın? Yarın sabah toplantı var."
-    data = ("text\n" + "It is fine\n" * padding + f'"{text}"\n').encode("cp1254")
-    result = read_bytes(tmp_path, data)
-    assert (result.values[-1], result.guessed) == ({"text": text}, [padding + 2])
-    [notice] = result.notices
-    assert "cp1254" in notice and "--encoding" in notice
-    named = read_bytes(tmp_path, data, encoding="cp1254")
-    assert (named.values, named.guessed, named.notices) == (result.values, [], set())
 
 
 def test_a_bad_byte_in_utf8_is_not_cp1252(tmp_path):

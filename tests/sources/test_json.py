@@ -184,7 +184,6 @@ def test_a_wrapper_that_is_cut_off_after_its_records(tmp_path):
 def test_other_encodings(tmp_path):
     records = [{"text": "日本語"}, {"text": "表"}]
     data = jsonl(records, ensure_ascii=False).decode().encode("shift_jis")
-    assert all("--encoding" in error for error in read_bytes(tmp_path, data).errors)
     assert read_bytes(tmp_path, data, encoding="shift_jis").values == records
     broken = f'{A}\n{{"text": "\ud800"}}\n{B}\n'.encode("utf-16", "surrogatepass")
     assert read_bytes(tmp_path, broken).values == [CHATS[0], BAD, CHATS[1]]

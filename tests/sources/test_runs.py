@@ -1,7 +1,6 @@
 """The readers in whole runs."""
 
 import io
-import json
 import os
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,42 +12,33 @@ from PIL import Image
 import tokstat
 from tests.sources.containers import jsonl, parquet, tar, workbook
 from tests.sources.reading import CHATS
-from tests.support import auto_tokenizer, invoke, read_jsonl, reference_length
+from tests.support import read_jsonl, reference_length
 from tokstat.run.runner import Run
 from tokstat.settings import Settings
-
-TURKISH = "Merhaba, bugün nasılsın? Yarın sabah toplantı var."
-
-
-def test_a_guessed_encoding_gives_the_right_count_as_an_estimate(tmp_path, qwen3):
-    path = tmp_path / "data.csv"
-    path.write_bytes(f'text\nHello\n"{TURKISH}"\n'.encode("cp1254"))
-    guessed, named = (tokstat.analyze(path, model=qwen3, encoding=name) for name in (None, "cp1254"))
-    expected = len(auto_tokenizer(qwen3).encode(TURKISH))
-    assert guessed["total_tokens"]["max"] == named["total_tokens"]["max"] == expected
-    assert (guessed["exact"], guessed["estimated_samples"], named["exact"]) == (False, 1, True)
-    assert (guessed["files"][0]["container"], named["notices"]) == ("csv, cp1254", [])
-    assert "--encoding" in guessed["notices"][0]
-    view = json.loads(invoke("expand", f"{path}:3", "-m", qwen3, "--json").stdout)
-    assert (view["exact"], view["notices"]) == (False, guessed["notices"])
 
 
 def test_a_notice_names_only_the_first_few_files(tmp_path):
     for number in range(6):
-        (tmp_path / f"{number}.csv").write_bytes(f"text\nCafé {number}\n".encode("cp1252"))
-    notices = [text for text in tokstat.analyze(tmp_path)["notices"] if "cp1252" in text]
+        (tmp_path / f"{number}.xlsx").write_bytes(workbook(data=[["text"], ["a"]], notes=[["b"]]))
+    notices = [text for text in tokstat.analyze(tmp_path)["notices"] if "'notes'" in text]
     assert [os.path.basename(text.split(":")[0]) for text in notices] == [
-        *("0.csv", "1.csv", "2.csv", "Further files")
+        *("0.xlsx", "1.xlsx", "2.xlsx", "Further files")
     ]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_template_as_windows_saves_it(tmp_path, qwen3, encoding):
     template = "{% for m in messages %}\nRéponse à «{{ m.content }}»\n{% endfor %}"
     (tmp_path / "chat.jinja").write_text(template, encoding, newline="\r\n")
     report = tokstat.analyze(CHATS[:1], model=qwen3, chat_template=tmp_path / "chat.jinja")
     assert report["total_tokens"]["sum"] == reference_length(qwen3, CHATS[0], chat_template=template)
-    assert report["exact"] == (encoding != "cp1252") == (not report["notices"])
+    assert report["exact"] and not report["notices"]
+
+
+def test_a_template_in_a_code_page_is_refused(tmp_path, qwen3):
+    (tmp_path / "chat.jinja").write_text("{{ messages }}\nRéponse", "cp1252")
+    with pytest.raises(tokstat.TokstatError, match=r"chat\.jinja: line 2 is not UTF-8"):
+        tokstat.analyze(CHATS[:1], model=qwen3, chat_template=tmp_path / "chat.jinja")
 
 
 def test_group_by_a_hive_partition(tmp_path):

@@ -85,9 +85,10 @@ def test_a_wrapper_that_was_cut_off_is_closed(filtered):
 
 def test_csv_keeps_its_header_and_delimiter(filtered):
     data = b'Prompt;Completion\r\na;b\r\n"c\nd";\xe9'
-    assert filtered([data], lambda _: False) == b"Prompt;Completion\r\n"
+    assert filtered([data], lambda _: False, encoding="cp1252") == b"Prompt;Completion\r\n"
     rows = csv.reader(
-        io.StringIO(filtered([data, data], lambda index: index % 2).decode("cp1252")), delimiter=";"
+        io.StringIO(filtered([data, data], lambda index: index % 2, encoding="cp1252").decode("cp1252")),
+        delimiter=";",
     )
     assert list(rows) == [["Prompt", "Completion"], ["c\nd", "é"], ["c\nd", "é"]]
 

@@ -18,8 +18,6 @@ class _Place(NamedTuple):
     file: str
     line: int
     position: int
-    guessed: bool
-    """The record's encoding is a guess."""
 
 
 def expand_record(place: str | None, settings: ExpandSettings) -> dict[str, Any]:
@@ -52,15 +50,14 @@ def _split_place(place: str) -> tuple[str, int | None]:
     return place, None
 
 
-def _find(run: Run, line: int | None, index: int) -> tuple[Any, int, int, bool]:
-    """The record, its line, its index and whether its encoding is a guess. Any of its lines will do."""
+def _find(run: Run, line: int | None, index: int) -> tuple[Any, int, int]:
+    """The record, its line and its index. Any of its lines will do."""
     name, cursor, seen = run.inputs[0].name, 0, 0
-    last: tuple[Any, int, int, bool] | None = None
+    last: tuple[Any, int, int] | None = None
     for batch in (batch for shard in run.shards() for _, batch in shard.batches()):
         run.add_notices(run.inputs[0], batch)
-        guessed = set(batch.guessed)
-        for position, (value, start) in enumerate(zip(batch.values, batch.lines, strict=True)):
-            record = value, cursor + start, seen, position in guessed
+        for value, start in zip(batch.values, batch.lines, strict=True):
+            record = value, cursor + start, seen
             if seen == index if line is None else record[1] == line:
                 return record
             if line is not None and record[1] > line:
@@ -82,9 +79,7 @@ def _from_config(run: Run, index: int, side: str | None) -> dict[str, Any]:
         for shard in run.map(lambda counter, batch, task: (batch, task)):
             batch, task = shard.value
             if 0 <= (at := index - seen) < shard.size:
-                place = _Place(
-                    shard.source.name, shard.lines_before + batch.lines[at], index, at in batch.guessed
-                )
+                place = _Place(shard.source.name, shard.lines_before + batch.lines[at], index)
                 return _view(run, batch.values[at], place, side, task.folder, task.dataset)
             if batch.damage:
                 raise TokstatError(
@@ -115,8 +110,8 @@ def _inspect(
         raise TokstatError(f"expand shows one record, and that path names {len(run.inputs)} files. Name one.")
     place = None
     if run.reads_files:
-        record, line, index, guessed = _find(run, line, index)
-        place = _Place(run.inputs[0].name, line, index, guessed)
+        record, line, index = _find(run, line, index)
+        place = _Place(run.inputs[0].name, line, index)
     run, file = _as_listed(run)
     return _view(run, record, place, side, run.media_folder(file), run.dataset_of(file))
 
@@ -150,7 +145,6 @@ def _view(
     view = inspect(measured, side, run.recipe, counter.backend, run.notices + absent)
     if place:
         view |= {"file": place.file, "line": place.line, "index": place.position}
-        view["exact"] &= not place.guessed
     limit, budget = (next(iter(values), None) for values in (settings.limits, settings.budgets))
     mark_limits(view, limit, settings.truncate == "left", budget)
     return view

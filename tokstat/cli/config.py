@@ -23,8 +23,7 @@ def configurable(name: str, commands: Mapping[str, Command]) -> Command:
         if not (context.resilient_parsing or context.params.get("no_config")) and (file := find(path)):
             settings = file.settings(name, commands)
             context.default_map = {keys[key].parameter: value for key, value in settings.items()}
-            guess = f", read as {file.guessed_encoding} since it is not UTF-8" * bool(file.guessed_encoding)
-            sys.stderr.write(f"Using the settings in {printable(file.path)}{guess}\n")
+            sys.stderr.write(f"Using the settings in {printable(file.path)}\n")
         return path
 
     @wraps(command)

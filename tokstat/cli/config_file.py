@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Union, get_args, get_origin
 
 from typer.models import OptionInfo
 
-from tokstat.charsets import decode_text
+from tokstat.charsets import decode_text, unicode_encoding
 from tokstat.cli.options import Command
 from tokstat.errors import TokstatError, describe
 from tokstat.text import excerpt, suggest
@@ -59,7 +59,6 @@ class ConfigFile(NamedTuple):
     table: Table
     prefix: str
     """What leads to the table in its file."""
-    guessed_encoding: str | None
 
     def settings(self, running: str, commands: Mapping[str, Command]) -> Table:
         """The values for one command's options. The whole file is checked, so that a mistake shows early."""
@@ -157,12 +156,13 @@ def find(named: str | None) -> ConfigFile | None:
 def _read(path: str) -> ConfigFile | None:
     shared = os.path.basename(path) == "pyproject.toml"
     try:
-        text, guessed = decode_text(Path(path).read_bytes())
-        if shared and "tokstat" not in text:  # Whatever is wrong with it is no business of ours.
+        data = Path(path).read_bytes()
+        # Whatever is wrong with another tool's file is no business of ours.
+        if shared and "tokstat" not in data.decode(unicode_encoding(data), "replace"):
             return None
         import tomllib
 
-        document = tomllib.loads(text)
+        document = tomllib.loads(decode_text(data))
     except (OSError, ValueError, RecursionError) as error:
         cause = error.strerror if isinstance(error, OSError) else describe(error)
         raise TokstatError(
@@ -170,9 +170,9 @@ def _read(path: str) -> ConfigFile | None:
         ) from error
     tools = document.get("tool")
     if not (isinstance(tools, dict) and "tokstat" in tools):
-        return None if shared else ConfigFile(path, document, "", guessed)
+        return None if shared else ConfigFile(path, document, "")
     if not isinstance(tools["tokstat"], dict):
         raise TokstatError(f"{path}: tool.tokstat must be a table, as in [tool.tokstat].")
     if strays := [key for key in document if key != "tool" and os.path.basename(path) == "tokstat.toml"]:
         raise TokstatError(f"{path}: {strays[0]!r} is outside [tool.tokstat]. Remove that header.")
-    return ConfigFile(path, tools["tokstat"], "tool.tokstat.", guessed)
+    return ConfigFile(path, tools["tokstat"], "tool.tokstat.")

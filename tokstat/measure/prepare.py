@@ -3,12 +3,11 @@
 import json
 import os
 import re
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from tokstat.backends import Resolved, resolve
-from tokstat.charsets import Decoded, decode_text
+from tokstat.charsets import decode_text
 from tokstat.conversation import ThinkTags
 from tokstat.errors import TokstatError, describe
 from tokstat.formats import make_parser
@@ -50,14 +49,8 @@ def _prepare_model(settings: CounterSettings, loaded: Any) -> tuple[Recipe, list
         templated=settings.chat_template is not None or settings.trainer not in (None, "openai"),
     )
     media = _plan_media(settings, tokenizer)
-    templates, guessed = _templates(settings, tokenizer, media)
+    templates = _templates(settings, tokenizer, media)
     notices = [*tokenizer.notices, *media.notices]
-    if guessed:
-        tokenizer = replace(tokenizer, exact=False)
-        notices.append(
-            f"The chat template is not UTF-8, so it was read as {guessed}. That is a guess, and --encoding "
-            "applies only to data: save the template as UTF-8 for exact counts."
-        )
     method = settings.method or ("template" if settings.chat_template else tokenizer.method)
     if lacks_template := method == "template" and not (templates or tokenizer.own_chat):
         if settings.method:
@@ -122,15 +115,11 @@ def _plan_media(settings: CounterSettings, tokenizer: Resolved) -> MediaPlan:
     )
 
 
-def _templates(
-    settings: CounterSettings, tokenizer: Resolved, media: MediaPlan
-) -> tuple[dict[str, str], str | None]:
-    """The templates by use, and the encoding of the user's file if that was a guess."""
+def _templates(settings: CounterSettings, tokenizer: Resolved, media: MediaPlan) -> dict[str, str]:
+    """The templates by use."""
     if settings.chat_template is not None:
         chosen = os.fspath(settings.chat_template)
-        named = tokenizer.templates.get(chosen)
-        source, guessed = (named, None) if named else _read_template(Path(chosen))
-        return {"default": source}, guessed
+        return {"default": tokenizer.templates.get(chosen) or _read_template(Path(chosen))}
     templates = {use: tokenizer.templates.get(use) for use in ("default", "tool_use")}
     if media.chat_template:
         templates = {"default": media.chat_template}
@@ -140,13 +129,12 @@ def _templates(
             f"{tokenizer.name} has no default chat template. Pass --chat-template one of: {names}."
         )
     templates["video"] = media.video_chat_template
-    return {use: source for use, source in templates.items() if source}, None
+    return {use: source for use, source in templates.items() if source}
 
 
-def _read_template(path: Path) -> Decoded:
+def _read_template(path: Path) -> str:
     try:
-        source, guessed = decode_text(path.read_bytes())
-        source = re.sub("\r\n?", "\n", source)
+        source = re.sub("\r\n?", "\n", decode_text(path.read_bytes()))
         if path.suffix == ".json":
             source = json.loads(source)["chat_template"]
         if not isinstance(source, str) or "{" not in source:
@@ -156,7 +144,7 @@ def _read_template(path: Path) -> Decoded:
         raise TokstatError(
             f"cannot read the chat template {path}: {cause}. Pass a .jinja or chat_template.json file."
         ) from error
-    return Decoded(source, guessed)
+    return source
 
 
 def _unused_arguments(recipe: Recipe, settings: CounterSettings) -> list[str]:

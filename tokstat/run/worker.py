@@ -120,6 +120,5 @@ def _only(batch: Batch, positions: Sequence[int]) -> Batch:
         values=pick(batch.values),
         lines=pick(batch.lines),
         notes=[(place[at], code, message) for at, code, message in batch.notes if at in place],
-        guessed=[place[at] for at in batch.guessed if at in place],
         raw=batch.raw and replace(batch.raw, records=pick(batch.raw.records)),
     )

@@ -77,7 +77,7 @@ class Converter:
             columns = Columns(layout.columns, ())
             for row in compress(raw.records, keep):
                 try:
-                    yield columns.record(split_cells(decode_row(row, raw.code_page)[0], layout.delimiter))
+                    yield columns.record(split_cells(decode_row(row), layout.delimiter))
                 except RecordError:
                     yield self._unparsed_row(row.decode(errors="backslashreplace"))
         elif layout.kind.startswith("json "):  # JSON has line breaks only between its values.

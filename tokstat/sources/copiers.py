@@ -1,15 +1,12 @@
 """Copy chosen records as they were stored, into a file of the same kind."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from itertools import compress
 from typing import BinaryIO
 
 import orjson
 
-from tokstat.errors import RecordError
-from tokstat.sources.delimited import decode_row
 from tokstat.sources.jsonl import long_line
 from tokstat.sources.model import BOM, Layout, LongLine, Raw
 from tokstat.sources.stream import Encoder
@@ -38,17 +35,15 @@ def open_copier(file: BinaryIO, layout: Layout, layouts: list[Layout], inputs: i
         from tokstat.sources.webdataset import SampleCopier
 
         return SampleCopier(file)
-    encodings = {other.encoding or other.code_page for other in layouts}
-    # A CSV file that starts as ASCII may go on in any code page.
-    alike = inputs == 1 or (len(encodings) == 1 and len(layouts) == inputs and None not in encodings)
+    alike = len({other.encoding for other in layouts}) == 1 and len(layouts) == inputs
     if not alike and not (layout.encoding or "").startswith("utf"):
         layout = replace(layout, encoding=None)  # Only Unicode can hold the text of them all.
-    return _TextCopier(file, layout, to_unicode=not alike)
+    return _TextCopier(file, layout)
 
 
 class _TextCopier(Copier):
-    def __init__(self, file: BinaryIO, layout: Layout, to_unicode: bool) -> None:
-        self._file, self._layout, self._to_unicode = file, layout, to_unicode
+    def __init__(self, file: BinaryIO, layout: Layout) -> None:
+        self._file, self._layout = file, layout
         self._encoder = Encoder(layout.encoding) if layout.encoding else None
         self._by_line = layout.kind in ("jsonl", "csv")
         self._started = self._any = self._kept_last = False
@@ -70,7 +65,7 @@ class _TextCopier(Copier):
             self._put(b"[")
         elif layout.kind == "json wrapper":
             self._put(self._opening or b"".join(b"{%b: " % orjson.dumps(key) for key in layout.path) + b"[")
-        self._put(self._recoded(layout.header, layout.code_page))
+        self._put(layout.header)
 
     def write(self, raw: Raw, keep: Sequence[bool]) -> None:
         # Of several wrappers, the first lends its other members to the output.
@@ -81,20 +76,9 @@ class _TextCopier(Copier):
             self._put(raw.overflow)
         for record in compress(raw.records, keep):
             self._start()
-            self._record(self._recoded(record, raw.code_page) if raw.code_page else record)
+            self._record(record)
             self._any = True
         self._kept_last = bool(keep[-1]) if len(keep) else self._kept_last
-
-    def _recoded(self, row: bytes, code_page: str | None) -> bytes:
-        """A row that is not text in any encoding stays as it is."""
-        if self._to_unicode:
-            with suppress(RecordError):
-                text, guessed = decode_row(row, code_page)
-                if guessed:
-                    encoding = self._layout.encoding or "UTF-8"
-                    self.notes = [f"rows that were read as {code_page} are written in {encoding}."]
-                    return text.encode()
-        return row
 
     def _record(self, record: bytes | LongLine) -> None:
         if self._by_line:

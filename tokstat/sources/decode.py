@@ -9,20 +9,29 @@ from typing import Any
 import numpy as np
 import orjson
 
+from tokstat.charsets import is_plainly_utf8
 from tokstat.errors import RecordError
-from tokstat.sources.model import MAX_DEPTH, Batch, Raw, size_text
+from tokstat.sources.model import MAX_DEPTH, Batch, NotUnicode, Raw, size_text
 from tokstat.text import excerpt
 
 GAP = re.compile("[ \t\r\n\ufeff]*")
 parse_at = json.JSONDecoder().raw_decode
 
 _LONG_NUMBER = re.compile(rb"\d{19}")  # orjson turns integers beyond 64 bits into floats.
+_WHOLE = re.compile(rb'\s*[\[{"][^\0-\x08\x0e-\x1f]*[\]}"]\s*')
 _WINDOW = 1 << 17  # Stays in the processor's cache.
 TOO_DEEP = f"the record is nested more than {MAX_DEPTH} levels deep"
 
 
 def too_large(limit: int) -> RecordError:
     return RecordError(f"the record is larger than {size_text(limit)}; raise --max-record-size to read it")
+
+
+def bad_bytes(error: UnicodeDecodeError) -> RecordError:
+    kind = RecordError if is_plainly_utf8(error.object) else NotUnicode
+    return kind(
+        f"the record is not valid text at byte {error.start + 1:,} (0x{error.object[error.start]:02x})"
+    )
 
 
 def decode(block: bytes, pieces: list[bytes], gap: int, lines: Sequence[int], limit: int, raw: bool) -> Batch:
@@ -108,11 +117,9 @@ def decode_carefully(piece: bytes, limit: int) -> list[tuple[Any, bytes]]:
     try:
         text = piece.decode()
     except UnicodeDecodeError as error:
-        message = (
-            f"the record is not valid text at byte {error.start + 1:,} (0x{piece[error.start]:02x}); "
-            "save the file as UTF-8, or pass its --encoding"
-        )
-        return [(RecordError(message), piece)]
+        # A record in a code page is whole, and one that is cut off or overwritten is not.
+        is_whole = _WHOLE.fullmatch(piece)
+        return [(bad_bytes(error) if is_whole else RecordError(str(bad_bytes(error))), piece)]
     found: list[tuple[Any, str]] = []
     start, position = 0, skip_gap(text, 0)
     while position < len(text):

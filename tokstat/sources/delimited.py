@@ -8,14 +8,12 @@ from functools import cache
 from itertools import islice, pairwise
 from typing import Any
 
-from tokstat.charsets import guess_code_page
 from tokstat.errors import RecordError
-from tokstat.sources.decode import too_large
+from tokstat.sources.decode import bad_bytes, too_large
 from tokstat.sources.headers import SEARCHED_ROWS, Columns, column_names, find_header_row, known_names
 from tokstat.sources.model import (
     BOM,
     MAX_RECORDS,
-    MIB,
     Batch,
     Damage,
     Layout,
@@ -47,24 +45,11 @@ def row_ends(data: bytes, delimiter: str, newline: bytes) -> Iterator[int]:
         yield position
 
 
-def _code_page(sample: bytes) -> str | None:
-    """`utf-8` if most of what is not ASCII is valid UTF-8, None if all is ASCII, and otherwise a guess."""
-    if sample.isascii():
-        return None
-    text = sample.decode(errors="replace")
-    invalid = text.count("\ufffd") - sample.count("\ufffd".encode())
-    valid = len(text) - len(text.encode("ascii", "ignore")) - invalid
-    return "utf-8" if valid >= invalid else guess_code_page(sample) or "utf-8"
-
-
-def decode_row(row: bytes, code_page: str | None) -> tuple[str, bool]:
-    """The text of a row, and whether it is in the code page, which Excel uses without saying so."""
-    for encoding in ("utf-8", code_page or "utf-8"):
-        try:
-            return row.decode(encoding), encoding != "utf-8"
-        except UnicodeDecodeError:
-            continue
-    raise RecordError("the row is not valid text; save the file as UTF-8, or pass its --encoding")
+def decode_row(row: bytes) -> str:
+    try:
+        return row.decode()
+    except UnicodeDecodeError as error:
+        raise bad_bytes(error) from None
 
 
 def split_cells(text: str, delimiter: str) -> list[str]:
@@ -83,7 +68,7 @@ def split_cells(text: str, delimiter: str) -> list[str]:
         ) from None
 
 
-def find_header(head: bytes, is_all: bool, is_unicode: bool, options: ReadOptions) -> Layout | None:
+def find_header(head: bytes, is_all: bool, options: ReadOptions) -> Layout | None:
     """The layout of a table, whose header may stand under a title, or None if this is not one."""
     newline = (
         b"\r" if re.match(rb"[^\r\n]*\r+[^\r\n]", head) and head.count(b"\r") > head.count(b"\n") else b"\n"
@@ -109,17 +94,9 @@ def find_header(head: bytes, is_all: bool, is_unicode: bool, options: ReadOption
     _, delimiter, _, start, end = max(found, key=lambda entry: entry[0])
     if head.count(delimiter.encode(), start, end) == head.count(f"{delimiter} ".encode(), start, end) > 0:
         delimiter += " "
-    whole_lines = head if is_all else head[: head.rfind(newline)]
-    code_page = "utf-8" if is_unicode or head.startswith(BOM) else _code_page(whole_lines)
-    try:
-        names = split_cells(decode_row(head[start:end], code_page)[0], delimiter)
-    except RecordError:
-        raise Damage(
-            "the header is not valid text", "Save the file as UTF-8, or pass its --encoding."
-        ) from None
+    names = split_cells(head[start:end].decode(errors="replace"), delimiter)
     return Layout(
         "csv",
-        code_page=code_page,
         delimiter=delimiter,
         newline=newline,
         columns=column_names(names, known),
@@ -132,7 +109,6 @@ class Rows:
     block: bytes
     line: int
     layout: Layout
-    code_page: str | None
     limit: int
     fields: tuple[str, ...]
 
@@ -148,29 +124,21 @@ class Rows:
             try:
                 if len(row) > self.limit:
                     raise too_large(self.limit)
-                text, guessed = decode_row(row, self.code_page)
-                if (value := columns.record(split_cells(text, delimiter))) is None:
+                if (value := columns.record(split_cells(decode_row(row), delimiter))) is None:
                     continue
-                batch.guessed += [len(batch.values)] * guessed
             except RecordError as error:
                 value = error.with_traceback(None)
             batch.values.append(value)
             batch.lines.append(here)
             stored.append(row)
-        if batch.guessed:
-            batch.container = self.code_page or ""
-            batch.notices.append(
-                f"not UTF-8, so it was read as {self.code_page}. That is a guess: "
-                "pass --encoding to confirm or correct it."
-            )
-        batch.raw = Raw(records=stored, code_page=self.code_page) if raw else None
+        batch.raw = Raw(records=stored) if raw else None
         return batch
 
 
 def cut_rows(stream: Stream, layout: Layout, options: ReadOptions) -> Iterator[Work]:
     rows = _rows_pattern(layout.delimiter, layout.newline, MAX_RECORDS)
     line = 1 + count_lines(stream.read(len(layout.header)), layout.newline)
-    size, longest, code_page = options.shard_bytes, options.give_up_bytes // 4, layout.code_page
+    size, longest = options.shard_bytes, options.give_up_bytes // 4
     while data := stream.peek(size):
         end = match.end() if (match := rows.match(data)) else 0
         if not end and len(data) < size:
@@ -180,10 +148,8 @@ def cut_rows(stream: Stream, layout: Layout, options: ReadOptions) -> Iterator[W
                 raise Damage(cause, "Close the quote, or export the file again.", line)
             end = len(data)
         if end:
-            if code_page is None and not data[:end].isascii():
-                code_page = _code_page(stream.peek(max(end, MIB)))
             block = stream.read(end)
-            yield Rows(block, line, layout, code_page, options.max_record_bytes, options.fields)
+            yield Rows(block, line, layout, options.max_record_bytes, options.fields)
             line += count_lines(block, layout.newline)
             size = options.shard_bytes
         elif size >= longest:

@@ -4,10 +4,11 @@ import re
 from dataclasses import dataclass, replace
 from typing import Any
 
+from tokstat.charsets import is_plainly_utf8
 from tokstat.sources import hints
 from tokstat.sources.decode import skip_gap
 from tokstat.sources.delimited import find_header
-from tokstat.sources.model import MIB, Damage, Input, Layout, ReadOptions
+from tokstat.sources.model import MIB, Damage, Input, Layout, ReadOptions, not_unicode
 from tokstat.sources.sketch import sketch
 from tokstat.sources.storage import CHUNK
 from tokstat.sources.stream import Stream, as_utf8, open_stream
@@ -65,12 +66,20 @@ def open_input(source: Input, options: ReadOptions) -> Opened:
         return Opened(stream, Layout("webdataset"), compression)
     stream, encoding = as_utf8(stream, options.encoding)
     try:
-        layout = _text_layout(stream, replace(options, encoding=encoding or options.encoding))
+        layout = _text_layout(stream, options)
     except Damage:
         if len(stream.peek(CHUNK)) < CHUNK:
             stream.raise_damage(0)
         raise
-    return Opened(stream, replace(layout, encoding=encoding), compression)
+    is_unicode = bool(encoding or options.encoding) or is_plainly_utf8(stream.peek(CHUNK))
+    try:
+        layout.header.decode()
+    except UnicodeDecodeError as error:
+        line = layout.header.count(layout.newline, 0, error.start) + 1
+        if is_unicode:
+            raise Damage("the header is not valid text", "Repair it, or check --encoding.") from None
+        raise not_unicode(source.name, line, layout.kind) from None
+    return Opened(stream, replace(layout, encoding=encoding, is_unicode=is_unicode), compression)
 
 
 def _text_layout(stream: Stream, options: ReadOptions) -> Layout:
@@ -111,7 +120,7 @@ class _Head:
             return self._json(last_look)
         if self._has_record_lines():
             return _JSONL
-        table = find_header(self.data, self.is_all, bool(self.options.encoding), self.options)
+        table = find_header(self.data, self.is_all, self.options)
         if table and (b"\0" not in self.data[:1024] or hints.RECORD_KEYS.intersection(table.columns)):
             return table
         if {"[", "{"}.intersection(self.lines[1:5]):

@@ -80,6 +80,12 @@ class ByteRange:
         for start in range(self.start, self.end, step):
             yield replace(self, start=start, end=min(start + step, self.end))
 
+    def lines_before(self) -> int:
+        end, step = self.start - 1, 8 * MIB
+        return sum(
+            count_lines(read_range(self.source, at, min(at + step, end))) for at in range(0, end, step)
+        )
+
     def _line_at(self, start: int, known: bytes) -> bytes | None:
         """The whole line, or None if it is over the limit."""
         pieces, size = [], 0

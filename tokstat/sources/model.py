@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
-from tokstat.errors import TokstatError
+from tokstat.errors import RecordError, TokstatError
 
 MIB = 1 << 20
 BOM = codecs.BOM_UTF8
@@ -91,8 +91,8 @@ class Layout:
     ]  # fmt: skip
     encoding: str | None = None
     """What the text was turned into UTF-8 from, if it had to be."""
-    code_page: str | None = field(default=None, compare=False)
-    """For the rows of a CSV file that are not UTF-8. None if the file starts as plain ASCII."""
+    is_unicode: bool = field(default=True, compare=False)
+    """False if the text is read as UTF-8 only because nothing in its start says otherwise."""
     path: tuple[str, ...] = ()
     """The keys that lead to a wrapper's records."""
     delimiter: str = ""
@@ -120,8 +120,6 @@ class Raw:
     layout: Layout | None = None
     records: Any = ()
     """For each value its text, a `LongLine`, a sample's members or the value itself. Or an Arrow table."""
-    code_page: str | None = None
-    """As in `Layout`, and known by now."""
     overflow: bytes = b""
     """More of the oversized record that came last."""
     opening: bytes = b""
@@ -141,8 +139,6 @@ class Batch:
     """Records before `values` that belong to another part, or could not be read."""
     notes: list[tuple[int, str, str]] = field(default_factory=list)
     """Position in `values`, finding code and message."""
-    guessed: list[int] = field(default_factory=list)
-    """Positions in `values` of the records whose encoding is a guess, so that their counts are estimates."""
     notices: list[str] = field(default_factory=list)
     """What to tell the user about the file, to follow its name."""
     damage: tuple[int, str] | None = None
@@ -166,6 +162,19 @@ class ReadFailure(Damage):
     """The disk or the network failed, so another reader of the same file may not see it."""
 
 
+class NotUnicode(RecordError):
+    """A record with bad bytes, which are damage in a file that is known to be Unicode and end any other."""
+
+
+def not_unicode(name: str, line: int, kind: str) -> TokstatError:
+    how = ' (in Excel, "CSV UTF-8")' * (kind == "csv")
+    return TokstatError(
+        f"{name}:{line}: the text is not UTF-8, and its bytes cannot tell which code page it is in. "
+        f"Save the file as UTF-8{how}, or name its encoding, as in --encoding cp1252. "
+        "If it is damaged UTF-8, --encoding utf-8 reports the damaged records and counts the others."
+    )
+
+
 class Work(Protocol):
     def read(self, raw: bool) -> Batch: ...
 
@@ -181,6 +190,13 @@ class Divisible(Protocol):
     def read(self, raw: bool, bounded: bool = False) -> Batch: ...
 
     def split(self) -> Iterator[Work]: ...
+
+
+@runtime_checkable
+class Relative(Protocol):
+    """Work whose line numbers count from its own start."""
+
+    def lines_before(self) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -206,6 +222,8 @@ class Shard:
 
     partitions: tuple[tuple[str, str], ...] = ()
     """Columns that the file's path gives to each of its records."""
+    name: str = ""
+    """Of the input."""
 
     def read(self, raw: bool = False, bounded: bool = False) -> Batch:
         """With `bounded`, raises `TooLarge` rather than decode more than a batch should hold."""
@@ -215,10 +233,14 @@ class Shard:
         except Damage as damage:
             lost = "a range of lines is unread, so later line numbers are too low"
             batch = Batch(damage=(1, f"{damage.cause}; {lost}. {damage.fix}"))
+        if self.layout and not self.layout.is_unicode and NotUnicode in map(type, batch.values):
+            line = batch.lines[[*map(type, batch.values)].index(NotUnicode)]
+            line += work.lines_before() if isinstance(work, Relative) else 0
+            raise not_unicode(self.name, line, self.layout.kind)
         if self.partitions:
             columns = dict(self.partitions)
             batch.values = [columns | value if isinstance(value, dict) else value for value in batch.values]
-        batch.container = ", ".join(filter(None, (self.container, batch.container)))
+        batch.container = self.container
         if raw:
             batch.raw = batch.raw or Raw()
             batch.raw.layout = self.layout

@@ -99,7 +99,7 @@ def _shares(inputs: Sequence[Input], index: int, count: int) -> Sequence[_Share 
 def _plan_file(
     file: int, source: Input, options: ReadOptions, share: _Share, positions: bool
 ) -> Iterator[Shard]:
-    blank = Shard(file, 0, Ready(Batch()), partitions=partitions(source, options.fields))
+    blank = Shard(file, 0, Ready(Batch()), partitions=partitions(source, options.fields), name=source.name)
     try:
         opened = open_input(source, options)
         if opened.layout.kind == "jsonl" and opened.plain and source.seekable:
