@@ -1,7 +1,7 @@
 """What the readers take and give."""
 
 import codecs
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
@@ -75,6 +75,8 @@ class Input:
     stamp: Stamp | None = field(default=None, repr=False)
     version: tuple[tuple[str, str], ...] = field(default=(), repr=False)
     """What its store said of a remote file when it was found."""
+    rows: Callable[[], Iterable[Any]] | None = field(default=None, repr=False)
+    """Gives the file's records, where another library has to read it."""
 
     @property
     def seekable(self) -> bool:
@@ -139,6 +141,8 @@ class Batch:
     """Records before `values` that belong to another part, or could not be read."""
     notes: list[tuple[int, str, str]] = field(default_factory=list)
     """Position in `values`, finding code and message."""
+    estimated: list[int] = field(default_factory=list)
+    """Positions in `values` of the records that a trainer would load with other values."""
     notices: list[str] = field(default_factory=list)
     """What to tell the user about the file, to follow its name."""
     damage: tuple[int, str] | None = None

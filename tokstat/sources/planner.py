@@ -100,6 +100,11 @@ def _plan_file(
     file: int, source: Input, options: ReadOptions, share: _Share, positions: bool
 ) -> Iterator[Shard]:
     blank = Shard(file, 0, Ready(Batch()), partitions=partitions(source, options.fields), name=source.name)
+    if source.rows:
+        if share.owns(0, 0):  # It cannot be divided, so it falls to the part in which it starts.
+            for number, shard in enumerate(plan_records(source.rows(), options)):
+                yield replace(shard, file=file, weight=0 if number else source.size or 0)
+        return
     try:
         opened = open_input(source, options)
         if opened.layout.kind == "jsonl" and opened.plain and source.seekable:
