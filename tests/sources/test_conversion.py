@@ -11,6 +11,7 @@ import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from openpyxl.utils.escape import unescape
 
 from tests.sources.containers import CONTAINERS, cells_parsed, jsonl, parquet
 from tests.sources.reading import CHATS, read, split
@@ -151,6 +152,17 @@ def test_new_records_between_stored_ones(tmp_path):
     new = '{"text": "é\\ud800"}\n[ 1]\n'
     expected = f'{{"text":   "a"}}\r\n{{"text": "b"}}\n{new}{{"text": "c"}}\n{new}'
     assert (tmp_path / "out").read_bytes() == expected.encode()
+
+
+def test_a_workbook_reads_back_the_same_in_openpyxl(write):
+    texts = ["a_x000D_b", "_x005F_x000D_", "a\r\nb\r", " <&> ", "#N/A"]
+    controls = ["a\ufffe\uffff", "\0\x1b", "\ud800"]
+    records = [{"text": text} for text in texts + controls]
+    out = write(records, "out.xlsx")
+    assert read(out).values == records
+    cells = [cell for (cell,) in openpyxl.load_workbook(out).active.values][1:]
+    assert cells[: len(texts)] == texts
+    assert [*map(unescape, cells[len(texts) :])] == controls  # XML cannot hold these in any other way.
 
 
 def test_a_workbook_keeps_text_as_text_and_refuses_what_a_cell_cannot_hold(write):

@@ -80,6 +80,16 @@ def test_unknown_columns_are_delivered(tmp_path):
     assert read_bytes(tmp_path, "Q:A\n1:2\n", delimiter=":").values == [{"Q": "1", "A": "2"}]
 
 
+def test_a_value_that_is_a_known_name_is_no_header(tmp_path):
+    result = read_bytes(tmp_path, "sentence,kind\na,code\nb,text\nc,code\n")
+    assert [row["sentence"] for row in result.values] == ["a", "b", "c"]
+
+
+def test_columns_without_a_name_of_their_own_are_delivered(tmp_path):
+    [row] = read_bytes(tmp_path, ",text,,note,note\n0,a,b,c,d\n").values
+    assert row == {"text": "a", "column 3": "b", "note": "c", "column 5": "d"}
+
+
 def test_a_repeated_column_is_refused(tmp_path):
     assert "2 columns named 'text'" in read_bytes(tmp_path, "text,Text\na,b\n").damage[0][1]
 

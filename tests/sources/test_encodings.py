@@ -68,6 +68,12 @@ def test_naming_utf8_makes_bad_bytes_damage(tmp_path):
     assert read_bytes(tmp_path, b"text\na\n\xe9\n", encoding="utf-8").values == [{"text": "a"}, BAD]
 
 
+def test_a_code_page_that_is_named_for_other_files_does_not_garble_utf8(tmp_path):
+    result = read_bytes(tmp_path, "text\ndéjà vu\n", encoding="cp1252")
+    assert result.values == []
+    assert "the text is UTF-8" in result.damage[0][1]
+
+
 def test_nothing_is_written_from_a_code_page(tmp_path):
     (tmp_path / "in.csv").write_bytes("text\nAnkara\nBaşkent\n".encode("cp1254"))
     result = invoke("filter", tmp_path / "in.csv", "--dedupe", "-o", tmp_path / "out.jsonl")

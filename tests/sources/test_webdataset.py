@@ -6,6 +6,7 @@ import pytest
 
 from tests.sources.containers import CONTAINERS, tar
 from tests.sources.reading import BAD, CHATS, read, read_bytes, split
+from tokstat.errors import TokstatError
 
 PNG, WAV = b"\x89PNG image", b"RIFF\xff sound"
 SHARD = CONTAINERS["tar"](CHATS)
@@ -29,7 +30,7 @@ def test_members_with_one_stem_are_one_sample(tmp_path):
     }
     result = read_bytes(tmp_path, gzip.compress(tar(members)))
     assert result.values == [
-        {"text": "Café", "cls": "7", "images": [PNG], "__key__": "./a/0"},
+        {"text": "Café", "cls": "7", "emb.npy": b"\x93NUMPY", "images": [PNG], "__key__": "./a/0"},
         CHATS[0] | {"images": [PNG, PNG * 2], "audios": [WAV], "__key__": "./b/0"},
     ]
     assert (result.lines, result.container) == ([1, 2], "webdataset, gzip")
@@ -46,9 +47,56 @@ def test_a_member_goes_where_the_json_names_it(tmp_path):
 
 def test_a_bad_sample_costs_only_itself(tmp_path):
     members = {"0.json": b"{", "1.txt": b"\xff", "2.png": PNG * 100, "3.json": b"[1]", "4.txt": b"a"}
-    result = read_bytes(tmp_path, tar(members), max_record_bytes=100)
+    result = read_bytes(tmp_path, tar(members), max_record_bytes=100, encoding="utf-8")
     assert result.values == [BAD] * 4 + [{"text": "a", "__key__": "4"}]
     assert [error.split()[0].rstrip(":") for error in result.errors] == list(members)[:4]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["2401.00001.json", "2401.00002.json", "2401.00003.json"],
+        ["2401.00001.png", "2401.00001.txt", "2401.00002.png", "2401.00002.txt"],
+        ["example.com.json", "example.org.json"],
+        ["paper.json", "paper.v2.json"],
+    ],
+)
+def test_records_with_dots_in_their_keys_are_refused(tmp_path, names):
+    result = read_bytes(tmp_path, tar({name: json.dumps({"text": name}).encode() for name in names}))
+    assert result.values == []
+    assert "no dots in its keys" in result.damage[0][1]
+
+
+def test_no_member_of_a_sample_vanishes(tmp_path):
+    members = {
+        "0.json.gz": gzip.compress(b'{"text": "a", "id": 1, "cls": 2, "image": "0.a.png"}'),
+        "0.meta.json": b'{"id": 3}',
+        "0.cls": b"4",
+        "0.a.png": PNG,
+        "0.mask.png": PNG * 2,
+    }
+    others = {"meta.json": {"id": 3}, ".cls": "4", "mask.png": PNG * 2}
+    expected = {"text": "a", "id": 1, "cls": 2, "image": PNG} | others
+    assert records(read_bytes(tmp_path, tar(members))) == [expected]
+
+
+def test_members_that_are_passed_over_are_named(tmp_path):
+    members = {"__meta__/0.txt": b"x", "README": b"x", "__a.txt": b"a", "b/.c.txt": b"x", "b/__c__.txt": b"c"}
+    result = read_bytes(tmp_path, tar(members))
+    assert records(result) == [{"text": "a"}, {"text": "c"}]
+    assert result.notices.pop().startswith("3 members, such as '__meta__/0.txt'")
+
+
+def test_a_key_that_comes_twice_is_two_samples(tmp_path):
+    data = tar({"0.txt": b"a"}) + tar({"0.txt": b"b"})
+    assert records(read_bytes(tmp_path, data)) == [{"text": "a"}, {"text": "b"}]
+
+
+def test_members_in_other_encodings(tmp_path):
+    data = tar({"0.txt": "é".encode("utf-16"), "1.txt": "ş".encode("cp1254")})
+    with pytest.raises(TokstatError, match=r"data:2: .* --encoding"):
+        read_bytes(tmp_path, data)
+    assert records(read_bytes(tmp_path, data, encoding="cp1254")) == [{"text": "é"}, {"text": "ş"}]
 
 
 def test_archives_joined_with_cat(tmp_path):

@@ -39,9 +39,86 @@ def test_sheets_as_people_fill_them(tmp_path, rows, lines):
 
 
 def test_cells_are_the_text_that_excel_shows(tmp_path):
-    cells = [7, 0.1 + 0.2, True, datetime.datetime(2024, 2, 1), "007", "a_x000D_\nb"]
+    cells = [7, 0.1 + 0.2, True, datetime.date(2024, 2, 1), "007", "a_x000D_\nb"]
     result = read_bytes(tmp_path, workbook(Sheet=[["text"], *([cell] for cell in cells)]))
     assert [row["text"] for row in result.values] == ["7", "0.3", "TRUE", "2024-02-01", "007", "a\r\nb"]
+
+
+def edited(rows, merged=(), formats=()):
+    book, sink = openpyxl.load_workbook(io.BytesIO(workbook(Sheet=rows))), io.BytesIO()
+    for cells in merged:
+        book.active.merge_cells(cells)
+    for cell, number_format in dict(formats).items():
+        book.active[cell].number_format = number_format
+    book.save(sink)
+    return sink.getvalue()
+
+
+def test_numbers_are_shown_in_their_formats(tmp_path):
+    # As LibreOffice shows them, without padding. The last two follow the system, and are read in ISO order.
+    cases = [
+        (0.25, "0%", "25%"), (501, "00000", "00501"), (1234567.891, "#,##0.00", "1,234,567.89"),
+        (2.675, "0.00", "2.68"), (-1234.5, '"$"#,##0.00_);[Red]("$"#,##0.00)', "($1,234.50)"),
+        (-1234.5, "[$£-809]#,##0.00", "-£1,234.50"), (501, "#,##0.00 [$€-407]", "501.00 €"),
+        (1234567.891, '0.0,,"M"', "1.2M"), (0.005, "0.00E+00", "5.00E-03"), (2.675, "# ?/?", "2 2/3"),
+        (5551234567, "[<=9999999]###-####;(###) ###-####", "(555) 123-4567"), (0, '"yes";"neg";"no"', "no"),
+        (45323.75, "dd/mm/yyyy", "01/02/2024"), (45323.75, "[$-409]mmmm d, yyyy;@", "February 1, 2024"),
+        (45323.75, "h:mm AM/PM", "6:00 PM"), (2.675, "[h]:mm:ss", "64:12:00"), ("a", '"Q: "@', "Q: a"),
+        (45323.75, 'yyyy"年"m"月"d"日"', "2024年2月1日"), (0.005, "hh:mm:ss.000", "00:07:12.000"),
+        (45323, "mm-dd-yy", "2024-02-01"), (45323.75, "m/d/yy h:mm", "2024-02-01 18:00:00"),
+    ]  # fmt: skip
+    formats = {f"A{row}": case[1] for row, case in enumerate(cases, 2)}
+    result = read_bytes(tmp_path, edited([["text"], *([case[0]] for case in cases)], formats=formats))
+    assert [row["text"] for row in result.values] == [case[2] for case in cases]
+
+
+@pytest.mark.parametrize(
+    ("value", "number_format"),
+    [(45323, "[$-407]mmmm"), (45323, "[$-411]ggge"), (12, "[DBNum1]0"), (12, ";;;"), ("=1+1", "General")],
+)
+def test_a_cell_that_cannot_be_shown_is_never_silently_wrong(tmp_path, value, number_format):
+    rows = [["text", "day"], [value, "a"], ["b", value]]
+    result = read_bytes(tmp_path, edited(rows, formats={"A2": number_format, "B3": number_format}))
+    assert result.values == [BAD, {"text": "b", "day": str(value)}]
+    assert "column A" in result.errors[0] and "column B" in result.notices.pop()
+
+
+def test_a_formula_is_its_saved_result(tmp_path):
+    def saved(result):
+        data = workbook(Sheet=[["text"], ["=A9"]])
+        return rewritten(data, SHEET, lambda xml: re.sub(rb"<v ?/>|<v></v>", b"<v>%d</v>" % result, xml))
+
+    assert read_bytes(tmp_path, saved(2)).values == [{"text": "2"}]
+    assert read_bytes(tmp_path, saved(0)).values == [BAD]  # As XlsxWriter leaves every formula.
+    calculated = rewritten(saved(0), "xl/workbook.xml", lambda xml: xml.replace(b'fullCalcOnLoad="1"', b""))
+    assert read_bytes(tmp_path, calculated).values == [{"text": "0"}]
+
+
+@pytest.mark.parametrize(
+    ("rows", "merged", "expected"),
+    [
+        ([HEADER, ["a", "b"], [None, "c"], ["d", "e"]], ["A2:A3"], ["ab", "ac", "de"]),
+        ([["Title"], HEADER, ["a", "b"], [], ["c", "d"]], ["A1:B1", "A3:A4", "B3:B4"], ["ab", "cd"]),
+        ([["prompt", "chosen", "rejected"], ["a", "b"], ["c"]], ["B2:C3"], ["abb", "cbb"]),
+        ([["prompt", "Replies"], [None, "chosen", "rejected"], [*"abc"]], ["A1:A2", "B1:C1"], ["abc"]),
+    ],
+)
+def test_merged_cells(tmp_path, rows, merged, expected):
+    result = read_bytes(tmp_path, edited(rows, merged))
+    assert ["".join(row.values()) for row in result.values] == expected
+
+
+def test_escapes_are_decoded_once(tmp_path):
+    texts = {"a_x005F_x000D_b": "a_x000D_b", "x005F_": "x005F_", "_xFFFE__xD83D__xDE42_": "\ufffe🙂"}
+    data = workbook(Sheet=[["text"], *([text] for text in texts)])
+    assert [row["text"] for row in read_bytes(tmp_path, data).values] == [*texts.values()]
+
+
+def test_a_sheet_that_may_go_on_without_a_header_is_not_passed_over(tmp_path):
+    result = read_bytes(tmp_path, workbook(First=[HEADER, *ROWS], More=ROWS))
+    assert "'More' may hold records" in result.damage[0][1]
+    unknown = [["Q", "A"], *ROWS]
+    assert len(read_bytes(tmp_path, workbook(First=unknown, More=unknown)).values) == 4
 
 
 def test_text_beside_the_table_is_delivered(tmp_path):

@@ -9,7 +9,7 @@ import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import compress
+from itertools import chain, compress
 from typing import Any, BinaryIO
 
 from tokstat.errors import RecordError
@@ -23,7 +23,6 @@ from tokstat.text import plural
 
 UNPARSED = "unparsed"
 """The column for what is not a record, such as a broken line."""
-_EXCEL_ROWS, _EXCEL_CELL = 1 << 20, 32_767
 
 Chunks = Callable[[], Iterator[list[dict[str, Any]]]]
 """Goes through all the records, a few at a time, as often as it is called."""
@@ -63,7 +62,7 @@ class Converter:
 
     def _decode(self, raw: Raw, keep: Sequence[bool]) -> Iterator[Any]:
         """The chosen records as values, or as their own text where that is JSON."""
-        layout, limit = raw.layout, self._options.max_record_bytes
+        layout = raw.layout
         assert layout is not None
         if layout.schema is not None:
             from tokstat.sources.rows import to_batch
@@ -72,7 +71,7 @@ class Converter:
         elif layout.kind == "webdataset":
             from tokstat.sources.webdataset import decode_sample
 
-            yield from (decode_sample(sample, limit) for sample in compress(raw.records, keep))
+            yield from (decode_sample(sample, self._options) for sample in compress(raw.records, keep))
         elif layout.kind == "csv":
             columns = Columns(layout.columns, ())
             for row in compress(raw.records, keep):
@@ -160,7 +159,7 @@ class Converter:
         elif container in ("csv", "tsv"):
             _write_csv(file, "," if container == "csv" else "\t", columns, self._chunks)
         elif container == "excel":
-            _write_workbook(file, columns, self._chunks, self._count)
+            self._write_workbook(columns)
         elif container == "webdataset":
             _write_samples(file, self._chunks)
         else:
@@ -173,6 +172,16 @@ class Converter:
             count = plural(self._unparsed, "record")
             self.notes.append(f"{count} could not be converted: see the column {UNPARSED!r}.")
         self.abandon()
+
+    def _write_workbook(self, columns: list[str]) -> None:
+        from tokstat.sources.sheet_writer import write_workbook
+
+        rows = ([_cell(row.get(name)) for name in columns] for rows in self._chunks() for row in rows)
+        if escaped := write_workbook(self._file, chain([columns], rows), self._count + 1, len(columns)):
+            self.notes.append(
+                f"control characters in {plural(escaped, 'cell')} are stored as Excel's escapes, such as "
+                "_x001B_, which openpyxl and pandas do not decode."
+            )
 
     def abandon(self) -> None:
         if self._spool:
@@ -194,37 +203,6 @@ def _write_csv(file: BinaryIO, delimiter: str, columns: list[str], chunks: Chunk
     write([columns] if columns else [])
     for rows in chunks():
         write([_cell(row.get(name)) for name in columns] for row in rows)
-
-
-def _write_workbook(file: BinaryIO, columns: list[str], chunks: Chunks, count: int) -> None:
-    import openpyxl
-    from openpyxl.cell import WriteOnlyCell
-
-    def escaped(value: Any) -> str:
-        return re.sub("[\0-\x08\x0b-\x1f]", lambda match: f"_x{ord(match[0]):04X}_", _cell(value))
-
-    def cell(value: Any) -> Any:
-        if not (text := escaped(value)):
-            return None
-        made = WriteOnlyCell(sheet, text)
-        made.data_type = "s"  # Text that starts with = stays text.
-        return made
-
-    longest = max(
-        (len(escaped(item)) for rows in chunks() for row in rows for item in row.values()), default=0
-    )
-    if count >= _EXCEL_ROWS or longest > _EXCEL_CELL:
-        cause = f"a sheet holds {_EXCEL_ROWS:,} rows, and a cell {_EXCEL_CELL:,} characters"
-        raise Damage(cause, "Name a .jsonl, .csv or .parquet file.")
-    book = openpyxl.Workbook(write_only=True)
-    sheet = book.create_sheet("data")
-    sheet.append([cell(name) for name in columns])
-    for rows in chunks():
-        for row in rows:
-            sheet.append([cell(row.get(name)) for name in columns])
-    packed = io.BytesIO()  # A zip file is written with seeks, which a compressed output cannot take.
-    book.save(packed)
-    file.write(packed.getbuffer())
 
 
 def _write_samples(file: BinaryIO, chunks: Chunks) -> None:

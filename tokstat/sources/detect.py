@@ -63,15 +63,19 @@ def open_input(source: Input, options: ReadOptions) -> Opened:
     if magic.startswith(b"PK\x03\x04"):
         return Opened(stream, Layout("excel"), compression)
     if re.match(rb"(?s).{257}ustar(\x0000|  \0)", stream.peek(265)):
-        return Opened(stream, Layout("webdataset"), compression)
+        return Opened(stream, Layout("webdataset", is_unicode=bool(options.encoding)), compression)
+    looks_like_utf8 = is_plainly_utf8(stream.peek(CHUNK))
     stream, encoding = as_utf8(stream, options.encoding)
+    if encoding and looks_like_utf8 and not encoding.startswith("utf"):
+        fix = "--encoding applies to every input, so save the others as UTF-8 and leave it out."
+        raise Damage(f"the text is UTF-8, which reading it as {encoding} would garble", fix)
     try:
         layout = _text_layout(stream, options)
     except Damage:
         if len(stream.peek(CHUNK)) < CHUNK:
             stream.raise_damage(0)
         raise
-    is_unicode = bool(encoding or options.encoding) or is_plainly_utf8(stream.peek(CHUNK))
+    is_unicode = bool(encoding or options.encoding) or looks_like_utf8
     try:
         layout.header.decode()
     except UnicodeDecodeError as error:

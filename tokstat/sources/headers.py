@@ -31,10 +31,19 @@ def find_header_row(rows: list[list[str]], known: set[str], forced: bool) -> Hea
         return None
     width, regular = Counter(map(len, reversed(rows))).most_common(1)[0]
     hits = [sum(cell.lower() in known for cell in cells) for cells in rows[:20]]
+    starts_full = len(rows[0]) == width > 1 and all(rows[0][1:])
     for index, cells in enumerate(rows[:20]):
         # A title can be a column's name too, but then a fuller header follows it.
         is_title = sum(map(bool, cells)) == 1 and max(hits[index + 1 : index + 4], default=0) > 1
-        if hits[index] and not is_title and (hits[index] > 1 or len(cells) == width or index == 0):
+        # Under a full first row, a single known word is a value, unless the user named it.
+        is_named = any(cell.lower() in known - RECORD_KEYS for cell in cells)
+        is_value = hits[index] == 1 and index > 0 and starts_full and not is_named
+        if (
+            hits[index]
+            and not is_title
+            and not is_value
+            and (hits[index] > 1 or len(cells) == width or index == 0)
+        ):
             return HeaderRow(hits[index], len(cells), index)
     if forced or (width > 1 and regular > max(1, len(rows) * 0.6)):
         for index, cells in enumerate(rows[:20]):
@@ -54,7 +63,9 @@ def column_names(cells: Sequence[str], known: set[str]) -> tuple[str, ...]:
 class Columns:
     def __init__(self, names: Sequence[str], fields: Sequence[str]) -> None:
         self._header = header = [name.lower() for name in names]
-        self._keys = [(name, index) for index, name in enumerate(names) if name]
+        first = {name: index for index, name in reversed([*enumerate(names)]) if name}
+        self._keys = [(name, index) for index, name in enumerate(names) if first.get(name) == index]
+        self._unnamed = [index for index, name in enumerate(names) if first.get(name) != index]
         self._keys += [(name, header.index(name.lower())) for name in fields if name.lower() in header]
         self._last_needed = max(
             (index for name, index in self._keys if name in RECORD_KEYS or name in fields), default=0
@@ -73,4 +84,9 @@ class Columns:
                 "quote cells that hold a delimiter or a newline, or check --delimiter"
             )
         cells += [""] * (len(header) - len(cells))
-        return {name: cells[index] for name, index in self._keys}
+        record = {name: cells[index] for name, index in self._keys}
+        for index in self._unnamed:
+            # pandas numbers the rows in a first column without a name.
+            if cells[index].strip() and (index or not cells[index].isdigit()):
+                record[f"column {index + 1}"] = cells[index]
+        return record

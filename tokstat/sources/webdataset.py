@@ -1,18 +1,23 @@
 """WebDataset shards: tar archives in which neighbouring members with one name stem are one sample."""
 
 import posixpath
+import re
 import tarfile
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import compress
 from typing import Any, BinaryIO
 
 from tokstat.errors import RecordError, describe
 from tokstat.sources import hints
+from tokstat.sources.compression import SUFFIXES, decompress
 from tokstat.sources.copiers import Copier
-from tokstat.sources.decode import decode_carefully, too_large
-from tokstat.sources.model import MAX_RECORDS, MIB, Batch, Damage, Raw, ReadOptions, Work, size_text
-from tokstat.sources.stream import Stream
+from tokstat.sources.decode import bad_bytes, decode_carefully, too_large
+from tokstat.sources.headers import known_names
+from tokstat.sources.model import MAX_RECORDS, MIB, Batch, Damage, Raw, ReadOptions, Ready, Work, size_text
+from tokstat.sources.stream import Chunks, Stream, as_utf8
+from tokstat.text import plural
 
 Sample = list[tuple[str, bytes | None]]
 """Each member's name and content. None stands for content that was not kept."""
@@ -25,6 +30,8 @@ _MEDIA = {
 _KIND = {suffix: kind for kind, suffixes in _MEDIA.items() for suffix in suffixes}
 _PATH_KEYS = {"url", "path", *(kind + ending for kind in _MEDIA for ending in ("", "s", "_url"))}
 _DATA_FILES = {"jsonl", "ndjson", "csv", "tsv", "parquet", "arrow", "feather", "xlsx"}
+_PASSED_OVER = re.compile(r"__[^/]*__(/.*)?|(.*/)?(\.[^/]*|[^./]*)", re.DOTALL)
+"""As in the webdataset library: its metadata, hidden files, and names without an extension."""
 _UNPACK = "Unpack it first."
 
 
@@ -39,55 +46,109 @@ def split_name(name: str) -> tuple[str, str]:
 class Samples:
     samples: list[Sample]
     line: int
-    limit: int
+    options: ReadOptions
 
     def read(self, raw: bool) -> Batch:
-        values = [decode_sample(sample, self.limit) for sample in self.samples]
+        values = [decode_sample(sample, self.options) for sample in self.samples]
         lines = list(range(self.line, self.line + len(values)))
         return Batch(values, lines, raw=Raw(records=self.samples) if raw else None)
 
 
-def decode_sample(sample: Sample, limit: int) -> Any:
+def decode_sample(sample: Sample, options: ReadOptions) -> Any:
     """The record, or a `RecordError`."""
     record: dict[str, Any] = {}
-    others: dict[str, str] = {}
+    others: dict[str, Any] = {}
     media: list[tuple[str, str, bytes]] = []
     for name, data in sample:
-        extension = split_name(name)[1]
-        suffix = extension.rpartition(".")[2].lower()
-        if data is None:
-            return RecordError(f"{name}: it is a link, or {too_large(limit)}")
+        try:
+            value = _decode_member(name, data, options)
+        except RecordError as error:
+            return type(error)(f"{name}: {error}")
+        extension, suffix = _extension(name)
         if suffix in _KIND:
-            media.append((_KIND[suffix], name, data))
-        elif suffix == "json":
-            found = [value for value, _ in decode_carefully(data, limit)]
-            if len(found) == 1 and isinstance(found[0], dict):
-                record |= found[0]
-            elif len(found) == 1 and hints.is_conversation(found[0]):
-                record["messages"] = found[0]
-            elif found and isinstance(found[-1], RecordError):
-                return RecordError(f"{name}: {found[-1]}")
-            else:
-                return RecordError(f"{name} does not hold one record; if it is a dataset, unpack the archive")
+            media.append((_KIND[suffix], name, value))
+        elif suffix == "json" and all(record.get(key, item) == item for key, item in value.items()):
+            record |= value
+        elif suffix == "json":  # It disagrees with an earlier member, so it is kept whole as well.
+            record, others[extension] = value | record, value
         else:
-            try:
-                others[extension] = data.decode("utf-8-sig")
-            except UnicodeDecodeError:  # An array or a tensor, unless its name says text.
-                if suffix in ("txt", "text"):
-                    return RecordError(f"{name} is not valid text; save it as UTF-8")
+            others[extension] = value
     if "txt" in others and "text" not in record:
         others["text"] = others.pop("txt")
+    others = {f".{key}" if record.get(key, item) != item else key: item for key, item in others.items()}
     return _with_media(others | record, media) | {"__key__": split_name(sample[0][0])[0]}
+
+
+def _extension(name: str) -> tuple[str, str]:
+    """A member's extension without that of its compression, and the last part of that."""
+    extension = split_name(name)[1]
+    inner, outer = posixpath.splitext(extension)
+    extension = inner if outer.lower() in SUFFIXES else extension
+    return extension, extension.rpartition(".")[2].lower()
+
+
+def _decode_member(name: str, data: bytes | None, options: ReadOptions) -> Any:
+    """An object for JSON, a string for other text, and otherwise the bytes."""
+    limit, (extension, suffix) = options.max_record_bytes, _extension(name)
+    if data is None:
+        raise RecordError(f"it is a link, or {too_large(limit)}")
+    chunks: Chunks = iter([(data, 0)])
+    if extension != split_name(name)[1]:
+        chunks = decompress(SUFFIXES[posixpath.splitext(name)[1].lower()], chunks)
+    stream, is_text = Stream(chunks), suffix in ("json", "txt", "text")
+    stream = as_utf8(stream, options.encoding)[0] if is_text else stream
+    if len(data := stream.peek(limit + 1)) > limit or stream.damage:
+        raise RecordError(stream.damage.cause) if stream.damage else too_large(limit)
+    if suffix in _KIND:
+        return data
+    if suffix != "json":
+        try:
+            return data.decode("utf-8-sig")
+        except UnicodeDecodeError as error:  # An array or a tensor, unless its name says text.
+            if is_text:
+                raise bad_bytes(error) from None
+            return data
+    found = [value for value, _ in decode_carefully(data, limit)]
+    if found and isinstance(found[-1], RecordError):
+        raise found[-1]
+    if len(found) == 1 and (isinstance(found[0], dict) or hints.is_conversation(found[0])):
+        return found[0] if isinstance(found[0], dict) else {"messages": found[0]}
+    raise RecordError("it does not hold one record; if it is a dataset, unpack the archive")
+
+
+def _check_is_one(sample: Sample, options: ReadOptions) -> None:
+    """Refuse several records that a dot in their keys has made one sample, as it does in every loader."""
+    if len(sample) < 2:
+        return
+    extensions = [_extension(name) for name, _ in sample]
+    all_dotted = all("." in extension for extension, _ in extensions)
+    json_members = sum(suffix == "json" for _, suffix in extensions)
+    known, seen = known_names(options.fields), dict[tuple[str, str], str]()
+    for (name, data), (extension, suffix) in zip(sample, extensions, strict=True):
+        # Two records show by a number each after the dot, or by a key that both have.
+        is_numbered = all_dotted and suffix in ("json", "txt") and extension[:1].isdigit()
+        marks = [("numbered", suffix)] * is_numbered
+        if suffix == "json" and json_members > 1:
+            with suppress(RecordError):
+                keys = _decode_member(name, data, options)
+                marks += [("key", key) for key in keys if all_dotted or key.lower() in known]
+        for mark in marks:
+            if (other := seen.setdefault(mark, name)) != name:
+                raise Damage(
+                    f"{other!r} and {name!r} look like two records, but a sample's key ends at the first "
+                    "dot, so WebDataset loaders take them for one",
+                    "Write the shard with no dots in its keys, or unpack it.",
+                )
 
 
 def _with_media(record: dict[str, Any], media: list[tuple[str, str, bytes]]) -> dict[str, Any]:
     """Put each member where the JSON names it. Kinds of media that it never names get a column."""
     by_name = {
-        alias: (kind, data)
+        alias: (kind, name, data)
         for kind, name, data in media
         for alias in (name, name.removeprefix("./"), posixpath.basename(name), split_name(name)[1])
     }
-    placed: set[str] = set()
+    placed: dict[str, str] = {}
 
     def place(value: Any, key: str) -> Any:
         if isinstance(value, dict):
@@ -95,12 +156,17 @@ def _with_media(record: dict[str, Any], media: list[tuple[str, str, bytes]]) -> 
         if isinstance(value, list):
             return [place(item, key) for item in value]
         if key in _PATH_KEYS and isinstance(value, str) and value in by_name:
-            placed.add(by_name[value][0])
-            return by_name[value][1]
+            kind, name, data = by_name[value]
+            placed[name] = kind
+            return data
         return value
 
     record = place(record, "") if media else record
-    for kind in sorted({kind for kind, _, _ in media} - placed):
+    named = set(placed.values())
+    record |= {
+        split_name(name)[1]: data for kind, name, data in media if kind in named and name not in placed
+    }
+    for kind in sorted({kind for kind, _, _ in media} - named):
         record.pop(kind, None)  # Where the file once came from.
         record[f"{kind}s"] = [data for other, _, data in media if other == kind]
     return record
@@ -108,44 +174,62 @@ def _with_media(record: dict[str, Any], media: list[tuple[str, str, bytes]]) -> 
 
 def cut_samples(stream: Stream, options: ReadOptions) -> Iterator[Work]:
     """A sample's line is its position in the archive."""
-    limit = options.max_record_bytes
+    passed_over = _PassedOver()
     samples: list[Sample] = []
     line, size = 1, 0
     try:
-        for sample, weight in _samples(stream, options):
+        for sample, weight in _samples(stream, options, passed_over):
+            _check_is_one(sample, options)
             samples.append(sample)
             size += weight
             if size >= options.shard_bytes or len(samples) >= MAX_RECORDS:
-                yield Samples(samples, line, limit)
+                yield Samples(samples, line, options)
                 samples, line, size = [], line + len(samples), 0
     except Damage as damage:
         if samples:
-            yield Samples(samples, line, limit)
+            yield Samples(samples, line, options)
         damage.line = line + len(samples) if samples or line > 1 else 0
         raise
     if samples:
-        yield Samples(samples, line, limit)
+        yield Samples(samples, line, options)
     elif line == 1:
         raise Damage("the tar archive holds no samples", "Check the step that wrote it.")
+    if passed_over.count:
+        notice = (
+            f"{plural(passed_over.count, 'member')}, such as {passed_over.first!r}, can belong to no sample, "
+            "since WebDataset passes over hidden files, names without an extension and `__metadata__`."
+        )
+        yield Ready(Batch(notices=[notice]))
 
 
-def _samples(stream: Stream, options: ReadOptions) -> Iterator[tuple[Sample, int]]:
+@dataclass
+class _PassedOver:
+    count: int = 0
+    first: str = ""
+
+
+def _samples(stream: Stream, options: ReadOptions, passed_over: _PassedOver) -> Iterator[tuple[Sample, int]]:
     """Each sample with its size. One that damage may have cut short is not given."""
     file = _ForwardFile(stream)
     sample: Sample = []
-    current, size = "", 0
+    current, size, extensions = "", 0, set[str]()
     for member in _members(file, stream, options):
         key, extension = split_name(member.name)
-        # WebDataset passes over these too: folders, hidden files, and its own `__index__` and the like.
-        if member.isdir() or not extension or posixpath.basename(member.name).startswith((".", "__")):
+        if member.isdir():
+            continue
+        if _PASSED_OVER.fullmatch(member.name):
+            passed_over.count, passed_over.first = passed_over.count + 1, passed_over.first or member.name
             continue
         if _DATA_FILES.intersection(extension.lower().split(".")):
             raise Damage(f"this is a tar archive of data files, such as {member.name!r}", _UNPACK)
-        if sample and key != current:
+        # Shards that were joined may use one key twice in a row.
+        if sample and (key != current or extension in extensions):
             yield sample, size
-            sample, size = [], 0
+            sample, size, extensions = [], 0, set()
+        extensions.add(extension)
         current, size = key, size + member.size + tarfile.BLOCKSIZE
         if size > options.give_up_bytes:
+            _check_is_one(sample, options)
             cause = f"the sample {key!r} is larger than {size_text(options.give_up_bytes)}"
             raise Damage(cause, "If it really is that large, raise --max-record-size.")
         fits = size - tarfile.BLOCKSIZE * (len(sample) + 1) <= options.max_record_bytes
