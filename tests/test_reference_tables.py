@@ -58,12 +58,8 @@ def test_every_awkward_file(shared, qwen3, encodings, tmp_path, case):
     assert result.exit_code == (2 if case.get("must_fail") else 0)
     assert [row["total"] for row in found if row["total"] is not None] == case["lengths"]
     assert [row["line"] for row in found if row["error"]] == case["rejected_lines"]
-    warned = {row["line"] for row in found if {*row["findings"]} - {"reshaped"} and not row["error"]}
+    warned = {row["line"] for row in found if row["findings"] and not row["error"]}
     assert warned == set(case.get("warn_lines", ()))
-    reshaped = [row["line"] for row in found if "reshaped" in row["findings"]]
-    assert reshaped == (
-        [1] if case["file"] == "text_parts_qwen.jsonl" else []
-    )  # Its template takes no parts.
 
 
 def test_the_sizes_that_openai_reported(shared, encodings):

@@ -8,6 +8,8 @@ class Kind(NamedTuple):
     """An error's record was not counted."""
     title: str
     advice: str
+    blocking: bool = False
+    """It ruins a run, so it fails `check` unless `--ignore` names it."""
 
 
 KINDS: dict[str, Kind] = {
@@ -39,6 +41,18 @@ KINDS: dict[str, Kind] = {
     ),
     "too_few_examples": Kind("error", "Too few examples for the trainer", "Add examples."),
     "damaged_file": Kind("error", "Part of a file is unread", "Download or export the file again."),
+    "lost_turn": Kind(
+        "warning",
+        "A turn renders as nothing",
+        "The model never sees these words. Store the turn with a role that the template knows, and with "
+        "its content as one string, or train with a template that renders it.",
+        blocking=True,
+    ),
+    "printed_parts": Kind(
+        "warning",
+        "Content parts are printed as a Python list",
+        "The model would learn the brackets and keys too. Store the content as one string.",
+    ),
     "dropped_content": Kind(
         "warning",
         "Content never reaches the model",
@@ -64,6 +78,12 @@ KINDS: dict[str, Kind] = {
         "warning",
         "Role name normalised",
         "Rename the role in the data: a trainer passes it to the template as it is.",
+    ),
+    "reshaped": Kind(
+        "warning",
+        "Reshaped for the template",
+        "The template refuses the record as it is stored, so a trainer would stop, and this count is an "
+        "estimate. Store the records in the form that the template takes.",
     ),
     "special_token": Kind(
         "warning", "Special token in content", "The model reads it as a control token: escape or remove it."
@@ -114,11 +134,6 @@ KINDS: dict[str, Kind] = {
     ),
     "loss_on_prompt": Kind("info", "Prompts are trained too", "Unless that is meant, mask them."),
     "assumed_media": Kind("info", "Media size assumed", "These counts are estimates."),
-    "reshaped": Kind(
-        "info",
-        "Reshaped for the template",
-        "A trainer will not do this: store the records in the form that the template takes.",
-    ),
     "unattributed": Kind(
         "info", "Tokens without a label", "The total is exact, but the template rewrites this content."
     ),

@@ -119,7 +119,8 @@ def test_harmonys_reference_table(shared, assets, rows):
     assert [row["total"] for row in found] == [row["template_length"] for row in table]
 
 
-def test_gpt_oss_without_its_template_says_which_model_has_it():
-    report = tokstat.analyze([chat("Hi", "Ho")], model="gpt-oss-20b")
-    assert not report["exact"]
-    assert "--model openai/gpt-oss-20b" in report["notices"][0]
+def test_gpt_oss_without_its_template_counts_documents_only():
+    with pytest.raises(tokstat.TokstatError, match="-m openai/gpt-oss-120b"):
+        tokstat.analyze([chat("Hi", "Ho")], model="gpt-oss-120b")
+    report = tokstat.analyze([{"text": "The radish."}], model="gpt-oss-120b")
+    assert (report["total_tokens"]["sum"], report["exact"]) == (size("The radish."), True)

@@ -40,7 +40,8 @@ def compare(model, path, records):
     for at, record in enumerate(records):
         ours = our_tokens(measured, at, oracle.tagged)
         reshaped = any(code == "reshaped" for code, _ in measured.notes.get(at, ()))
-        if not any(
+        # Only a record that transformers refuses may be reshaped.
+        if (reshaped and oracle.tokens(record)) or not any(
             ours == oracle.tokens(form) for form in (oracle.reshapes(record) if reshaped else [record])
         ):
             differing.append((path.stem, record))

@@ -1,4 +1,4 @@
-"""A record that the template takes as stored goes to it so, and any reshaping is a finding."""
+"""A record that the template renders is counted as stored. If it raises, the count is an estimate."""
 
 import copy
 
@@ -23,10 +23,12 @@ NO_CONTENT["messages"][1]["content"] = None
 def measure(assets, qwen3):
     def both(name, record, given_to_transformers):
         path, before = assets / "templates" / f"{name}.jinja", copy.deepcopy(record)
-        row = TokenCounter(qwen3, chat_template=path, template_args=BOS).measure(record)
+        counter = TokenCounter(qwen3, chat_template=path, template_args=BOS)
+        row = counter.measure(record)
         source = path.read_text("utf-8")
         assert row["total"] == reference_length(qwen3, given_to_transformers, chat_template=source, **BOS)
         assert record == before
+        assert counter.inspect(record)["exact"] == (record is given_to_transformers)
         return row["findings"]
 
     return both
@@ -49,7 +51,7 @@ def test_as_stored(measure, name, record):
 @pytest.mark.parametrize(
     ("name", "record", "reshaped"),
     [
-        ("qwen3", in_two_parts(chat("Hello", "Hi there")), chat("Hello", "Hi there")),
+        ("qwen2_5", in_two_parts(chat("Hello", "Hi there")), chat("Hello", "Hi there")),
         ("gptoss", BARE, {**BARE, "tools": TOOLS}),
         ("qwen3_5_think", calling('{"port":"Brest"}'), calling({"port": "Brest"})),
     ],
@@ -65,3 +67,38 @@ def test_reasoning_keeps_the_key_that_it_was_stored_under(qwen3, tmp_path):
     row = TokenCounter(qwen3, chat_template=path).measure(record)
     assert row["total"] == reference_length(qwen3, record, chat_template=source)
     assert row["reasoning"] > 0 and row["findings"] == []
+
+
+@pytest.mark.parametrize(
+    ("name", "record", "findings"),
+    [
+        ("qwen3", PARTS, ["lost_turn", "dropped_content"]),
+        ("llama3_1", PARTS, ["printed_parts"]),
+        (
+            "qwen3",
+            {"messages": [{"role": "usr", "content": "Hi"}, *chat("", "Hello")["messages"][1:]]},
+            ["lost_turn", "dropped_content"],
+        ),
+        (
+            "qwen3",
+            {"messages": [{"role": "developer", "content": "Be brief."}, *chat("Hi", "Ho")["messages"]]},
+            ["dropped_content"],
+        ),
+    ],
+)
+def test_what_a_template_loses_is_counted_as_lost(measure, name, record, findings):
+    assert measure(name, record, record) == findings
+
+
+def test_a_template_that_writes_only_the_first_part(qwen3, tmp_path):
+    source = "{% for message in messages %}{{ message.content[0].text }}{% endfor %}"
+    (path := tmp_path / "first.jinja").write_text(source)
+    row = TokenCounter(qwen3, chat_template=path).measure(PARTS)
+    assert row["total"] == reference_length(qwen3, PARTS, chat_template=source)
+    assert "lost_turn" in row["findings"]
+
+
+def test_renamed_roles_make_an_estimate(qwen3):
+    record = {"messages": [{"role": "human", "content": "Hi"}, {"role": "gpt", "content": "Ho"}]}
+    view = TokenCounter(qwen3).inspect(record)
+    assert (view["total"], view["exact"]) == (reference_length(qwen3, chat("Hi", "Ho")), False)

@@ -22,10 +22,6 @@ _SCHEMES = {"cl100k_base": "gpt4", "o200k_base": "o200k", "o200k_harmony": "o200
 """gigatoken's names for the encodings' split patterns."""
 # tiktoken's regex gives up on a run of about a million characters, and gigatoken does not.
 _LONGEST_FAST_TEXT = 200_000
-_HARMONY = (
-    "gpt-oss has a prompt format of its own, which is longer than this estimate of it. For exact counts of "
-    "conversations pass --model openai/{}, or its template with --chat-template."
-)
 
 
 class TiktokenBackend(Backend):
@@ -98,8 +94,6 @@ def resolve(request: Request) -> Resolved:
     notices = [f"{model} names no split pattern, so that of {name} is assumed."] if guessed else []
     if request.model is None:
         notices.append(f"Counted with {DEFAULT}. Pass your own model with --model.")
-    if name == "o200k_harmony" and not request.templated:
-        notices.append(_HARMONY.format(model if model.startswith("gpt-oss") else "gpt-oss-20b"))
     return Resolved(
         "tiktoken",
         model,

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tokstat.conversation import LABEL, Conversation, Message
+from tokstat.errors import TokstatError
 from tokstat.render.base import Renderer, RenderSetup
 from tokstat.render.flat import RawRenderer, as_text
 from tokstat.segments import (
@@ -42,6 +43,12 @@ class OpenAIRenderer(Renderer):
         self._without_chat = RawRenderer(setup) if _WITHOUT_CHAT.match(setup.model) else None
 
     def render(self, conversation: Conversation) -> Segments:
+        if self.setup.encoding == "o200k_harmony":
+            model = self.setup.model if self.setup.model.startswith("gpt-oss") else "gpt-oss-20b"
+            raise TokstatError(
+                f"gpt-oss has a prompt format of its own, and {self.setup.model} is only its vocabulary. "
+                f"To count conversations, pass -m openai/{model}, or add its template with --chat-template."
+            )
         if self._without_chat:  # A completion or embedding model reads the text alone.
             return self._without_chat.render(conversation)
         unknown = self._has_no_rule

@@ -1,6 +1,6 @@
 """The forms in which a template takes content, tools and calls, learnt by trying them.
 
-A record that the template takes as it is stored goes to it so. Otherwise it is reshaped, and says how.
+They serve records of other shapes, and those in OpenAI's dialect at which the template raises.
 """
 
 import json
@@ -25,6 +25,8 @@ _FUNCTION = {
     },
 }
 PROBE_TOOL = {"type": "function", "function": _FUNCTION}
+PRINTED_PART = "'type': 'text'"
+"""What a template writes when it prints a list of parts as Python would."""
 _MOST_ROLES = 64
 
 
@@ -36,31 +38,51 @@ def _is_text_part(part: Any) -> bool:
     return type(part) is dict and part.get("type") == "text" and isinstance(part.get("text"), str)
 
 
+def _without_nulls(message: Message) -> Message:
+    """As transformers passes it to a template."""
+    return {key: value for key, value in message.items() if value is not None}
+
+
 def _shows(text: str, *words: str) -> bool:
     """Whether the words came through, and not merely inside a printed list of parts."""
-    return all(word in text for word in words) and "'type': 'text'" not in text
+    return all(word in text for word in words) and PRINTED_PART not in text
 
 
 class Forms:
     def __init__(self, probe: Probe, setup: RenderSetup) -> None:
-        self._probe, self._placeholders, self._reshape = probe, setup.placeholders, setup.reshape
+        self._probe, self._placeholders = probe, setup.placeholders
         self._for_openai = setup.encoding is not None
         self._media: dict[str, bool] = {}
         self._parts_by_role: dict[str, bool] = {}
         self.wants_parts = not self._takes_content(str) and self._takes_content(_parts)
-        self._wraps = self.wants_parts and setup.reshape
 
     def content(self, text: str) -> Any:
         return _parts(text) if self.wants_parts else text
 
-    def prepare(self, conversation: Conversation, as_stored: bool) -> tuple[list[Message], Any, list[str]]:
-        """The messages and tools for the template, and what had to be changed in them."""
+    def as_stored(self, conversation: Conversation) -> tuple[list[Message], Any]:
+        """The messages and tools as `apply_chat_template` would pass them on."""
         messages, tools = conversation.messages, conversation.tools
-        stored = conversation.stored_messages if as_stored else None
+        if (stored := conversation.stored_messages) is not None:
+            tools = tools if conversation.stored_tools is None else conversation.stored_tools
+            if stored is not messages:
+                messages = [*map(_without_nulls, stored)]
+        if conversation.media:
+            messages = [*map(self._with_media, messages)]
+        return messages, tools
+
+    def needs_parsed_arguments(self, conversation: Conversation) -> bool:
+        """OpenAI's own renderer writes JSON text as it is, and some templates quote it again."""
+        calls = [call for message in conversation.messages for call in message.get("tool_calls", ())]
+        return bool(calls) and self._quotes_arguments and self._with_argument_type(calls, []) is not calls
+
+    def reshaped(self, conversation: Conversation, from_stored: bool) -> tuple[list[Message], Any, list[str]]:
+        """The messages and tools in the template's own forms, and what had to be changed in them."""
+        messages, tools = conversation.messages, conversation.tools
+        stored = conversation.stored_messages if from_stored else None
         changes: list[str] = []
         if stored is not None:
             if (own := conversation.stored_tools) is not tools and own is not None:
-                if not own or not self._reshape or self._takes_tools(own, tools):
+                if not own or self._takes_tools(own, tools):
                     tools = own
                 else:
                     changes.append("tool definitions were put in OpenAI's form")
@@ -69,10 +91,10 @@ class Forms:
                 messages = [
                     usual if own is usual else self._stored(own, usual, changes) for own, usual in pairs
                 ]
-        if self._wraps or conversation.media:
+        if self.wants_parts or conversation.media:
             messages = [self._with_parts(message, changes) for message in messages]
         for at, message in enumerate(messages):
-            if "tool_calls" in message and self._reshape and self._argument_type:
+            if "tool_calls" in message and self._argument_type:
                 calls = self._with_argument_type(message["tool_calls"], changes)
                 if calls is not message["tool_calls"]:
                     messages = messages.copy() if messages is conversation.messages else messages
@@ -80,9 +102,7 @@ class Forms:
         return messages, tools, changes
 
     def _stored(self, stored: Message, usual: Message, changes: list[str]) -> Message:
-        message = {key: value for key, value in stored.items() if value is not None}  # As transformers does.
-        if not self._reshape:
-            return message
+        message = _without_nulls(stored)
         content, calls = message.get("content"), message.get("tool_calls")
         if not isinstance(content, str | None) and not (
             type(content) is list and all(map(_is_text_part, content))
@@ -102,10 +122,14 @@ class Forms:
         return message
 
     def _with_parts(self, message: Message, changes: list[str]) -> Message:
-        content = message.get("content")
-        if isinstance(content, str) and self._wraps:
+        if isinstance(content := message.get("content"), str) and self.wants_parts:
             changes.append("text was made a list of parts")
             return message | {"content": _parts(content)}
+        return self._with_media(message)
+
+    def _with_media(self, message: Message) -> Message:
+        """A media part that the template does not know becomes the processor's placeholder."""
+        content = message.get("content")
         if type(content) is not list or all(map(_is_text_part, content)):
             return message
         if not all(
@@ -200,10 +224,12 @@ class Forms:
     def _argument_type(self) -> type | None:
         """`str` or `dict` if the template takes tool arguments in that form only."""
         as_text, as_object = (self._shows_call(self._call(form)) for form in (str, dict))
-        # OpenAI's own renderer writes JSON text as it is, so there a template must not quote it again.
-        if self._for_openai and '\\"' in self._probe(self._calling(self._call(str)), [PROBE_TOOL]):
-            as_text = False
+        as_text &= not self._quotes_arguments
         return None if as_text == as_object else str if as_text else dict
+
+    @cached_property
+    def _quotes_arguments(self) -> bool:
+        return self._for_openai and '\\"' in self._probe(self._calling(self._call(str)), [PROBE_TOOL])
 
     @cached_property
     def _takes_no_content(self) -> bool:

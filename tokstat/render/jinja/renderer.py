@@ -23,12 +23,13 @@ class JinjaRenderer(Renderer):
         setup, template = self.setup, self._template(conversation)
         if template is None and not setup.chat_ids:
             raise RecordError("the model has no chat template for such a record", "template_error")
-        segments = template.render(conversation) if template else Segments([""], _NO_TURN)
+        if template:
+            segments, messages, tools = template.render(conversation)
+        else:
+            segments, messages, tools = Segments([""], _NO_TURN), conversation.messages, conversation.tools
         if setup.chat_ids and not conversation.media:
             arguments = {**setup.arguments, **(conversation.template_args or {})}
-            messages, tools = conversation.messages, conversation.tools
             if template:
-                messages, tools, _ = template.forms.prepare(conversation, True)
                 arguments["chat_template"] = template.source.text
             return reconcile(segments, setup.chat_ids(messages, tools, **arguments), setup.count)
         # A model's own processor tokenizes all its records, and another family's only those with media.

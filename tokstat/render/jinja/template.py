@@ -13,7 +13,7 @@ from tokstat.render.base import RenderSetup
 from tokstat.render.jinja.compiler import Compiled, compile_template
 from tokstat.render.jinja.definitions import Definitions
 from tokstat.render.jinja.fields import Marker, has_text, spellings
-from tokstat.render.jinja.forms import Forms, Probe
+from tokstat.render.jinja.forms import PRINTED_PART, Forms, Probe
 from tokstat.render.jinja.layout import Layouts
 from tokstat.render.jinja.origins import Origins, locate
 from tokstat.render.jinja.reference import OPTIONS, is_json, reference
@@ -21,8 +21,12 @@ from tokstat.render.jinja.runtime import GENERATION_END, GENERATION_START
 from tokstat.render.jinja.sandbox import Refusal, Sandbox, Span, has_generation_tags
 from tokstat.render.jinja.turns import TurnMarkers
 from tokstat.segments import LABEL_BITS, Segments, item_of, message_of
+from tokstat.text import excerpt
 
 _RESERVED = frozenset({"messages", "conversations", "tools", "chat_template", "return_assistant_tokens_mask"})
+_OWN_ROLES = ("user", "assistant")
+_TURN_LABELS = (LABEL["user"], LABEL["assistant"], LABEL["text"])
+"""A role that is not known, such as `human` or a misspelt one, stands for one of the other two."""
 
 
 class Source:
@@ -78,18 +82,39 @@ class ChatTemplate:
 
         return probe
 
-    def render(self, conversation: Conversation) -> Segments:
-        messages, tools, changes = self.forms.prepare(conversation, True)
+    def render(self, conversation: Conversation) -> tuple[Segments, list[Message], Any]:
+        """The segments, and the messages and tools that the template was given.
+
+        A record in OpenAI's dialect goes to the template as it is stored, whatever that loses. Only if the
+        template raises is it reshaped, and then its count is an estimate.
+        """
+        forms, setup, is_stored = self.forms, self._setup, conversation.stored_messages is not None
+        if not setup.reshape or (
+            is_stored and not (setup.encoding and forms.needs_parsed_arguments(conversation))
+        ):
+            messages, tools = forms.as_stored(conversation)
+            try:
+                segments = self._render(messages, tools)
+            except RecordError:
+                if not setup.reshape:
+                    raise
+            else:
+                if messages is not conversation.messages:
+                    segments.notes += (*_check_parts(messages, segments),)
+                return segments, messages, tools
+        messages, tools, changes = forms.reshaped(conversation, True)
         try:
             segments = self._render(messages, tools)
         except RecordError:
-            usual = self.forms.prepare(conversation, False)[:2]
-            if not self._setup.reshape or usual == (messages, tools):
+            usual = forms.reshaped(conversation, False)[:2]
+            if usual == (messages, tools):
                 raise
-            segments, changes = self._render(*usual), ["the template refuses it as stored"]
-        if changes and conversation.stored_messages is not None and not self._setup.from_processor:
-            segments.notes += (("reshaped", "; ".join(dict.fromkeys(changes))),)
-        return segments
+            segments, changes, (messages, tools) = self._render(*usual), [], usual
+        if is_stored:
+            segments.notes += (("reshaped", "; ".join(dict.fromkeys(changes)) or "put in OpenAI's form"),)
+        # A trainer would pass the roles as they are stored too.
+        segments.estimate = is_stored or "normalised_role" in dict(conversation.notes)
+        return segments, messages, tools
 
     def _render(self, given: list[Message], tools: list[Any] | None) -> Segments:
         messages, marked, surely_json = self._mark(given, tools)
@@ -174,6 +199,13 @@ def _notes(messages: list[Message], absent: tuple[int, ...], unattributed: bool)
     kinds = dict.fromkeys(filter(None, (_dropped(messages, code) for code in absent)))
     if kinds:
         yield "dropped_content", f"the template drops {' and '.join(kinds)}"
+    without_calls = {message_of(code) for code in absent if item_of(code) >= 0}
+    for code in absent:
+        if code and item_of(code) < 0 and code & LABEL_BITS in _TURN_LABELS and _text(messages, code).strip():
+            # Some templates are meant to write a turn's calls in the place of its text.
+            if (index := message_of(code)) in without_calls or not messages[index].get("tool_calls"):
+                yield _lost_turn(messages, index)
+                break
     if unattributed:
         yield "unattributed", "part of the text could not be traced to a message"
 
@@ -189,10 +221,35 @@ def _dropped(messages: list[Message], code: int) -> str | None:
         return None if str(message.get("reasoning_content")).isspace() else "reasoning"
     if code & LABEL_BITS == LABEL["tool_definitions"]:
         return "tools"
-    content = message.get("content", "")
-    text = (
-        content if isinstance(content, str) else "".join(part["text"] for part in content if has_text(part))
-    )
-    if not text:
+    if not (text := _text(messages, code)):
         return "tool calls" if message.get(CALLS_AS_TEXT) else None
     return None if text.isspace() else f"role {message['role']!r}"
+
+
+def _text(messages: list[Message], code: int) -> str:
+    content = messages[message_of(code)].get("content", "")
+    if isinstance(content, list):
+        return "".join(part["text"] for part in content if has_text(part))
+    return content if isinstance(content, str) else ""
+
+
+def _lost_turn(messages: list[Message], index: int) -> Note:
+    message = messages[index]
+    form = ", which is a list of parts," * isinstance(message.get("content"), list)
+    return "lost_turn", f"the text of turn {index + 1} ({message['role']}){form} renders as nothing"
+
+
+def _check_parts(messages: list[Message], segments: Segments) -> Iterator[Note]:
+    """A template that expects strings may print a list of parts, or write only the first of them."""
+    lists = [(at, one["content"]) for at, one in enumerate(messages) if type(one.get("content")) is list]
+    text = segments.text if lists else ""
+    for index, parts in lists:
+        texts = [part["text"].strip() for part in parts if has_text(part)]
+        if PRINTED_PART in text and str(parts) in text:
+            yield "printed_parts", f"turn {index + 1} is written as {excerpt(str(parts))}"
+            return
+        shown = [own in text for own in texts]
+        if len(shown) > 1 and shown[0] and not any(shown[1:]) and messages[index]["role"] in _OWN_ROLES:
+            yield "dropped_content", f"the template writes only the first part of turn {index + 1}"
+            yield _lost_turn(messages, index)
+            return
