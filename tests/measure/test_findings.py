@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+import tokstat
 from tests.render.oracle import calling
 from tests.support import ROOT, SMOL, chat
 from tokstat.findings import KINDS
@@ -82,3 +83,19 @@ def test_the_manual_lists_every_code_with_its_severity():
         r"^\| `(\w+)` \| (\w+) \|", (ROOT / "docs/findings.md").read_text("utf-8"), re.MULTILINE
     )
     assert sorted(listed) == sorted((code, kind.severity) for code, kind in KINDS.items())
+
+
+def test_the_system_prompt_is_read_once_however_many_calls(monkeypatch):
+    from tokstat.measure import checks
+
+    read = []
+    monkeypatch.setattr(checks, "text_of", lambda content: read.append(content) or content)
+    messages = [{"role": "system", "content": "You may call tide."}, {"role": "user", "content": "Go."}]
+    for at in range(500):
+        call = {"id": f"c{at}", "type": "function", "function": {"name": "tide", "arguments": {}}}
+        messages += [
+            {"role": "assistant", "content": "", "tool_calls": [call]},
+            {"role": "tool", "content": "High.", "tool_call_id": f"c{at}"},
+        ]
+    assert "undefined_tool" not in tokstat.TokenCounter().measure({"messages": messages})["findings"]
+    assert len(read) == 1

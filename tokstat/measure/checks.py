@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections.abc import Collection, Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import cache, lru_cache
 from itertools import compress, count, pairwise, repeat
 from operator import eq, not_
 
@@ -104,33 +104,34 @@ def _check_roles(roles: tuple[str, ...], shape: str | None) -> tuple[Note, ...]:
 
 
 def _check_tools(conversation: Conversation) -> Iterator[Note]:
-    defined = [
-        function.get("name") or function.get("type")
+    defined = {
+        str(function.get("name") or function.get("type"))
         for tool in conversation.tools or ()
         if isinstance(tool, dict) and isinstance(function := tool.get("function", tool), dict)
-    ]
-    ids: list[object] = []
+    }
+    mentioned = None if defined else _preamble_search(conversation.messages)
+    ids: set[str | None] = set()
     previous: Message = {}
     calls = None
     for turn, message in enumerate(conversation.messages, 1):
         if message["role"] == "tool":
             answered = message.get("tool_call_id")
             if not (calls or _calls_in_text(previous)) or (
-                answered and ids and answered not in ids and None not in ids
+                answered and ids and str(answered) not in ids and None not in ids
             ):
                 yield "orphan_tool_result", f"turn {turn} answers no call"
             continue
         previous, calls = message, message.get("tool_calls")
         for call in calls or ():
             if not isinstance(call, dict):
-                ids.append(None)
+                ids.add(None)
                 continue
-            ids.append(call.get("id"))
+            ids.add(None if (own := call.get("id")) is None else str(own))
             if not isinstance(function := call.get("function"), dict):
                 continue
-            name, arguments = function.get("name"), function.get("arguments")
-            if name not in defined and (defined or not _in_preamble(str(name), conversation.messages)):
-                yield "undefined_tool", f"turn {turn} calls {excerpt(str(name))!r}"
+            name, arguments = str(function.get("name")), function.get("arguments")
+            if not (mentioned(name) if mentioned else name in defined):
+                yield "undefined_tool", f"turn {turn} calls {excerpt(name)!r}"
             if isinstance(arguments, str) and arguments:
                 try:
                     json.loads(arguments)
@@ -142,7 +143,7 @@ def _calls_in_text(message: Message) -> bool:
     return message.get("role") == "assistant" and "<tool_call>" in text_of(message.get("content"))
 
 
-def _in_preamble(name: str, messages: list[Message]) -> bool:
-    return any(
-        name in text_of(message.get("content")) for message in messages if message["role"] in _PREAMBLE
-    )
+def _preamble_search(messages: list[Message]) -> Callable[[str], bool]:
+    """Says whether the system prompts mention a name."""
+    preamble = "\n".join(text_of(one.get("content")) for one in messages if one["role"] in _PREAMBLE)
+    return cache(preamble.__contains__)
