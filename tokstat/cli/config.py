@@ -10,6 +10,7 @@ import typer
 
 from tokstat.cli.config_file import find, keys_of
 from tokstat.cli.options import Command, flag, set_parameters
+from tokstat.cli.precedence import beside_flags, beside_trainer
 from tokstat.errors import TokstatError
 from tokstat.text import printable
 
@@ -42,7 +43,10 @@ def configurable(name: str, commands: Mapping[str, Command]) -> Command:
                 if key in flags:
                     raise TokstatError(f"give --{key} or --no-{key}, not both.")
                 flags[key] = False
-        standing = _not_overruled(name, settings, flags)
+        unflagged = beside_flags(name, settings, flags)
+        standing = beside_trainer(name, unflagged, flags)
+        if unused := ", ".join(sorted(unflagged.keys() - standing.keys())):
+            sys.stderr.write(f"The trainer's config takes the place of: {unused}\n")
         command(**given | {keys[key].parameter: standing.get(key) for key in settings})
 
     help = "Default: the nearest tokstat.toml or pyproject.toml."
@@ -69,26 +73,3 @@ def configurable(name: str, commands: Mapping[str, Command]) -> Command:
         ],
     )
     return configured
-
-
-def _not_overruled(command: str, settings: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
-    """The file's settings that the flags do not contradict."""
-    beaten = {*flags}
-    if flags.get("json") or "output-format" in flags:
-        beaten |= {"json", "output-format"}
-    if "baseline" not in flags | settings:  # Often only CI has a baseline, and names it by flag.
-        beaten |= {"max-drift", "drift-on"}
-    if command == "compare" and len((settings | flags).get("model", ())) < 2:  # Reports are counted already.
-        beaten |= settings.keys() - {"json"}
-    left = {key: value for key, value in settings.items() if key not in beaten}
-    if left.keys() & {"fail-on", "ignore", "dedupe"}:
-        from tokstat.gates.records import split_names
-
-        forbidden = split_names([*flags.get("fail-on", ()), *["duplicate"] * flags.get("dedupe", False)])
-        allowed = split_names(flags.get("ignore", ()))
-        for key, overruled in (("ignore", forbidden), ("fail-on", allowed)):
-            if key in left:
-                left[key] = [code for code in split_names(left[key]) if code not in overruled]
-        if "duplicate" in allowed:
-            left.pop("dedupe", None)
-    return left

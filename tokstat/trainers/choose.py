@@ -20,15 +20,18 @@ def choose(
         return TRAINERS.load(name), config
     if path is None:
         raise TokstatError("--trainer-arg needs --trainer or --trainer-config.")
-    kinds = [TRAINERS.load(known) for known in TRAINERS.names()]
-    scores = [sum(key in config for key in kind.keys.split()) for kind in kinds]
-    best = [kind for kind, score in zip(kinds, scores, strict=True) if score == max(scores)]
-    if len(best) > 1:
+    if len(names := likely_trainers(config.values)) > 1:
         raise TokstatError(
             f"the keys of {config.source} do not tell which trainer it is for. "
-            f"Pass --trainer with one of: {', '.join(kind.name for kind in best)}."
+            f"Pass --trainer with one of: {', '.join(names)}."
         )
-    return best[0], config
+    return TRAINERS.load(names[0]), config
+
+
+def likely_trainers(options: Mapping[str, Any]) -> list[str]:
+    """The trainers that know the most of these options."""
+    scores = {name: len(options.keys() & TRAINERS.load(name).keys.split()) for name in TRAINERS.names()}
+    return [name for name, score in scores.items() if score == max(scores.values())]
 
 
 def version_notice(kind: TrainerType) -> str | None:
