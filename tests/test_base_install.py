@@ -13,6 +13,7 @@ from PIL import Image
 
 import tokstat
 from tests.backends.odd_text import differences, odd_texts
+from tests.gates.data import SIMPLE
 from tests.support import SAMPLES, SMOL, chat, cli, read_jsonl, reference_length, write_jsonl
 from tokstat.backends import resolve
 
@@ -81,7 +82,7 @@ def test_the_commands(tmp_path):
         (["analyze", "--help"], 0),
         (["analyze", data, "-o", report, "-o", page], 0),
         (["compare", report, report], 0),
-        (["check", data, "--max-length", "8"], 1),
+        (["check", data, *SIMPLE, "--max-length", "8"], 1),
         (["analyze", data, "--no-such-flag"], 2),
     ):
         result = cli(*arguments, cwd=tmp_path)

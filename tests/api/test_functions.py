@@ -79,20 +79,30 @@ def printed(line):
 def test_check_gives_what_the_command_prints():
     report = tokstat.analyze(DATA, output="base.json")
     expected = printed(
-        f"check {DATA} --max-length 64 --max-over 2 --max-percentile 99=70 --fail-on warning "
+        f"check {DATA} --tokenizer simple --max-length 64 --max-over 2 --max-percentile 99=70 "
+        "--fail-on warning "
         "--baseline base.json"
     )
-    rules = {"max_length": 64, "max_over": 2, "max_percentile": {99: 70}, "fail_on": "warning"}
+    rules = {
+        "tokenizer": "simple",
+        "max_length": 64,
+        "max_over": 2,
+        "max_percentile": {99: 70},
+        "fail_on": "warning",
+    }
     assert not expected["passed"]
     for baseline in (report, Path("base.json")):
         assert tokstat.check(DATA, **rules, baseline=baseline) == expected
 
 
 def test_filter_gives_and_writes_what_the_command_does():
-    expected = printed(f"filter {DATA} --max-length 64 --dedupe -o kept.jsonl")
+    expected = printed(f"filter {DATA} --tokenizer simple --max-length 64 --dedupe -o kept.jsonl")
     written = Path("kept.jsonl").read_bytes()
     Path("kept.jsonl").unlink()
-    assert tokstat.filter(DATA, max_length=64, dedupe=True, output=Path("kept.jsonl")) == expected
+    assert (
+        tokstat.filter(DATA, tokenizer="simple", max_length=64, dedupe=True, output=Path("kept.jsonl"))
+        == expected
+    )
     assert Path("kept.jsonl").read_bytes() == written != b""
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import tokstat
-from tests.gates.data import refusal, sized
+from tests.gates.data import SIMPLE, refusal, sized
 from tests.support import COMMAND, invoke, read_jsonl, write_jsonl
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs modes, resource limits or /dev")
@@ -19,7 +19,14 @@ OUTPUTS = {
     "--report": "report.json",
     "--per-sample": "rows.csv",
 }
-FILTER = ["filter", "data.jsonl", "--max-length", "300", *(word for pair in OUTPUTS.items() for word in pair)]
+FILTER = [
+    "filter",
+    "data.jsonl",
+    *SIMPLE,
+    "--max-length",
+    "300",
+    *(word for pair in OUTPUTS.items() for word in pair),
+]
 
 
 @pytest.fixture(autouse=True)

@@ -13,6 +13,7 @@ import pytest
 from rich.cells import cell_len
 
 from tests.cli.terminal import on_terminal, plain, terminal
+from tests.gates.data import SIMPLE
 from tests.run.data import conversations, valid
 from tests.sources.containers import CONTAINERS
 from tests.support import COMMAND, SAMPLES, SMOL, chat, cli, invoke, read_jsonl, reference_length, write_jsonl
@@ -240,7 +241,7 @@ def test_the_records_of_a_minified_array_are_named_by_index(small_shards):
     Path("data.json").write_text(json.dumps(records))
     screen = invoke("analyze", "data.json", "--full").stdout
     assert "data.json:1, index 250\n" in screen and "index 280: " in screen
-    assert "data.json:1  index 250: " in invoke("check", "data.json", "--max-length", 100).stdout
+    assert "data.json:1  index 250: " in invoke("check", "data.json", *SIMPLE, "--max-length", 100).stdout
     last = json.loads(invoke("analyze", "data.json", "--shard", "1/2", "--json").stdout)
     assert last["longest"][0]["index"] == 250
 

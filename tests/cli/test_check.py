@@ -4,7 +4,7 @@ import json
 import numpy as np
 import pytest
 
-from tests.gates.data import judged, lines, refusal, sized, text, thought
+from tests.gates.data import SIMPLE, judged, lines, refusal, sized, text, thought
 from tests.support import SAMPLES, SMOL, chat, cli, invoke, read_jsonl, reference_length, write_jsonl
 
 LENGTHS = (10, 20, 30, 40, 50, 60, 70, 80, 90, 100)
@@ -37,7 +37,7 @@ def baseline(tmp_path, data):
     ],
 )
 def test_a_rule_passes_on_its_limit_and_fails_past_it(data, rule, passing, failing, measured, offenders):
-    assert invoke("check", data, f"--{rule}", passing).exit_code == 0
+    assert invoke("check", data, *SIMPLE, f"--{rule}", passing).exit_code == 0
     code, rules = judged(data, f"--{rule}", failing)
     [failed] = [one for one in rules.values() if not one["passed"]]
     assert (code, failed["rule"].split()[0], lines(failed)) == (1, rule, offenders)
@@ -47,12 +47,12 @@ def test_a_rule_passes_on_its_limit_and_fails_past_it(data, rule, passing, faili
 
 @pytest.mark.parametrize(("allowed", "code"), [("3", 0), ("2", 1), ("30%", 0), ("29.99%", 1), ("0%", 1)])
 def test_max_over(data, allowed, code):
-    assert invoke("check", data, "--max-length", 70, "--max-over", allowed).exit_code == code
+    assert invoke("check", data, *SIMPLE, "--max-length", 70, "--max-over", allowed).exit_code == code
 
 
 def test_a_share_on_its_limit_is_not_lost_to_rounding(tmp_path):
     path = sized(tmp_path / "data.jsonl", *[2] * 29, *[1] * 71)  # As floats, 0.29 * 100 < 29.
-    assert invoke("check", path, "--max-length", 1, "--max-over", "29%").exit_code == 0
+    assert invoke("check", path, *SIMPLE, "--max-length", 1, "--max-over", "29%").exit_code == 0
 
 
 def test_max_thinking_judges_each_turn(tmp_path):
@@ -98,7 +98,7 @@ def test_records_that_cannot_be_counted_fail_unless_ignored(data):
     data.write_bytes(data.read_bytes() + b"{broken\n")
     code, rules = judged(data)
     assert (code, lines(rules["invalid_record"])) == (1, [11])
-    result = invoke("check", data, "--ignore", "invalid_record", "--min-length", 1)
+    result = invoke("check", data, "--ignore", "invalid_record", *SIMPLE, "--min-length", 1)
     assert result.exit_code == 0
     assert "No length was judged for 1 record" in result.stdout
 
@@ -119,7 +119,7 @@ def test_an_incomplete_input_is_not_judged_nor_a_baseline(tmp_path, data):
 
 
 def test_the_text_gives_limit_measure_and_places(data):
-    shown = invoke("check", data, "--max-length", 35).stdout
+    shown = invoke("check", data, *SIMPLE, "--max-length", 35).stdout
     assert "FAIL max-length 7 samples (70%) over 35 tokens, none allowed; longest 100" in " ".join(
         shown.split()
     )
@@ -190,7 +190,7 @@ def test_a_baseline_that_cannot_serve(tmp_path, data, baseline, qwen3):
         ("--max-length 5 --min-length 6", "nothing could pass"),
         ("--min-samples 5 --max-total-samples 4", "nothing could pass"),
         ("--max-thinking -1", "from 0 up"),
-        ("--max-over 1", "Give that too"),
+        ("--max-over 1", "or a trainer's limit"),
         ("--max-length 5 --max-over 0.5", "a count such as 10"),
         ("--max-length 5 --max-over 101%", "a count such as 10"),
         ("--max-percentile 101=5", "P from 0 to 100"),
@@ -209,13 +209,15 @@ def test_rules_that_make_no_sense(data, flags, message):
 
 
 def test_a_failing_check_of_stdin_still_saves_its_report(tmp_path, data):
-    result = cli("check", "-", "--max-length", 99, "-o", tmp_path / "report.json", input=data.read_text())
+    result = cli(
+        "check", "-", *SIMPLE, "--max-length", 99, "-o", tmp_path / "report.json", input=data.read_text()
+    )
     assert (result.returncode, result.stderr) == (1, "")
     assert json.loads((tmp_path / "report.json").read_text())["total_tokens"]["sum"] == 550
 
 
 @pytest.mark.parametrize("code", ["over_context", "dropped_content"])
-def test_a_forbidden_finding_that_cannot_occur_is_pointed_out(code):
-    flags = ["check", SAMPLES / "chat.jsonl", "--fail-on", code, "--json"]
-    assert f"{code} cannot occur" in invoke(*flags).stdout
-    assert "cannot occur" not in invoke(*flags, "-m", SMOL).stdout
+def test_a_forbidden_finding_needs_a_model_under_which_it_can_occur(code):
+    flags = ["check", SAMPLES / "chat.jsonl", "--fail-on", code]
+    assert f"--fail-on {code}" in refusal(*flags)
+    assert invoke(*flags, "-m", SMOL).exit_code == 0

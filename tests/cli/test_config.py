@@ -67,7 +67,7 @@ def test_naming_a_file_or_none():
 
 
 def test_the_file_is_named_on_stderr():
-    configure("max-length = 30")
+    configure("tokenizer = 'simple'\nmax-length = 30")
     path = os.path.join("..", "..", "tokstat.toml")
     assert invoke("check", "data.jsonl").stderr == f"Using the settings in {path}\n"
 
@@ -75,7 +75,10 @@ def test_the_file_is_named_on_stderr():
 def test_every_command_takes_the_top_level_keys_that_it_has():
     invoke("analyze", "data.jsonl", "--shard", "0/1", "-o", "part.json")
     invoke("analyze", "data.jsonl", "-o", "whole.json")
-    configure("json = true\nmax-length = 30\nmax-over = 1\nthinking-budget = 64\nindex = 1\nchoice = 0")
+    configure(
+        "tokenizer = 'simple'\njson = true\nmax-length = 30\nmax-over = 1\nthinking-budget = 64\n"
+        "index = 1\nchoice = 0"
+    )
     for command in (
         "analyze data.jsonl",
         "expand data.jsonl",

@@ -11,7 +11,7 @@ import time
 import pyarrow.parquet as pq
 import pytest
 
-from tests.gates.data import lines, refusal, sized, text, thought
+from tests.gates.data import SIMPLE, lines, refusal, sized, text, thought
 from tests.sources.containers import jsonl, parquet
 from tests.support import COMMAND, SAMPLES, chat, cli, invoke, read_jsonl, reference_length, write_jsonl
 
@@ -66,11 +66,13 @@ def test_each_container_is_split_in_order(tmp_path, small_shards, suffix, worker
     write, read = CONTAINERS[suffix]
     source, kept, rest = (tmp_path / f"{name}.{suffix}" for name in ("source", "kept", "rest"))
     source.write_bytes(write(RECORDS))
-    result = invoke("filter", source, "--max-length", 4, "-o", kept, "--rejected", rest, "--workers", workers)
+    result = invoke(
+        "filter", source, *SIMPLE, "--max-length", 4, "-o", kept, "--rejected", rest, "--workers", workers
+    )
     assert result.exit_code == 0
     assert read(kept) == [record for record in RECORDS if len(record["text"]) <= 16]
     assert read(rest) == [record for record in RECORDS if len(record["text"]) > 16]
-    assert invoke("check", kept, "--max-length", 4).exit_code == 0
+    assert invoke("check", kept, *SIMPLE, "--max-length", 4).exit_code == 0
 
 
 def test_dedupe_keeps_the_first_copy_across_files_and_workers(tmp_path, small_shards):
@@ -90,7 +92,7 @@ def test_dedupe_keeps_a_copy_when_another_rule_rejects_the_first(tmp_path):
 def test_max_thinking(tmp_path):
     inline = chat("question", f"<think>{'abcd' * 9}</think>answer")
     records = [thought(8, 8), thought(9, 1), chat("a", "b"), inline]
-    assert split(write_jsonl(tmp_path / "data.jsonl", records), "--max-thinking", 8) == (
+    assert split(write_jsonl(tmp_path / "data.jsonl", records), *SIMPLE, "--max-thinking", 8) == (
         records[::2],
         records[1::2],
     )
@@ -106,7 +108,7 @@ def test_what_is_kept_fits_by_transformers(qwen3):
 def test_the_outcome_and_the_report(data):
     data.write_bytes(data.read_bytes() + b"{broken\n")
     result = invoke(
-        "filter", data, "--max-length", 5, "-o", "kept.jsonl", "--report", "report.json", "--json"
+        "filter", data, *SIMPLE, "--max-length", 5, "-o", "kept.jsonl", "--report", "report.json", "--json"
     )
     outcome = json.loads(result.stdout)
     assert [outcome[key] for key in ("read", "kept", "rejected", "kept_tokens")] == [4, 2, 2, 6]
@@ -118,7 +120,7 @@ def test_the_outcome_and_the_report(data):
 
 
 def test_keeping_nothing_exits_with_1(data):
-    result = invoke("filter", data, "--min-length", 10, "-o", "kept.jsonl")
+    result = invoke("filter", data, *SIMPLE, "--min-length", 10, "-o", "kept.jsonl")
     assert (result.exit_code, read_jsonl("kept.jsonl")) == (1, [])
     assert "No record passed" in result.stdout
 
@@ -141,8 +143,8 @@ def test_a_damaged_input_exits_with_2(tmp_path):
 
 def test_shards_add_up_to_the_whole(tmp_path):
     write_jsonl(tmp_path / "data.jsonl", RECORDS)
-    parts = [split("data.jsonl", "--max-length", 4, "--shard", f"{at}/3")[0] for at in range(3)]
-    assert [record for part in parts for record in part] == split("data.jsonl", "--max-length", 4)[0]
+    parts = [split("data.jsonl", *SIMPLE, "--max-length", 4, "--shard", f"{at}/3")[0] for at in range(3)]
+    assert [record for part in parts for record in part] == split("data.jsonl", *SIMPLE, "--max-length", 4)[0]
 
 
 def test_a_partial_read_is_pointed_out(data):
@@ -167,7 +169,7 @@ def test_no_output_replaces_an_input_or_another_output(data, flags):
     before = data.read_bytes()
     os.symlink(data, "soft.jsonl")
     os.link(data, "hard.jsonl")
-    assert "Choose another path" in refusal("filter", data, "--max-length", 1, *flags.split())
+    assert "Choose another path" in refusal("filter", data, *SIMPLE, "--max-length", 1, *flags.split())
     assert data.read_bytes() == before
     assert len(os.listdir()) == 3
 
@@ -185,7 +187,7 @@ def test_outputs_that_cannot_be(data, flags, message):
 
 
 def test_in_a_pipe_stdout_holds_only_records(data):
-    result = cli("filter", "-", "--max-length", 5, "-o", "-", input=data.read_text())
+    result = cli("filter", "-", *SIMPLE, "--max-length", 5, "-o", "-", input=data.read_text())
     assert result.stdout == "".join(data.read_text().splitlines(keepends=True)[:2])
     assert "Kept 2 of 3 records" in result.stderr
 
@@ -195,7 +197,8 @@ def test_in_a_pipe_stdout_holds_only_records(data):
 @pytest.mark.parametrize("workers", ["1", "2"])
 def test_an_interrupted_run_leaves_no_partial_output(tmp_path, name, code, workers):
     (tmp_path / "kept.jsonl").write_text("earlier")
-    flags = "filter - --max-length 999 -o kept.jsonl --rejected rest.jsonl --per-sample rows.csv --workers"
+    flags = "filter - --tokenizer simple --max-length 999 "
+    flags += "-o kept.jsonl --rejected rest.jsonl --per-sample rows.csv --workers"
     with subprocess.Popen(
         [*COMMAND, *flags.split(), workers],
         stdin=subprocess.PIPE,

@@ -38,7 +38,7 @@ def test_the_hook_stops_data_that_breaks_a_rule(tmp_path, monkeypatch):
 
     project.mkdir()
     git(project, "init", "-q")
-    hook = {"id": "tokstat-check", "args": ["--min-length=2"]}
+    hook = {"id": "tokstat-check", "args": ["--tokenizer=simple", "--min-length=2"]}
     repo = {"repo": str(source), "rev": git(source, "rev-parse", "HEAD"), "hooks": [hook]}
     (project / ".pre-commit-config.yaml").write_text(json.dumps({"repos": [repo]}))
     (project / "tokstat.toml").write_text("max-length = 10")

@@ -4,6 +4,8 @@ import json
 
 from tests.support import chat, invoke, write_jsonl
 
+SIMPLE = ("--tokenizer", "simple")
+
 
 def text(tokens, mark="a"):
     return {"text": mark * 4 * tokens}
@@ -23,8 +25,9 @@ def thought(*lengths):
 
 
 def judged(*args):
-    """The exit code of `check`, and its rules by name."""
-    result = invoke("check", *args, "--json")
+    """The exit code of `check`, and its rules by name. It counts with `simple` unless `args` name a model."""
+    named = {"-m", "--tokenizer", "--trainer-config"}.intersection(args)
+    result = invoke("check", *args, *(() if named else SIMPLE), "--json")
     return result.exit_code, {rule["rule"]: rule for rule in json.loads(result.stdout)["rules"]}
 
 

@@ -56,7 +56,14 @@ def test_a_group_drifts_while_the_whole_does_not():
 
 
 def test_each_rule_for_the_dataset_holds_for_each_group(small_shards):
-    rules = {"max_length": 20, "max_over": "2%", "max_percentile": {80: 11}, "min_samples": 6, "workers": 1}
+    rules = {
+        "tokenizer": "simple",
+        "max_length": 20,
+        "max_over": "2%",
+        "max_percentile": {80: 11},
+        "min_samples": 6,
+        "workers": 1,
+    }
     assert not failures(**rules)
     failed = failures(**rules, per_group=True)
     assert failed.keys() == {

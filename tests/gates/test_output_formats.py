@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
-from tests.gates.data import text
+from tests.gates.data import SIMPLE, text
 from tests.support import invoke, write_jsonl
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="Windows forbids these file names")
@@ -26,7 +26,9 @@ def check(tmp_path, monkeypatch):
     write_jsonl(tmp_path / NAME, [text(1), text(9), odd])
 
     def run(output_format):
-        result = invoke("check", NAME, "--max-length", 5, "--min-length", 1, "--output-format", output_format)
+        result = invoke(
+            "check", NAME, *SIMPLE, "--max-length", 5, "--min-length", 1, "--output-format", output_format
+        )
         assert (result.exit_code, result.stderr) == (1, "")
         assert "estimate" in result.stdout
         return result.stdout
@@ -115,7 +117,8 @@ def test_a_pass_on_a_name_that_is_not_unicode(tmp_path, output_format):
 
 def test_each_failed_rule_is_among_the_ten_errors_that_github_shows(tmp_path):
     data = write_jsonl(tmp_path / "data.jsonl", [text(1)] * 6 + [text(9)] * 6)
-    rules = "--max-length 5 --min-length 2 --min-samples 99 --fail-on duplicate --output-format github"
+    rules = "--tokenizer simple --max-length 5 --min-length 2 --min-samples 99 "
+    rules += "--fail-on duplicate --output-format github"
     shown = [
         about for name, about, _ in commands(invoke("check", data, *rules.split()).stdout) if name == "error"
     ][:10]

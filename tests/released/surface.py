@@ -7,6 +7,7 @@ import re
 from importlib import import_module
 from unittest import mock
 
+from tests.gates.data import SIMPLE
 from tests.support import ROOT, SAMPLES, SMOL, invoke, read_jsonl
 
 STORED = ROOT / "tests" / "released" / "stored"
@@ -67,7 +68,7 @@ def outputs(folder):
         "report": ("analyze", data, *model, *plan, *limits, "--per-sample", folder / "rows.jsonl"),
         "media report": ("analyze", SAMPLES / "multimodal.jsonl", "--processor", "opencua"),
         "check": ("check", data, *model, "--max-length", 40, "--baseline", STORED / "baseline.json"),
-        "filter": ("filter", data, "--max-length", 12, "-o", folder / "kept.jsonl"),
+        "filter": ("filter", data, *SIMPLE, "--max-length", 12, "-o", folder / "kept.jsonl"),
         "compare": ("compare", STORED / "report.json", STORED / "baseline.json"),
         "expand": ("expand", f"{data}:3", *model, *limits),
     }

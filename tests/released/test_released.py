@@ -117,7 +117,7 @@ def test_json_keys(tmp_path):
 
 def test_finding_codes_and_their_severities():
     def forbidden(*rules):
-        return {rule["rule"] for rule in printed("check", "data.jsonl", *rules)["rules"]}
+        return {rule["rule"] for rule in printed("check", "data.jsonl", "-m", SMOL, *rules)["rules"]}
 
     for severity, codes in RELEASED["findings"].items():
         others = [word for one in RELEASED["findings"] if one != severity for word in ("--ignore", one)]
@@ -134,8 +134,8 @@ def test_finding_codes_and_their_severities():
         (0, "check data.jsonl --ignore invalid_record"),
         (0, "filter data.jsonl -o kept.jsonl"),
         (1, "check data.jsonl"),
-        (1, "check data.jsonl --ignore invalid_record --max-length 5"),
-        (1, "filter data.jsonl --max-length 1 -o kept.jsonl"),
+        (1, "check data.jsonl --ignore invalid_record --tokenizer simple --max-length 5"),
+        (1, "filter data.jsonl --tokenizer simple --max-length 1 -o kept.jsonl"),
         (2, "analyze absent.jsonl"),
         (2, "analyze data.jsonl --no-such-flag"),
         (2, "analyze data.jsonl --max-samples 0"),

@@ -9,9 +9,10 @@ def test_a_cluster_writes_the_same_bytes(tmp_path, small_shards):
     against = write_jsonl(tmp_path / "test.jsonl", [records[30]])
 
     def written(**options):
-        summaries = [tokstat.fit(path, max_length=90, output=output, **options)]
+        summaries = [tokstat.fit(path, tokenizer="simple", max_length=90, output=output, **options)]
         fitted = output.read_bytes()
-        summaries.append(tokstat.mix({path: 1}, budget="3k", against=against, output=output, **options))
+        mixing = {"tokenizer": "simple", "budget": "3k", "against": against}
+        summaries.append(tokstat.mix({path: 1}, output=output, **mixing, **options))
         return summaries, fitted, output.read_bytes()
 
     with local_client(n_workers=1, threads_per_worker=2) as client:

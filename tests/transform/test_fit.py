@@ -291,7 +291,9 @@ def test_the_bytes_do_not_depend_on_the_workers(tmp_path, request):
     path = write_jsonl(tmp_path / "in.jsonl", [chat(*[words(at % 40, str(at))] * 6) for at in range(150)])
 
     def written(**options):
-        tokstat.fit(path, max_length=90, context_turns=1, output=tmp_path / "out.jsonl", **options)
+        tokstat.fit(
+            path, tokenizer="simple", max_length=90, context_turns=1, output=tmp_path / "out.jsonl", **options
+        )
         return (tmp_path / "out.jsonl").read_bytes()
 
     alone = written(workers=1)
@@ -315,14 +317,19 @@ def test_a_refusal_writes_nothing(tmp_path, monkeypatch, flags, message):
     monkeypatch.chdir(tmp_path)
     write_jsonl(tmp_path / "in.jsonl", [{"text": words(50)}])
     with pytest.raises(tokstat.TokstatError, match=message):
-        tokstat.fit("in.jsonl", output="out.jsonl", **flags)
+        tokstat.fit("in.jsonl", tokenizer="simple", output="out.jsonl", **flags)
     assert [path.name for path in tmp_path.iterdir()] == ["in.jsonl"]
 
 
 def test_the_command(tmp_path):
     path = write_jsonl(tmp_path / "in.jsonl", [chat(*[words(20)] * 4), chat(words(200), "No.")])
-    shown = invoke("fit", path, "--max-length", 80, "-o", tmp_path / "out.jsonl")
+    shown = invoke("fit", path, "--tokenizer", "simple", "--max-length", 80, "-o", tmp_path / "out.jsonl")
     assert shown.exit_code == 0 and "truncating" in shown.stdout and f"{path}:2" in shown.stdout
-    piped = invoke("fit", path, "--max-length", 80, "-o", "-", "--json")
+    piped = invoke("fit", path, "--tokenizer", "simple", "--max-length", 80, "-o", "-", "--json")
     assert piped.stdout == (tmp_path / "out.jsonl").read_text() and json.loads(piped.stderr)["written"] == 2
-    assert invoke("fit", path, "--max-length", 5, "-o", tmp_path / "out.jsonl").exit_code == 1
+    assert (
+        invoke(
+            "fit", path, "--tokenizer", "simple", "--max-length", 5, "-o", tmp_path / "out.jsonl"
+        ).exit_code
+        == 1
+    )

@@ -58,7 +58,9 @@ def test_three_shapes_meet_their_shares(shared, tmp_path, qwen3, by):
 
 def test_a_seed_repeats_the_bytes_on_any_workers(tmp_path, request):
     def written(**options):
-        tokstat.mix(["a.jsonl=80%", "b.csv=.2"], budget=300, output="out.jsonl", **options)
+        tokstat.mix(
+            ["a.jsonl=80%", "b.csv=.2"], tokenizer="simple", budget=300, output="out.jsonl", **options
+        )
         return (tmp_path / "out.jsonl").read_bytes()
 
     alone = written(seed=5, workers=1)
@@ -69,7 +71,9 @@ def test_a_seed_repeats_the_bytes_on_any_workers(tmp_path, request):
 
 def test_a_small_source_says_what_is_possible(tmp_path):
     def mix(**options):
-        return tokstat.mix({"a.jsonl": 0.5, "b.csv": 0.5}, by="samples", output="out.jsonl", **options)
+        return tokstat.mix(
+            {"a.jsonl": 0.5, "b.csv": 0.5}, tokenizer="simple", by="samples", output="out.jsonl", **options
+        )
 
     with pytest.raises(
         tokstat.TokstatError, match=r"b.csv has 40 .*\n.*--budget 80 or less, or --max-repeats 3 "
@@ -188,7 +192,7 @@ def test_media_resolves_from_the_output(tmp_path, encodings, output):
 )
 def test_a_refusal_writes_nothing(tmp_path, sources, options, message):
     with pytest.raises(tokstat.TokstatError, match=message):
-        tokstat.mix(sources, **{"budget": 10, "output": "out.jsonl"} | options)
+        tokstat.mix(sources, tokenizer="simple", **{"budget": 10, "output": "out.jsonl"} | options)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.jsonl", "b.csv"]
 
 

@@ -35,7 +35,7 @@ def check(data: Data, settings: CheckSettings) -> dict[str, Any]:
 def judge(data: Data, settings: CheckSettings) -> Verdict:
     gate = Gate(settings, _baseline(settings))
     with Run(data, settings) as run:
-        gate.require_judgeable(run)
+        gate.start(run)
         saved = [settings.baseline] if isinstance(settings.baseline, str | os.PathLike) else []
         report = save_analysis(run, settings, [gate.observe], also_read=saved)
     require_complete(report)

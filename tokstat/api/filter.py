@@ -37,6 +37,7 @@ def filter_records(data: Data, settings: FilterSettings) -> tuple[dict[str, Any]
     rules, reports = RecordRules(settings, dedupe=settings.dedupe), as_list(settings.report)
     with ExitStack() as stack:
         run = stack.enter_context(Run(data, settings))
+        rules.require_judgeable(run.recipe)
         files = stack.enter_context(
             open_outputs([*reports, settings.per_sample], files_read(run), [kept, rejected])
         )

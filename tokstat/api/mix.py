@@ -51,6 +51,7 @@ def mix_records(data: Sources, settings: MixSettings) -> tuple[dict[str, Any], R
     folder = os.path.dirname(os.path.realpath(target)) if is_file else os.getcwd()
     with ExitStack() as stack:
         run = stack.enter_context(Run([*shares], settings))
+        rules.require_judgeable(run.recipe)
         names = {source.location: sources[identity(source.location)] for source in run.inputs}
         files = stack.enter_context(open_outputs([], files_read(run), [target]))
         writer = stack.enter_context(

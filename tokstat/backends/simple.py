@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tokstat.backends.base import Backend, Cuts, Encoding, Request, Resolved, Tokens
+from tokstat.errors import TokstatError
 
 WIDTH = 4
 
@@ -32,6 +33,21 @@ class SimpleBackend(Backend):
                 -(-cuts.positions // WIDTH), tokens.counts.repeat(np.diff(cuts.first))
             )
         return tokens
+
+
+class IdsOnlyBackend(SimpleBackend):
+    """For a run that needs a model and has none. Records of token ids are counted, and text ends the run."""
+
+    def __init__(self, flag: str) -> None:
+        self._flag = flag
+
+    def tokenize(self, texts: list[str], cuts: Cuts | None) -> Tokens:
+        if any(texts):
+            raise TokstatError(
+                f"{self._flag} is in tokens, and only a model's tokenizer can count those. Pass --model, or "
+                "--tokenizer simple for an estimate at four characters a token, which can be far too low."
+            )
+        return super().tokenize(texts, cuts)
 
 
 def resolve(request: Request) -> Resolved:

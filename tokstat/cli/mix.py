@@ -11,7 +11,7 @@ from tokstat.settings.transform import MixSettings
 EXAMPLES = (
     "tokstat mix chat.jsonl=0.7 math.parquet=0.3 -m Qwen/Qwen3-8B --budget 200k -o train.jsonl",
     "tokstat mix chat/=90% tools.json=10% --budget 50k --by samples --max-repeats 4 -o train.parquet",
-    "tokstat mix a.jsonl=0.5 b.csv=0.5 --budget 1M --dedupe --against test.jsonl -o train.jsonl",
+    "tokstat mix a.jsonl=0.5 b.csv=0.5 -m gpt-4o --budget 1M --dedupe --against test.jsonl -o train.jsonl",
 )
 Sources = Annotated[
     list[str],

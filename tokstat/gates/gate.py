@@ -10,7 +10,7 @@ from tokstat.errors import TokstatError
 from tokstat.findings import KINDS
 from tokstat.gates.baseline import Baseline
 from tokstat.gates.figures import Data, as_report, figure, percentage, percentile, percentile_bound
-from tokstat.gates.records import Bound, RecordRules, caveats, examples, scope
+from tokstat.gates.records import TRAINER_LOSSES, Bound, RecordRules, caveats, examples, scope
 from tokstat.gates.verdict import Result, Verdict
 from tokstat.run.analysis import MeasuredShard
 from tokstat.run.provenance import provenance
@@ -18,6 +18,10 @@ from tokstat.run.runner import Run
 from tokstat.settings.commands import CheckSettings
 from tokstat.stats.histogram import Histogram
 from tokstat.text import excerpt, plural, printable
+from tokstat.trainers.base import Trainer
+
+_WITH_ALLOWANCE = ("max-length", "trainer-limit")
+"""The rules that `--max-over` relaxes."""
 
 
 class _Tally:
@@ -35,7 +39,9 @@ class Gate:
     """Holds tallies, so it serves one run."""
 
     def __init__(self, settings: CheckSettings, baseline: Baseline | None) -> None:
-        self._settings, self._rules, self._baseline = settings, RecordRules(settings), baseline
+        self._settings, self._baseline = settings, baseline
+        self._rules = RecordRules(settings, blocking=True)
+        self._trainer: Trainer | None = None
         max_over = "0" if settings.max_over is None else str(settings.max_over)
         self._over, self._over_is_share = _allowance(max_over)
         self._percentiles = [
@@ -57,11 +63,16 @@ class Gate:
 
     def _group_tally(self) -> _Tally:
         # Without --max-over the limit is a rule for each record, which a group adds nothing to.
-        limits = [Bound("max-length", limit) for limit in self._settings.limits if self._over]
-        return _Tally(limits, self._percentiles)
+        bounds = [*self._rules.bounds(), *self._rules.trainer_bounds(self._trainer)]
+        return _Tally(
+            [one for one in bounds if self._over and one.name in _WITH_ALLOWANCE], self._percentiles
+        )
 
-    def require_judgeable(self, run: Run) -> None:
-        """Refuse, before the pass, a run that these rules cannot judge."""
+    def start(self, run: Run) -> None:
+        """Take on the run's trainer. A run that these rules cannot judge is refused before its pass."""
+        self._rules.require_judgeable(run.recipe)
+        self._trainer = run.recipe.trainer
+        self._whole.bounds += self._rules.trainer_bounds(self._trainer)
         whole = ["max-over"] * bool(self._over) + ["baseline"] * bool(self._baseline)
         whole += [name for name, _, _ in [*self._percentiles, *self._totals]]
         if run.settings.part and whole:
@@ -91,6 +102,7 @@ class Gate:
         ]
         notes = [*report["notices"], *caveats(report, self._rules, self._whole.bounds)]
         choices = self._rules.choices()
+        choices |= dict.fromkeys(TRAINER_LOSSES, True)
         others = [one for one in report["findings"] if choices.get(one["code"], False) is None]
         if others:
             listed = ", ".join(f"{one['code']} ({one['count']:,})" for one in others)
@@ -133,7 +145,12 @@ class Gate:
 
     def _judge_bound(self, bound: Bound, report: Data) -> Result:
         samples, allowed, wanted, share = report["total_samples"], 0, "none", ""
-        if bound.name == "max-length" and self._over:
+        if bound.unjudged == samples > 0:
+            raise TokstatError(
+                f"--{bound.name} could judge no record, since documents and token ids have no prompt or "
+                "completion. Use --max-length."
+            )
+        if bound.name in _WITH_ALLOWANCE and self._over:
             allowed = int(self._over * samples / 100 if self._over_is_share else self._over)
             wanted = f"{float(self._over):g}% ({allowed:,})" if self._over_is_share else f"{allowed:,}"
         if bound.count:

@@ -8,14 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokstat.errors import TokstatError
-from tokstat.findings import KINDS
+from tokstat.findings import FLAG, KINDS
+from tokstat.measure.recipe import Recipe
 from tokstat.measure.rows import Rows
 from tokstat.settings.commands import RuleSettings
 from tokstat.sources import Input
+from tokstat.stats.histogram import Ints
 from tokstat.stats.summary import EXAMPLES
 from tokstat.text import plural, suggest, with_index
+from tokstat.trainers.base import Trainer
 
 Mask = NDArray[np.bool_]
+TRAINER_LOSSES = {"trainer_drops": "drops", "trainer_cuts": "cuts"}
 _SEVERITIES = ("error", "warning", "info")
 _UNITS = {
     "total": "",
@@ -61,20 +65,26 @@ class Bound:
         counted = rows.total[chosen] >= 0
         self.unjudged += int((counted & (values < 0)).sum())
         counted &= values >= 0
-        beyond: Mask = counted & (values > self.limit if self.upper else values < self.limit)
+        beyond: Mask = counted & self._beyond(values, rows.flags[chosen])
         if counted.any():
             value = int(values[counted].max() if self.upper else values[counted].min())
             earlier = value if self.extreme is None else self.extreme
             self.extreme = max(value, earlier) if self.upper else min(value, earlier)
         self.count += int(beyond.sum())
         for at in np.flatnonzero(beyond)[: EXAMPLES - len(self.offenders)].tolist():
-            message = f"{self._amount(int(values[at]))}, {self._side} {self.limit:,}"
+            message = self._describe(int(values[at]), int(rows.kept[chosen[at]]))
             self.offenders.append(Offender.at(source, rows, int(chosen[at]), message))
         return beyond
 
+    def _beyond(self, values: Ints, flags: Ints) -> Mask:
+        return values > self.limit if self.upper else values < self.limit
+
+    def _describe(self, value: int, kept: int) -> str:
+        return f"{self._amount(value)}, {self._side} {self.limit:,}"
+
     @property
     def upper(self) -> bool:
-        return self.name.startswith("max")
+        return not self.name.startswith("min")
 
     @property
     def fault(self) -> str:
@@ -89,9 +99,29 @@ class Bound:
         return plural(tokens, "token") + _UNITS[self.column]
 
 
+@dataclass
+class TrainerBound(Bound):
+    """The records that a trainer drops or cuts, by its own rules. `limit` is 0 if it has none."""
+
+    codes: tuple[str, ...] = ()
+    """Those of `TRAINER_LOSSES` that count."""
+
+    def _beyond(self, values: Ints, flags: Ints) -> Mask:
+        return flags & sum(FLAG[code] for code in self.codes) > 0
+
+    def _describe(self, value: int, kept: int) -> str:
+        return f"{self._amount(value)}, {'dropped' if kept < 0 else 'cut'}"
+
+    @property
+    def fault(self) -> str:
+        verbs = " or ".join(TRAINER_LOSSES[code] for code in self.codes)
+        return f"that the trainer {verbs}" + f" at {self._amount(self.limit)}" * bool(self.limit)
+
+
 class RecordRules:
-    def __init__(self, settings: RuleSettings, *, dedupe: bool = False) -> None:
-        self._settings = settings
+    def __init__(self, settings: RuleSettings, *, dedupe: bool = False, blocking: bool = False) -> None:
+        """With `blocking`, the findings that ruin a run are forbidden unless they are ignored."""
+        self._settings, self._blocking = settings, blocking
         self.forbidden = _names("--fail-on", [*settings.fail_on, *["duplicate"] * dedupe])
         """Finding codes and severities."""
         self.has_evaluation = bool(settings.against)
@@ -120,13 +150,33 @@ class RecordRules:
 
         A code outranks its severity. Damage is no record's fault, and ends a run whatever the rules.
         """
-        said = dict.fromkeys(["error", *["leaked"] * bool(self._settings.against)], True)
+        blocking = [code for code, kind in KINDS.items() if kind.blocking and self._blocking]
+        said = dict.fromkeys(["error", *blocking, *["leaked"] * bool(self._settings.against)], True)
         said |= dict.fromkeys(self.forbidden, True) | dict.fromkeys(self._ignored, False)
         return {
             code: said.get(code, said.get(kind.severity))
             for code, kind in KINDS.items()
             if code != "damaged_file"
         }
+
+    def trainer_bounds(self, trainer: Trainer | None) -> list[Bound]:
+        """A loss whose code `--ignore` or `--fail-on` names is left to that."""
+        codes = tuple(code for code in TRAINER_LOSSES if code not in self._ignored | self.forbidden)
+        return [TrainerBound("trainer-limit", trainer.limit or 0, codes=codes)] if trainer and codes else []
+
+    def require_judgeable(self, recipe: Recipe) -> None:
+        """Refuse a rule that could never fail in this run."""
+        if "over_context" in self.forbidden and recipe.tokenizer.context is None:
+            raise TokstatError(
+                "--fail-on over_context needs the model's context, which is not known in this run. "
+                "Pass a --model whose config gives it, or use --max-length."
+            )
+        of_templates = sorted(self.forbidden & {"dropped_content", "lost_turn"})
+        if of_templates and recipe.method != "template" and not recipe.trainer:
+            raise TokstatError(
+                f"--fail-on {of_templates[0]} judges what a chat template writes, and this run applies none. "
+                "Pass a --model that has one, or --chat-template."
+            )
 
     def codes(self) -> list[str]:
         return [code for code, fails in self.choices().items() if fails]
@@ -181,11 +231,6 @@ def caveats(report: dict[str, Any], rules: RecordRules, bounds: Iterable[Bound] 
     errors = [code for code, fails in choices.items() if not fails and KINDS[code].severity == "error"]
     if unjudged := sum(examples(report, code)[0] for code in errors):
         notes.append(f"No length was judged for {plural(unjudged, 'record')} that could not be counted.")
-    named = rules.forbidden
-    if "over_context" in named and report["context_length"] is None:
-        notes.append("The model's context is not known, so over_context cannot occur. Use --max-length.")
-    if "dropped_content" in named and report["method"] != "template":
-        notes.append("No chat template was applied, so dropped_content cannot occur.")
     if choices["leaked"] and rules.has_evaluation and "input_ids" in report["formats"]:
         notes.append("Records of token ids have no text, so no leak was sought in them.")
     if report["provenance"]["shard"] and choices["duplicate"]:

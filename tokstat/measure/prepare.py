@@ -3,10 +3,13 @@
 import json
 import os
 import re
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tokstat.backends import Resolved, resolve
+from tokstat.backends.simple import IdsOnlyBackend
 from tokstat.charsets import decode_text
 from tokstat.conversation import ThinkTags
 from tokstat.errors import TokstatError, describe
@@ -48,6 +51,8 @@ def _prepare_model(settings: CounterSettings, loaded: Any) -> tuple[Recipe, list
         engine=settings.engine,
         templated=settings.chat_template is not None or settings.trainer not in (None, "openai"),
     )
+    if settings.token_flags and loaded is None and not (settings.model or settings.tokenizer):
+        tokenizer = replace(tokenizer, open=partial(IdsOnlyBackend, settings.token_flags[0]), notices=())
     media = _plan_media(settings, tokenizer)
     templates = _templates(settings, tokenizer, media)
     notices = [*tokenizer.notices, *media.notices]

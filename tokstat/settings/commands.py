@@ -48,19 +48,19 @@ class RuleSettings(Settings):
 
     # Several are taken, so that a second limit is refused and does not quietly replace the first.
     max_length: int | Sequence[int] = option(
-        "At most N tokens.", REPORT, "N", RECORD_RULES, least=1, most=LONGEST
+        "At most N tokens.", REPORT, "N", RECORD_RULES, least=1, most=LONGEST, in_tokens=True
     )
-    min_length: int | None = record_rule("At least N tokens.")
-    max_prompt_length: int | None = record_rule("At most N tokens before the completion.")
-    max_completion_length: int | None = record_rule("At most N tokens in the completion.")
-    max_thinking: int | None = record_rule("At most N tokens of stored reasoning in a turn.")
+    min_length: int | None = record_rule("At least N tokens.", in_tokens=True)
+    max_prompt_length: int | None = record_rule("At most N tokens before the completion.", in_tokens=True)
+    max_completion_length: int | None = record_rule("At most N tokens in the completion.", in_tokens=True)
+    max_thinking: int | None = record_rule("At most N tokens of stored reasoning in a turn.", in_tokens=True)
     against: Path | Sequence[Path] = record_rule(
         "Forbid the prompts of this evaluation set. Repeatable.", "FILE"
     )
     against_field: Sequence[str] = record_rule("The column of its prompts, such as ctx. Repeatable.", "PATH")
     fail_on: Sequence[str] = record_rule("Forbid a finding, or every warning or info. Repeatable.", "CODE")
     ignore: Sequence[str] = record_rule(
-        "Allow a finding; errors are forbidden by default. Repeatable.", "CODE"
+        "Allow a finding; errors and blocking ones are forbidden by default. Repeatable.", "CODE"
     )
 
     def _validate(self) -> None:
@@ -84,11 +84,17 @@ class RuleSettings(Settings):
 
 
 class CheckSettings(PerSampleOutput, ReportOutput, RuleSettings):
-    max_over: int | str | None = dataset_rule("Samples that may exceed --max-length. Default: 0.", "COUNT|P%")
-    max_percentile: Mapping[float, int] | Sequence[str] = dataset_rule("As in 99=4096. Repeatable.", "P=N")
-    min_percentile: Mapping[float, int] | Sequence[str] = dataset_rule("As in 50=100. Repeatable.", "P=N")
-    max_total_tokens: int | None = dataset_rule("At most N tokens.")
-    min_total_tokens: int | None = dataset_rule("At least N tokens.")
+    max_over: int | str | None = dataset_rule(
+        "Samples that may exceed --max-length, or that the trainer may drop or cut. Default: 0.", "COUNT|P%"
+    )
+    max_percentile: Mapping[float, int] | Sequence[str] = dataset_rule(
+        "As in 99=4096. Repeatable.", "P=N", in_tokens=True
+    )
+    min_percentile: Mapping[float, int] | Sequence[str] = dataset_rule(
+        "As in 50=100. Repeatable.", "P=N", in_tokens=True
+    )
+    max_total_tokens: int | None = dataset_rule("At most N tokens.", in_tokens=True)
+    min_total_tokens: int | None = dataset_rule("At least N tokens.", in_tokens=True)
     max_total_samples: int | None = dataset_rule("At most N samples.")
     min_samples: int | None = dataset_rule("At least N samples.")
     baseline: Path | Report | None = dataset_rule("A JSON report to stay close to.", "FILE")
@@ -104,8 +110,10 @@ class CheckSettings(PerSampleOutput, ReportOutput, RuleSettings):
             "min_total_tokens", self.min_total_tokens, "max_total_tokens", self.max_total_tokens
         )
         self._require_order("min_samples", self.min_samples, "max_total_samples", self.max_total_samples)
-        if self.max_over is not None and self.limit is None:
-            raise TokstatError("--max-over says how many samples may exceed --max-length. Give that too.")
+        if self.max_over is not None and self.limit is None and not self.has_trainer:
+            raise TokstatError(
+                "--max-over says how many samples may exceed --max-length or a trainer's limit. Give one."
+            )
         if self.per_group and not self.group_by:
             raise TokstatError("--per-group needs --group-by FIELD to say what the groups are.")
         if self.baseline is None and (self.max_drift is not None or self.drift_on):

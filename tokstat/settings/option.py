@@ -50,6 +50,8 @@ class Option(NamedTuple):
     """What a stranger's config file could make tokstat do with it. Such an option is only a flag."""
     if_repeated: str = ""
     """Advice for someone who gives the flag twice, of which the last counts."""
+    in_tokens: bool = False
+    """It is a limit or a budget in tokens that decides a verdict or an output, so it needs a model."""
 
     # The rest is read from the attribute's name and annotation.
     name: str = ""
@@ -169,6 +171,12 @@ class Options:
 
     def _refusal(self, name: str, wanted: str) -> TokstatError:
         return self.options[name].refusal(wanted, getattr(self, name))
+
+    @property
+    def token_flags(self) -> list[str]:
+        """The flags that were given and are `in_tokens`."""
+        given = [name for name in self.given if getattr(self, name) not in ((), {})]
+        return [f"--{self.options[name].flag}" for name in given if self.options[name].in_tokens]
 
     def replace(self, **changes: Any) -> Self:
         return type(self)(**self.given | changes)

@@ -25,6 +25,7 @@ class FitSettings(Settings):
         FITTING,
         least=1,
         most=LONGEST,
+        in_tokens=True,
     )
     trim_tool: int | None = option(
         "In long records, shorten tool results to N tokens.", NOTHING, "N", FITTING, least=1, most=LONGEST
@@ -67,6 +68,10 @@ class MixSettings(RuleSettings):
                 raise TokstatError(
                     f"mix draws from all of its sources, so it takes no --{flag}. Lower --budget."
                 )
+
+    @property
+    def token_flags(self) -> list[str]:
+        return ["--budget"] * (self.by != "samples") + super().token_flags
 
     @property
     def size(self) -> int:
