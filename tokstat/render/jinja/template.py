@@ -201,11 +201,13 @@ def _notes(messages: list[Message], absent: tuple[int, ...], unattributed: bool)
         yield "dropped_content", f"the template drops {' and '.join(kinds)}"
     without_calls = {message_of(code) for code in absent if item_of(code) >= 0}
     for code in absent:
-        if code and item_of(code) < 0 and code & LABEL_BITS in _TURN_LABELS and _text(messages, code).strip():
-            # Some templates are meant to write a turn's calls in the place of its text.
-            if (index := message_of(code)) in without_calls or not messages[index].get("tool_calls"):
-                yield _lost_turn(messages, index)
-                break
+        if not code or item_of(code) >= 0 or code & LABEL_BITS not in _TURN_LABELS:
+            continue
+        # Some templates are meant to write a turn's calls in the place of its text.
+        shows_calls = messages[index := message_of(code)].get("tool_calls") and index not in without_calls
+        if not shows_calls and _text(messages, code).strip():
+            yield _lost_turn(messages, index)
+            break
     if unattributed:
         yield "unattributed", "part of the text could not be traced to a message"
 
