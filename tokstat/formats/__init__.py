@@ -1,7 +1,17 @@
 """Turns a decoded record, in whatever shape it was stored, into a Conversation."""
 
 from tokstat.formats.fields import FIELDS, absent_fields
+from tokstat.formats.leftovers import leftovers
 from tokstat.formats.parser import FORMATS, Format, make_parser, other_columns
 from tokstat.formats.values import lookup
 
-__all__ = ["FIELDS", "FORMATS", "Format", "absent_fields", "lookup", "make_parser", "other_columns"]
+__all__ = [
+    "FIELDS",
+    "FORMATS",
+    "Format",
+    "absent_fields",
+    "leftovers",
+    "lookup",
+    "make_parser",
+    "other_columns",
+]

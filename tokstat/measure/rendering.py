@@ -65,6 +65,7 @@ class Rendering:
                     raise value
                 conversation = value if type(value) is Conversation else parse(value)
                 segments = render(conversation)
+                digests[index], broken = digest(conversation, value, folder)
                 if has_placeholders or conversation.media:
                     segments, expanded = self._expand(segments, conversation, folder)
                     if expanded:
@@ -77,7 +78,6 @@ class Rendering:
                 result.errors[index] = error.with_traceback(None)
                 continue
             sequences[index], conversations[index] = segments, conversation
-            digests[index], broken = digest(conversation, folder)
             if conversation.notes or segments.notes:
                 result.notes[index] = [*conversation.notes, *segments.notes, *result.notes.get(index, ())]
             if broken:

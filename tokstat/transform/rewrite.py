@@ -10,6 +10,7 @@ from tokstat.conversation import Conversation
 from tokstat.errors import RecordError
 from tokstat.formats import other_columns
 from tokstat.measure.counter import TokenCounter
+from tokstat.measure.digest import digest
 from tokstat.measure.measurement import Measurement
 from tokstat.run.worker import Task
 from tokstat.sources import Batch
@@ -47,12 +48,14 @@ class Rewriter:
         move = Move(self.media_root or task.folder or os.getcwd(), self.target)
         size = len(batch.values)
         counted: list[Any] = [None] * size
+        digests = [0] * size
         result, notes = Rewritten([b""] * size, [""] * size), {}
         for at, stored in enumerate(batch.values):
             try:
                 if isinstance(stored, RecordError):
                     raise stored
                 conversation = counter.parse(stored)
+                digests[at] = digest(conversation, stored, task.folder)[0]
                 kind = result.kinds[at] = kind_of(conversation)
                 if conversation.notes:
                     notes[at] = conversation.notes
@@ -71,6 +74,7 @@ class Rewriter:
             except RecordError as error:
                 counted[at] = error.with_traceback(None)
         measured = count_written(counter, counted, task)
+        measured.digests = digests  # Rewriting can drop the column in which two records differ.
         for at, own in notes.items():  # Rewriting repairs or drops what these are about.
             measured.notes[at] = [*own, *measured.notes.get(at, ())]
         return measured, result

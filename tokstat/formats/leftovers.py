@@ -1,0 +1,165 @@
+"""Finds what a stored record says beyond its conversation, whichever reader made that.
+
+A column is left out only if it is seen to be bookkeeping, or to be wholly in the conversation.
+"""
+
+import re
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from typing import Any
+
+from tokstat.conversation import Conversation
+from tokstat.formats import layout
+from tokstat.formats.calls import REQUEST_KEYS
+from tokstat.formats.values import filled, fold_key, loose_json
+
+_BOOKKEEPING = re.compile(
+    r"((custom|sample|example|record|row|item|data|unique|original|source|conv|conversation|chat|dialog"
+    r"|dialogue|message|prompt|question|problem|task|instance|doc|document|request|session|trace|q)_?)?"
+    r"(id|uid|uuid|guid|idx|index|hash)"
+    r"|(original_|data_?)?source(_(name|file|url|dataset))?|origin|dataset(_name)?|subset|split|dump|url"
+    r"|file_path|licen[cs]e|model|method|date|timestamp|(created|updated)(_at)?"
+    r"|_id|__key__|__url__|__index_level_\d+__|unnamed:_\d+|"
+)
+_CONTENT = re.compile(
+    r"(\S+\s+){4}\S|\s\S*[.?!]$|[\u0e00-\u109f\u3040-\u9fff]{12}|[。？！]"
+    r"|\.(jpe?g|png|gif|webp|bmp|tiff?|wav|mp3|flac|ogg|m4a|mp4|avi|mov|mkv|webm)(\?|$)",
+    re.IGNORECASE,
+)
+"""A sentence or a media file. The `source` of a translation and the `url` of a picture are no bookkeeping."""
+_WRAPPERS = ("meta", "metadata", "extra_info", *REQUEST_KEYS)
+"""Their keys are judged as columns are."""
+_REPLIES = (*layout.RESPONSE_KEYS, *layout.CHOSEN_KEYS)
+_TEXTS = (
+    *(*layout.TURN_KEYS, *layout.PROMPT_KEYS, *layout.REJECTED_KEYS, *layout.SYSTEM_KEYS),
+    *(*layout.REASONING_KEYS, *layout.MEDIA_KEYS, "instructions", "history", "text"),
+)
+_MARKS = frozenset(("role", "from", "type"))
+"""The keys that say what a turn or a part is, which each dialect spells in its own way."""
+
+Columns = Mapping[Any, Any]
+Test = Callable[[Any, Conversation, Columns], bool]
+"""Whether a column's value adds nothing to the conversation."""
+
+
+def leftovers(stored: Any, conversation: Conversation) -> dict[str, Any]:
+    """The columns that could matter for training, and that the conversation may not hold."""
+    if type(stored) is not dict and not isinstance(stored, Mapping):
+        stored = {} if stored is conversation else {"messages": stored}
+    left: dict[str, Any] = {}
+    for key, value in stored.items():
+        if value is conversation.messages or value is None:
+            continue
+        name, adds_nothing = _column(key)
+        if adds_nothing(value, conversation, stored) or not filled(value):
+            continue
+        if name in _WRAPPERS and isinstance(inner := loose_json(value), dict):
+            value = leftovers(inner, conversation)
+            if not value:
+                continue
+        left[f"{name} {key}" if name in left else name] = value
+    return left
+
+
+@lru_cache(maxsize=4096)
+def _column(key: Any) -> tuple[str, Test]:
+    name = fold_key(str(key))
+    return name, _is_a_name if _BOOKKEEPING.fullmatch(name) else _TESTS.get(name, lambda *_: False)
+
+
+def _is_a_name(value: Any, conversation: Conversation, stored: Columns) -> bool:
+    if type(value) is str:
+        return (value.isascii() and " " not in value and "." not in value) or not _CONTENT.search(value)
+    if isinstance(value, dict):
+        return value.keys() == {"$oid"}  # MongoDB's id.
+    return not isinstance(value, list | bytes)
+
+
+def _is_held(value: Any, conversation: Conversation, stored: Columns) -> bool:
+    if _are_its_turns(value, conversation):
+        return True
+    texts, kept_keys = set[Any](), set(_MARKS)
+    for side in filter(None, (conversation, conversation.rejected)):
+        texts.add(side.text)
+        texts.update(item.source for item in side.media)
+        for message in side.messages:
+            if type(content := message["content"]) is str:
+                texts.add(content)
+            else:
+                texts.update(part.get("text") for part in content)
+                texts.add("".join(part.get("text", f"<{part.get('type')}>") for part in content))
+            if len(message) > 2:
+                kept_keys.update(message.keys() - {"content"})
+                texts.add(str(message.get("reasoning_content", "")))
+    if not conversation.others and _consists_of(value, texts, kept_keys):
+        return True
+    return _is_instruction(value, conversation, stored)
+
+
+def _are_its_turns(value: Any, conversation: Conversation) -> bool:
+    """The quick way for plain turns, which begin or end a side."""
+    if type(value) is not list:
+        return False
+    messages = conversation.messages
+    if other := conversation.rejected:
+        return value in (messages[: len(value)], messages[-len(value) :], other.messages[-len(value) :])
+    try:
+        for turn, message in zip(value, messages, strict=True):
+            if len(turn) != 2 or turn["value"] is not message["content"]:
+                return False
+    except (KeyError, TypeError, ValueError, IndexError):
+        return False
+    return True
+
+
+def _consists_of(value: Any, texts: set[Any], kept_keys: set[str]) -> bool:
+    """`kept_keys` are those that the reader passes on to its messages."""
+    if isinstance(value, str | bytes) and (not value or value in texts):
+        return True
+    value = loose_json(value)
+    if isinstance(value, list):
+        return all(_consists_of(item, texts, kept_keys) for item in value)
+    if not isinstance(value, dict):
+        return value is None
+    if value.get("from") == "function_call" and len(value) == 2:
+        return "tool_calls" in kept_keys
+    return all(key in kept_keys or _consists_of(item, texts, kept_keys) for key, item in value.items())
+
+
+def _is_reply(value: Any, conversation: Conversation, stored: Columns) -> bool:
+    """An answer that only equals an earlier turn, such as a worked example's, is a label."""
+    if conversation.shape == "prompt-only":
+        return False
+    if not conversation.messages or isinstance(value, list | dict):
+        return _is_held(value, conversation, stored)
+    last = conversation.messages[-1]
+    return bool(last["role"] == "assistant" and last["content"] == str(value))
+
+
+def _is_instruction(value: Any, conversation: Conversation, stored: Columns) -> bool:
+    """Alpaca's instruction and its input make one turn."""
+    if type(value) is not str or not value:
+        return False
+    parts = [
+        part
+        for key, part in stored.items()
+        if type(part) is str and part and _column(key)[0] in ("instruction", *layout.ALPACA_INPUT_KEYS)
+    ]
+    joined = "\n".join(parts), "\n".join(parts[::-1])
+    return value in parts and any(message["content"] in joined for message in conversation.messages[-2:])
+
+
+def _are_its_tools(value: Any, conversation: Conversation, stored: Columns) -> bool:
+    if not conversation.tools:
+        return isinstance(value, str) and value == "[]"
+    return sum(filled(stored.get(key)) for key in layout.TOOL_KEYS) <= 1
+
+
+_TESTS: dict[str, Test] = {
+    **dict.fromkeys(_TEXTS, _is_held),
+    **dict.fromkeys(_REPLIES, _is_reply),
+    **dict.fromkeys(layout.TOOL_KEYS, _are_its_tools),
+    **dict.fromkeys(("instruction", "context"), _is_instruction),
+    "input_ids": lambda value, conversation, stored: value is conversation.input_ids,
+    "fit_origin": lambda *_: True,
+}
