@@ -5,10 +5,12 @@
 Each JSONL or Parquet FILE is measured as it is, and once more as `--times` copies whose records all
 differ. `fit` gets the mean length as its limit, and `mix` draws half of the tokens. The target is at most
 three times the seconds of `analyze`, and memory that grows only by an index of a few bytes a record.
+The last row is the first FILE against 22 MB of prompts, for which every process must stay under 500 MB.
 """
 
 import argparse
 import json
+import random
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
@@ -17,7 +19,8 @@ from statistics import median
 
 from timing import Sample, run
 
-TARGET = 3
+TARGET, MOST_MEGABYTES = 3, 500
+LARGE_EVALUATION = 22_000_000
 
 
 def tokstat(*arguments: object) -> Sample:
@@ -49,6 +52,15 @@ def enlarge_parquet(path: Path, times: int, target: Path) -> None:
                 writer.write_table(
                     pa.table({"text": [f"{copy} {text}" for text in batch["text"].to_pylist()]})
                 )
+
+
+def large_evaluation(words_from: str, target: Path) -> None:
+    """Prompts of words in a random order, so that they share no wording and all of it is indexed."""
+    with open(words_from, encoding="utf-8", errors="ignore") as file:
+        words, draw = sorted({*file.read(1 << 20).split()}), random.Random(0)
+    with target.open("w") as file:
+        while file.tell() < LARGE_EVALUATION:
+            file.write(json.dumps({"prompt": " ".join(draw.choices(words, k=40))}) + "\n")
 
 
 def measure(path: Path, folder: Path, options: argparse.Namespace, rounds: int) -> dict[str, Sample]:
@@ -101,6 +113,13 @@ def main() -> None:
             cells += [f"{size[command].megabytes:.0f}" for size in sizes]
             print(f"| {path.name} | {command} | {' | '.join(cells)} |", flush=True)
             worst = max(worst, *ratios)
+    with tempfile.TemporaryDirectory() as name:
+        large_evaluation(options.against, large := Path(name) / "evaluation.jsonl")
+        sample = tokstat("check", options.files[0], "-m", options.model, "--against", large)
+    cells = f"{sample.seconds:.1f} | | | | {sample.megabytes:.0f} |"
+    print(f"| {options.files[0].name} | --against 22 MB | {cells} |")
+    if not sample.megabytes < MOST_MEGABYTES:
+        sys.exit(f"{sample.megabytes:.0f} MB is not under the target of {MOST_MEGABYTES}.")
     sys.exit(f"{worst:.2f} times analyze is over the target of {TARGET}." if worst > TARGET else 0)
 
 

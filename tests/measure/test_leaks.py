@@ -1,13 +1,14 @@
 """`--against`. The leaks are planted, so what must be found is known."""
 
 import json
+import random
 import shutil
 import unicodedata
 
 import pytest
 
 import tokstat
-from tests.support import SAMPLES, chat, invoke, read_jsonl, write_jsonl
+from tests.support import SAMPLES, SMOL, chat, invoke, read_jsonl, write_jsonl
 
 FERRY = "A ferry carries 48 cars on each trip and makes 7 trips a day. How many cars does it carry a week?"
 PROMPTS = [
@@ -19,6 +20,12 @@ PROMPTS = [
 ]
 STOCK = "Solve the following problem step by step. Show all of your work, and put the final answer in a box. "
 SYSTEM = {"role": "system", "content": "You are a careful assistant who checks each step before answering."}
+
+
+def searching(query, result):
+    call = {"type": "function", "function": {"name": "search", "arguments": json.dumps({"query": query})}}
+    calling = {"role": "assistant", "content": "", "tool_calls": [call]}
+    return {"messages": [{"role": "user", "content": "Look"}, calling, {"role": "tool", "content": result}]}
 
 
 @pytest.fixture
@@ -54,13 +61,21 @@ def leaks(tmp_path):
         (chat(f"请回答： {PROMPTS[2][:30].replace('，', ', ')}", "好"), 3),
         (chat(f"ช่วยตอบ{PROMPTS[3][12:]}", "ได้"), 4),
         (chat("what is 2 + 3", "5"), 5),
+        ({"system": f"Example: {FERRY}", "prompt": "Go", "completion": "Ok"}, 1),
+        (chat("Write a question.", FERRY), 1),
+        ({"prompt": "Hi", "completion": "Ho", "reasoning": f"It is like this one. {FERRY}"}, 1),
+        ({"prompt": "Hi", "chosen": "Ho", "rejected": FERRY}, 1),
+        ({"instruction": "Solve it.", "exercise": FERRY, "output": "2352"}, 1),
+        (searching(FERRY, "Nothing."), 1),
+        (searching("ferries", json.dumps({"hits": [PROMPTS[2]]})), 3),
+        ({"input_ids": [1, 2], "text": FERRY}, 1),
     ],
 )
 def test_a_planted_leak_names_its_line(leaks, record, line):
     others = [
         chat("What is 2*3?", "6"),
         chat("What is 2+3+4?", "9"),
-        chat("How many cars does it carry?", FERRY),
+        chat("How many cars does it carry?", "2352"),
     ]
     found, (message,) = leaks([*others, record], [{"question": one, "answer": "?"} for one in PROMPTS])
     assert found == [3] and message.endswith(f"the prompt of :{line}")
@@ -112,6 +127,169 @@ def test_gsm8k(shared, leaks):
     assert found[:500] == [*range(500)] and len(found[500:]) < len(clean) / 100
 
 
+SUFFIXES = [
+    "",
+    " Let's think step by step.",
+    "\nGive only the final number, without units or any explanation.",
+]
+CHOICES = ["It cannot be told from what is given", "Fewer than one would expect at first", "About twice that"]
+
+
+def with_choices(form, separator, choices):
+    def vary(question, number, variant):
+        own = choices(number)
+        random.Random(3 * number + variant).shuffle(own)
+        return question + "\n" + separator.join(form.format(*pair) for pair in zip("ABCD", own, strict=True))
+
+    return vary
+
+
+def numbers(number):
+    return [str(7 * number + at) for at in range(4)]
+
+
+def phrases(number):
+    return [f"The answer is {one}, as the steps show" for one in numbers(number)]
+
+
+VARIANTS = {
+    "suffixes": lambda question, number, variant: question + SUFFIXES[variant],
+    "prefixes": lambda question, number, variant: f"{SUFFIXES[variant]}\n{question}",
+    "own suffixes": lambda question, number, variant: f"{question} (Form {variant} of item {number})",
+    "numbers": with_choices("{}. {}", "\n", numbers),
+    "numbers in a line": with_choices("({}) {}", " ", numbers),
+    "phrases": with_choices("{}. {}", "\n", phrases),
+    "phrases with brackets": with_choices("{}) {}", "\n", phrases),
+    "stock phrases": with_choices("{}. {}", "\n", lambda number: [*CHOICES, "None of the above"]),
+}
+
+
+@pytest.fixture
+def gsm8k(shared):
+    return read_jsonl(shared / "corpus" / "gsm8k" / "train.jsonl")
+
+
+@pytest.mark.parametrize("vary", VARIANTS.values(), ids=VARIANTS)
+def test_a_question_in_three_variants(leaks, gsm8k, vary):
+    questions = [one["question"] for one in gsm8k[:1000]]
+    evaluation = [{"prompt": vary(one, at, n)} for at, one in enumerate(questions[:300]) for n in range(3)]
+    clean = [vary(one, at, at % 3) for at, one in enumerate(questions) if at >= 300]
+    found, _ = leaks([chat(one, "Done.") for one in questions[:300] + clean], evaluation)
+    assert found[:300] == [*range(300)] and len(found[300:]) < len(clean) / 100
+
+
+@pytest.mark.parametrize("sharers", [5, 200])
+def test_shared_worked_examples_are_no_leak(leaks, gsm8k, sharers):
+    def asked(at):
+        examples = gsm8k[2000 + at % (200 // sharers) * 3 :][:3]
+        shots = "".join(f"Question: {one['question']}\nAnswer: {one['answer']}\n\n" for one in examples)
+        return chat(f"{STOCK}\n\n{shots}Question: {gsm8k[at]['question']}\nAnswer:", "Done.")
+
+    found, _ = leaks([*gsm8k[:200], *map(asked, range(200, 800))], [*map(asked, range(200))])
+    assert found[:200] == [*range(200)] and len(found[200:]) < 600 / 100
+
+
+def test_an_instruction_that_asks_is_no_question_in_variants(leaks):
+    ask = "Is the sentiment of the following sentence positive or negative?\n"
+    reviews = [
+        "Dull",
+        "Carried by a strong sense of place and time",
+        "A slow film, with little to say for itself",
+    ]
+    evaluation = [{"prompt": one} for one in [*PROMPTS, *(ask + one for one in reviews)]]
+    assert leaks([chat(ask + "Warm and funny", "Positive"), chat(ask + reviews[1], "Good")], evaluation)[
+        0
+    ] == [1]
+
+
+def xquad(shared, language):
+    articles = json.loads((shared / "corpus" / "xquad" / f"xquad.{language}.json").read_bytes())["data"]
+    passages = [one for article in articles for one in article["paragraphs"]]
+    return [(one["context"], asked["question"]) for one in passages for asked in one["qas"]]
+
+
+FORMS = {
+    "labelled": "Context: {0}\nQuestion: {1}",
+    "bare": "{1}",
+    "other": "Read this.\n\n{0}\n\n{1}\nAnswer:",
+}
+
+
+@pytest.mark.parametrize("language", ["ru", "zh"])
+@pytest.mark.parametrize("stored", ["labelled", "bare"])
+def test_all_of_xquad_is_found(shared, leaks, language, stored):
+    pairs = xquad(shared, language)
+    records = [chat(form.format(*pair), "Done.") for form in FORMS.values() for pair in pairs]
+    found, _ = leaks(records, [{"prompt": FORMS[stored].format(*pair)} for pair in pairs])
+    assert found == [*range(len(records))]
+
+
+@pytest.mark.parametrize("language", ["ru", "zh"])
+def test_the_other_half_of_xquad_is_clean(shared, leaks, language):
+    records = [chat(FORMS["labelled"].format(*pair), "Done.") for pair in xquad(shared, language)]
+    assert len(leaks(records[610:], records[:590])[0]) < 580 / 100
+
+
+def test_chat_sets_are_clean(shared, tmp_path, gsm8k):
+    corpus = shared / "corpus"
+    evaluation = [{"prompt": STOCK + one["question"] + end} for one in gsm8k[:1000] for end in SUFFIXES]
+    evaluation += [{"prompt": FORMS["labelled"].format(*pair)} for pair in xquad(shared, "zh")]
+    data = [
+        *corpus.glob("llama-factory/*_[ez][nh]_demo.json"),
+        corpus / "azure" / "orca_dpo_validation.jsonl",
+    ]
+    against = write_jsonl(tmp_path / "test.jsonl", evaluation)
+    done = tokstat.check(data, against=against, workers=1)
+    (rule,) = (one for one in done["rules"] if one["rule"] == "leaked")
+    assert done["records"]["read"] > 2500 and rule["offender_count"] < 25
+
+
+def test_a_short_prompt_is_found_as_a_sentence_and_not_inside_one(leaks):
+    texts = [
+        "A text. Who wrote Emma? Be brief.",
+        "Ask who wrote Emma?",
+        "Task: Name a fruit",
+        "Name a fruit fly",
+    ]
+    evaluation = [{"prompt": "Who wrote Emma?"}, {"prompt": "Name a fruit."}]
+    assert leaks([chat(text, "Done.") for text in texts], evaluation)[0] == [0, 2]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"trainer": "trl"},
+        {"trainer": "llama-factory", "trainer_args": {"template": "qwen"}},
+        {"format": "text"},
+    ],
+)
+def test_a_leak_is_found_whatever_the_reader_makes_of_the_record(leaks, options):
+    def said(*texts):
+        speakers = ("human", "gpt", "gpt")
+        return {
+            "conversations": [{"from": who, "value": one} for who, one in zip(speakers, texts, strict=False)]
+        }
+
+    records = [said("Hi", "Ho"), said(FERRY, "2352"), said(FERRY, "Well", "2352"), {"conversations": FERRY}]
+    records.append({"text": "Prose."})
+    assert leaks(records, [{"prompt": FERRY}], model=SMOL, ignore="error", **options)[0] == [1, 2, 3]
+
+
+def test_token_ids_alone_cannot_pass(leaks):
+    with pytest.raises(tokstat.TokstatError, match="token ids alone"):
+        leaks([{"input_ids": [1, 2]}], [{"prompt": FERRY}])
+
+
+def test_against_field_names_the_column(leaks):
+    evaluation = [
+        {"ctx": FERRY, "endings": ["a", "b"]},
+        {"row": {"ask": PROMPTS[1]}},
+        {"question": PROMPTS[2]},
+    ]
+    records = [chat(one, "Done.") for one in PROMPTS]
+    assert leaks(records, evaluation, against_field=["ctx", "row.ask"])[0] == [0, 1, 2]
+
+
 def test_workers_find_the_same(leaks, small_shards):
     records = [chat(FERRY if at % 50 == 7 else f"Question {at}", "Answer") for at in range(200)]
     assert leaks(records, [{"prompt": FERRY}], workers=2)[0] == [7, 57, 107, 157]
@@ -136,6 +314,14 @@ def test_check_fails_on_a_leak_in_any_of_the_files(tmp_path, monkeypatch):
     [
         ('{"prompt": "Hi"}\n{"prompt": \n', {}, "test.jsonl:2"),
         ('{"messages": [{"role": "assistant", "content": "Hi"}]}', {}, "holds no prompt"),
+        ('{"ind": 4, "ctx": "A man sits. He"}', {}, r"'ctx'\. Name the column .* --against-field ctx\.$"),
+        ('{"prompt": "Hi"}', {"against_field": "ctx"}, "no evaluation record has that column"),
+        ('{"input_ids": [1, 2]}', {}, "only text can be looked for"),
+        (
+            "".join(json.dumps({"instruction": "Solve.", "task": f"{FERRY}{n}"}) + "\n" for n in range(10)),
+            {},
+            "only 1 prompt.* --against-field task",
+        ),
         ('{"prompt": "Hi"}', {"output": "test.jsonl"}, "also an input"),
         ("", {"against": None, "fail_on": "leaked"}, "Pass --against"),
     ],
@@ -149,10 +335,10 @@ def test_refusals(tmp_path, monkeypatch, content, options, message):
 
 def test_a_config_names_only_a_local_evaluation_set(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    write_jsonl(tmp_path / "train.jsonl", [chat(FERRY, "2352"), {"input_ids": [1, 2]}])
+    write_jsonl(tmp_path / "train.jsonl", [chat(FERRY, "2352")])
     write_jsonl(tmp_path / "test.jsonl", [{"prompt": FERRY}])
     (tmp_path / "tokstat.toml").write_text('against = "test.jsonl"')
     failed = invoke("check", "train.jsonl")
-    assert failed.exit_code == 1 and "no leak was sought" in failed.stdout
+    assert failed.exit_code == 1 and "holds the prompt" in failed.stdout
     (tmp_path / "tokstat.toml").write_text('against = "memory://test.jsonl"')
     assert "local path" in invoke("check", "train.jsonl").stderr

@@ -3,7 +3,7 @@
 from tokstat.formats.fields import FIELDS, absent_fields
 from tokstat.formats.leftovers import leftovers
 from tokstat.formats.parser import FORMATS, Format, make_parser, other_columns
-from tokstat.formats.values import lookup
+from tokstat.formats.values import lookup, strings
 
 __all__ = [
     "FIELDS",
@@ -14,4 +14,5 @@ __all__ = [
     "lookup",
     "make_parser",
     "other_columns",
+    "strings",
 ]

@@ -21,12 +21,12 @@ _BOOKKEEPING = re.compile(
     r"|file_path|licen[cs]e|model|method|date|timestamp|(created|updated)(_at)?"
     r"|_id|__key__|__url__|__index_level_\d+__|unnamed:_\d+|"
 )
-_CONTENT = re.compile(
-    r"(\S+\s+){4}\S|\s\S*[.?!]$|[\u0e00-\u109f\u3040-\u9fff]{12}|[。？！]"
-    r"|\.(jpe?g|png|gif|webp|bmp|tiff?|wav|mp3|flac|ogg|m4a|mp4|avi|mov|mkv|webm)(\?|$)",
-    re.IGNORECASE,
+_LONGEST_NAME = 2000
+_UNSPACED_SENTENCE = re.compile(r"[\u0e00-\u109f\u3040-\u9fff]{12}|[。？！]")
+_MEDIA_SUFFIXES = (
+    *(".jpg", ".jpeg", ".png", ".gif", ".webp", ".bmp", ".tif", ".tiff", ".wav", ".mp3", ".flac", ".ogg"),
+    *(".m4a", ".mp4", ".avi", ".mov", ".mkv", ".webm"),
 )
-"""A sentence or a media file. The `source` of a translation and the `url` of a picture are no bookkeeping."""
 _WRAPPERS = ("meta", "metadata", "extra_info", *REQUEST_KEYS)
 """Their keys are judged as columns are."""
 _REPLIES = (*layout.RESPONSE_KEYS, *layout.CHOSEN_KEYS)
@@ -48,7 +48,7 @@ def leftovers(stored: Any, conversation: Conversation) -> dict[str, Any]:
         stored = {} if stored is conversation else {"messages": stored}
     left: dict[str, Any] = {}
     for key, value in stored.items():
-        if value is conversation.messages or value is None:
+        if value is conversation.messages or value is None or (type(value) is str and not value):
             continue
         name, adds_nothing = _column(key)
         if adds_nothing(value, conversation, stored) or not filled(value):
@@ -68,15 +68,33 @@ def _column(key: Any) -> tuple[str, Test]:
 
 
 def _is_a_name(value: Any, conversation: Conversation, stored: Columns) -> bool:
+    if type(value) is int:
+        return True
     if type(value) is str:
-        return (value.isascii() and " " not in value and "." not in value) or not _CONTENT.search(value)
+        return len(value) <= _LONGEST_NAME and (
+            (value.isascii() and value.isalnum()) or not _is_content(value)
+        )
     if isinstance(value, dict):
         return value.keys() == {"$oid"}  # MongoDB's id.
-    return not isinstance(value, list | bytes)
+    return not isinstance(value, (list, bytes))
+
+
+@lru_cache(maxsize=1024)
+def _is_content(text: str) -> bool:
+    """The `source` of a translation is a sentence, and the `url` of a picture is a media file."""
+    if text.partition("?")[0].lower().endswith(_MEDIA_SUFFIXES):
+        return True
+    if " " in text:
+        return text.count(" ") >= 4 or text.endswith((".", "?", "!", "。", "？", "！"))
+    return not text.isascii() and bool(_UNSPACED_SENTENCE.search(text))
 
 
 def _is_held(value: Any, conversation: Conversation, stored: Columns) -> bool:
-    if _are_its_turns(value, conversation):
+    if (
+        _is_instruction(value, conversation, stored)
+        if type(value) is str
+        else _are_its_turns(value, conversation)
+    ):
         return True
     texts, kept_keys = set[Any](), set(_MARKS)
     for side in filter(None, (conversation, conversation.rejected)):
@@ -91,9 +109,7 @@ def _is_held(value: Any, conversation: Conversation, stored: Columns) -> bool:
             if len(message) > 2:
                 kept_keys.update(message.keys() - {"content"})
                 texts.add(str(message.get("reasoning_content", "")))
-    if not conversation.others and _consists_of(value, texts, kept_keys):
-        return True
-    return _is_instruction(value, conversation, stored)
+    return not conversation.others and _consists_of(value, texts, kept_keys)
 
 
 def _are_its_turns(value: Any, conversation: Conversation) -> bool:
@@ -130,23 +146,30 @@ def _is_reply(value: Any, conversation: Conversation, stored: Columns) -> bool:
     """An answer that only equals an earlier turn, such as a worked example's, is a label."""
     if conversation.shape == "prompt-only":
         return False
-    if not conversation.messages or isinstance(value, list | dict):
+    if not conversation.messages or isinstance(value, (list, dict)):
         return _is_held(value, conversation, stored)
     last = conversation.messages[-1]
     return bool(last["role"] == "assistant" and last["content"] == str(value))
 
 
 def _is_instruction(value: Any, conversation: Conversation, stored: Columns) -> bool:
-    """Alpaca's instruction and its input make one turn."""
-    if type(value) is not str or not value:
+    """Whether it is the last request, or one of Alpaca's two columns that make it."""
+    if type(value) is not str:
         return False
-    parts = [
-        part
-        for key, part in stored.items()
-        if type(part) is str and part and _column(key)[0] in ("instruction", *layout.ALPACA_INPUT_KEYS)
-    ]
-    joined = "\n".join(parts), "\n".join(parts[::-1])
-    return value in parts and any(message["content"] in joined for message in conversation.messages[-2:])
+    for message in conversation.messages[-2:]:
+        if message["role"] != "user" or type(said := message["content"]) is not str:
+            continue
+        if said == value:
+            return True
+        if said.startswith(f"{value}\n") and said[len(value) + 1 :] in _texts_of(stored):
+            return True
+        if said.endswith(f"\n{value}") and said[: -len(value) - 1] in _texts_of(stored):
+            return True
+    return False
+
+
+def _texts_of(stored: Columns) -> list[str]:
+    return [value for value in stored.values() if type(value) is str]
 
 
 def _are_its_tools(value: Any, conversation: Conversation, stored: Columns) -> bool:

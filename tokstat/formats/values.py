@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import date, time
 from itertools import islice
@@ -143,6 +143,18 @@ def loose_json(value: Any) -> Any:
     elif hasattr(value, "tolist"):
         return value.tolist()
     return value
+
+
+def strings(value: Any) -> Iterator[str]:
+    """Every string in a value, in order and at any depth, also in JSON that is stored as a string."""
+    waiting = [value]
+    while waiting:
+        if isinstance(item := loose_json(waiting.pop()), str):
+            yield item
+        elif isinstance(item, list):
+            waiting += reversed(item)
+        elif isinstance(item, Mapping):
+            waiting += reversed([*item.values()])
 
 
 def as_list(value: Any) -> list[Any]:

@@ -2,7 +2,8 @@
 
 import posixpath
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -10,16 +11,19 @@ from typing import Any, NamedTuple
 
 from xxhash import xxh3_64_hexdigest
 
-from tokstat.conversation import Conversation, MediaRef
+from tokstat.conversation import Conversation, MediaRef, Message
+from tokstat.errors import RecordError, TokstatError
+from tokstat.formats import strings
 from tokstat.measure.measurement import Measurement
-from tokstat.stats.leaks import SHORT, LeakIndex, Match, letters, stock_threshold
+from tokstat.stats.excerpts import SHORT, SPECIFIC, Excerpt, choose_excerpts, stock_threshold
+from tokstat.stats.leaks import LeakIndex
+from tokstat.stats.letters import letters, normalize
 
 MediaNames = tuple[str, ...]
-_TEXTS_AT_ONCE = 1000
 _CHARACTERS_AT_ONCE = 1 << 18
 """Few enough that the arrays of a search stay in the processor's cache."""
-_STANDS_WITHOUT_MEDIA = 2 * SHORT
-"""A shorter question about a picture, such as "What does the sign say?", is asked of many."""
+_RECORDS_AT_ONCE = 200
+_PARTLY_READ = ("unread_column", "dropped_content")
 
 
 class _Prompt(NamedTuple):
@@ -28,15 +32,29 @@ class _Prompt(NamedTuple):
     place: str
 
 
+def _said(message: Message) -> str:
+    content = message["content"]
+    return content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
+
+
 def prompt_texts(conversation: Conversation) -> list[str]:
-    """What the user says in each turn, or a document's text. Neither a system prompt nor a reply."""
+    """A document's text, or what the user says in each turn, or else the system prompt."""
     if conversation.text is not None:
         return [conversation.text]
-    return [
-        content if isinstance(content := one["content"], str) else "".join(p.get("text", "") for p in content)
-        for one in conversation.messages
-        if one["role"] == "user"
-    ]
+    turns = [one for one in conversation.messages if one["role"] == "user"]
+    return [*map(_said, turns or [one for one in conversation.messages if one["role"] != "assistant"])]
+
+
+def _all_texts(conversation: Conversation) -> list[str]:
+    """Of every role, with reasoning and the arguments of calls."""
+    texts = [conversation.text] if conversation.text else []
+    for message in conversation.messages:
+        texts.append(said := _said(message))
+        if said.startswith(("{", "[")) and "\\" in said:  # The escapes of JSON hide its words.
+            texts += strings(said)
+        if len(message) > 2:
+            texts += strings([value for key, value in message.items() if key not in ("role", "content")])
+    return texts
 
 
 def _media_name(ref: MediaRef) -> str:
@@ -47,22 +65,23 @@ def _media_name(ref: MediaRef) -> str:
     return xxh3_64_hexdigest(source if isinstance(source, bytes) else ascii(source or ref).encode())
 
 
-def _spelt(records: Iterable[tuple[Conversation, str]]) -> Iterator[_Prompt]:
+def _normalize_prompts(records: Iterable[tuple[Conversation, str]]) -> Iterator[_Prompt]:
     records = iter(records)
-    while chunk := list(islice(records, _TEXTS_AT_ONCE)):
+    while chunk := list(islice(records, _RECORDS_AT_ONCE)):
         texts = [prompt_texts(conversation) for conversation, _ in chunk]
-        turns = iter(letters([text for own in texts for text in own]))
+        turns = iter(normalize([text for own in texts for text in own]))
         for (conversation, place), own in zip(chunk, texts, strict=True):
             media = tuple(map(_media_name, conversation.media))
-            yield _Prompt([*filter(None, islice(turns, len(own)))], media, place)
+            yield _Prompt([*filter(letters, islice(turns, len(own)))], media, place)
 
 
 @dataclass
 class Evaluation:
-    """The prompts of evaluation sets. Each worker builds its own index, which is many times their size."""
+    """What to look for of the prompts of evaluation sets. Each worker builds its own index."""
 
-    prompts: list[bytes]
+    excerpts: list[Excerpt]
     places: list[str]
+    """Of each prompt."""
     with_media: dict[tuple[bytes, MediaNames], str]
     """The place of each question that is only a leak beside the same media."""
     without_prompt: list[str]
@@ -71,60 +90,101 @@ class Evaluation:
     @classmethod
     def of(cls, records: Iterable[tuple[Conversation, str]]) -> "Evaluation":
         """From each record and its place."""
-        distinct: dict[tuple[Any, ...], _Prompt] = {}
-        without_prompt = []
-        for prompt in _spelt(records):
-            if prompt.turns or prompt.media:
-                distinct.setdefault((*prompt.turns, prompt.media), prompt)
-            else:
-                without_prompt.append(prompt.place)
-        uses = Counter(turn for prompt in distinct.values() for turn in set(prompt.turns))
-        places: dict[bytes, str] = {}
-        with_media = {}
-        for turns, media, place in distinct.values():
-            # Worked examples and follow-ups such as "Go on" recur, and are no prompts of their own.
-            own = [turn for turn in turns if uses[turn] < stock_threshold(len(distinct))]
-            if media:
-                with_media[b"".join(turns[:1]), media] = place
-                chosen = [turn for turn in own if len(turn) >= _STANDS_WITHOUT_MEDIA and uses[turn] == 1]
-            else:
-                chosen = [turn for turn in own if len(turn) >= SHORT] or (own or turns)[:1]
-            for turn in chosen:
-                places.setdefault(turn, place)
-        return cls([*places], [*places.values()], with_media, without_prompt)
+        places, with_media, without_prompt = _choose_turns(_normalize_prompts(records))
+        return cls(choose_excerpts([*places]), [*places.values()], with_media, without_prompt)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Evaluation, (self.prompts, self.places, self.with_media, [])
+        return Evaluation, (self.excerpts, self.places, self.with_media, [])
 
     @cached_property
     def _index(self) -> LeakIndex:
-        return LeakIndex(self.prompts)
+        return LeakIndex(self.excerpts)
 
-    def note_leaks(self, measured: Measurement) -> None:
+    def find_leaks(
+        self, measured: Measurement, values: list[Any], parse: Callable[[Any], Conversation]
+    ) -> dict[int, str]:
+        """A message for each of the stored `values` that holds a prompt, whether or not it was counted."""
+        found: dict[int, str] = {}
         texts: list[str] = []
         owners: list[int] = []
         characters = 0
-        for sequence, conversation in enumerate(measured.conversations):
-            if conversation is None:
-                continue
-            for text in (own := prompt_texts(conversation)):
-                texts.append(text)
-                owners.append(sequence)
-                characters += len(text)
-            if characters >= _CHARACTERS_AT_ONCE:
-                self._search(measured, texts, owners)
+        for record, own in _record_texts(measured, values, parse):
+            texts += own
+            owners += [record] * len(own)
+            if (characters := characters + sum(map(len, own))) >= _CHARACTERS_AT_ONCE:
+                self._search(texts, owners, found)
                 texts, owners, characters = [], [], 0
-            if conversation.media and self.with_media:
-                key = b"".join(letters(own[:1])), tuple(map(_media_name, conversation.media))
-                if place := self.with_media.get(key):
-                    measured.note(sequence, ("leaked", f"has the prompt and the media of {place}"))
-        self._search(measured, texts, owners)
+        self._search(texts, owners, found)
+        for sequence, conversation in enumerate(measured.conversations if self.with_media else ()):
+            record = measured.record_of(sequence)
+            if conversation is None:
+                with suppress(RecordError):
+                    conversation = parse(values[record])
+            if conversation and conversation.media:
+                question = letters(b"".join(normalize(prompt_texts(conversation)[:1])))
+                if place := self.with_media.get((question, tuple(map(_media_name, conversation.media)))):
+                    found[record] = f"has the prompt and the media of {place}"
+        return found
 
-    def _search(self, measured: Measurement, texts: list[str], owners: list[int]) -> None:
-        if texts and self.places:
-            for text, match in sorted(self._index.find(letters(texts)).items()):
-                measured.note(owners[text], ("leaked", self._message(match)))
+    def _search(self, texts: list[str], owners: list[int], found: dict[int, str]) -> None:
+        if texts and self.excerpts:
+            for text, match in sorted(self._index.find(normalize(texts)).items()):
+                part = "" if match.share == 1 else f"{match.share:.0%} of "
+                found.setdefault(owners[text], f"holds {part}the prompt of {self.places[match.prompt]}")
 
-    def _message(self, match: Match) -> str:
-        part = "" if match.share == 1 else f"{min(match.share, 0.99):.0%} of "
-        return f"holds {part}the prompt of {self.places[match.prompt]}"
+
+def _choose_turns(
+    prompts: Iterable[_Prompt],
+) -> tuple[dict[bytes, str], dict[tuple[bytes, MediaNames], str], list[str]]:
+    """The place of each turn to look for, and of each question with media; and the places of neither."""
+    distinct: dict[tuple[Any, ...], _Prompt] = {}
+    without_prompt = []
+    for prompt in prompts:
+        if prompt.turns or prompt.media:
+            distinct.setdefault((*prompt.turns, prompt.media), prompt)
+        else:
+            without_prompt.append(prompt.place)
+    uses = Counter(turn for prompt in distinct.values() for turn in set(prompt.turns))
+    places: dict[bytes, str] = {}
+    with_media = {}
+    for turns, media, place in distinct.values():
+        # Worked examples and follow-ups such as "Go on" recur more often than a question in variants does.
+        most = max(min(map(uses.__getitem__, turns), default=0), stock_threshold(len(distinct)) - 1)
+        own = [turn for turn in turns if uses[turn] <= most]
+        if media:
+            with_media[letters(b"".join(turns[:1])), media] = place
+            chosen = [turn for turn in own if len(letters(turn)) >= SPECIFIC and uses[turn] == 1]
+        else:
+            chosen = [turn for turn in own if len(letters(turn)) >= SHORT] or own[:1]
+        for turn in chosen:
+            places.setdefault(turn, place)
+    return places, with_media, without_prompt
+
+
+def _record_texts(
+    measured: Measurement, values: list[Any], parse: Callable[[Any], Conversation]
+) -> Iterator[tuple[int, list[str]]]:
+    """Each record's texts. Where its conversation may lack some, all the strings of the stored record too."""
+    for sequence, conversation in enumerate(measured.conversations):
+        record = measured.record_of(sequence)
+        if conversation is None:
+            texts = [*strings(values[record])]
+            yield record, [*texts, "\n".join(texts)]
+        elif conversation.input_ids is not None:
+            yield record, _source_texts(values[record], parse)
+        else:
+            yield record, _all_texts(conversation)
+            if conversation.notes and any(code in _PARTLY_READ for code, _ in conversation.notes):
+                yield record, [*strings(values[record])]
+
+
+def _source_texts(stored: Any, parse: Callable[[Any], Conversation]) -> list[str]:
+    """The text beside a record's token ids, which they were made from."""
+    columns = stored if isinstance(stored, Mapping) else {}
+    with suppress(RecordError):
+        if texts := _all_texts(parse({key: value for key, value in columns.items() if key != "input_ids"})):
+            return texts
+    raise TokstatError(
+        "--against compares text, and the data has a record of token ids alone. "
+        "Check the data that the ids were made from, or keep its `text` or `messages` beside them."
+    )

@@ -1,7 +1,7 @@
 """The pass that measures every record, and adds up the shards' summaries."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -119,8 +119,9 @@ def _measure_shard(
     file, summary, rows, extra = task.shard.file, Summary(), Rows(), None
     if batch.values:
         measured, extra = step(counter, batch, task)
-        if evaluation:
-            evaluation.note_leaks(measured)
+        if evaluation:  # As the reader's notes, which a record keeps even if it cannot be counted.
+            leaks = evaluation.find_leaks(measured, batch.values, counter.parse)
+            batch = replace(batch, notes=[*batch.notes, *((at, "leaked", why) for at, why in leaks.items())])
         summary, rows = summarize(measured, batch, file, options)
         summary.sums.update(trainer_sums(measured, rows, task.dataset))
         add_media_limits(summary, measured, counter, max_lengths)

@@ -1,25 +1,36 @@
 """Reading the evaluation sets of `--against`."""
 
-from collections.abc import Iterator, Sequence
+import shlex
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from tokstat.conversation import Conversation
 from tokstat.errors import RecordError, TokstatError
-from tokstat.formats import make_parser
-from tokstat.measure.leaks import Evaluation
+from tokstat.formats import lookup, make_parser, strings
+from tokstat.formats.dialects import holds_turns
+from tokstat.measure.leaks import Evaluation, prompt_texts
 from tokstat.settings import Settings
 from tokstat.sources import Input, ReadOptions, is_array, plan
-from tokstat.text import plural
+from tokstat.text import excerpt, plural
+
+_RECORDS_TO_A_PROMPT = 10
+"""With this many, the prompts are instructions, and the questions are in a column that was not read."""
 
 
 def read_evaluation(
     inputs: Sequence[Input], options: ReadOptions, settings: Settings
 ) -> tuple[Evaluation, list[str]]:
     """With notices. What cannot be read cannot be looked for, so any such record ends the run."""
-    evaluation = Evaluation.of(record for source in inputs for record in _records(source, options, settings))
-    if not (evaluation.places or evaluation.with_media):
-        raise TokstatError(f"--against {inputs[0].name} holds no prompt. Name a file of questions or texts.")
+    reader = _PromptReader(settings)
+    options = replace(options, encoding=None, delimiter=None, records_key=None)
+    evaluation = Evaluation.of(record for source in inputs for record in reader.read(source, options))
+    if not (evaluation.excerpts or evaluation.with_media):
+        raise TokstatError(f"--against {inputs[0].name} holds no prompt with any letters to compare.")
+    if reader.unseen:
+        raise TokstatError(f"--against-field {min(reader.unseen)}: no evaluation record has that column.")
     if not (empty := evaluation.without_prompt):
         return evaluation, []
     return evaluation, [
@@ -27,27 +38,83 @@ def read_evaluation(
     ]
 
 
-def _records(source: Input, options: ReadOptions, settings: Settings) -> Iterator[tuple[Conversation, str]]:
-    # An evaluation set is seldom stored like the data, so the data's own shape is only tried.
-    detect, as_the_data = make_parser(), make_parser(settings.format, settings.fields)
-    options = replace(options, encoding=None, delimiter=None, records_key=None)
+class _PromptReader:
+    def __init__(self, settings: Settings) -> None:
+        self._paths: Sequence[str] = getattr(settings, "against_field", ())
+        self.unseen = {*self._paths}
+        """Those of the paths that no record has had so far."""
+        self._detect = make_parser()
+        is_told = settings.format or settings.fields
+        self._as_the_data = make_parser(settings.format, settings.fields) if is_told else None
+
+    def read(self, source: Input, options: ReadOptions) -> Iterator[tuple[Conversation, str]]:
+        """Each record and its place."""
+        has_prompt, count, partly_read, example = False, 0, Counter[int](), None
+        for value, place in _values(source, options):
+            count += 1
+            try:
+                conversation = self._parse(value)
+            except RecordError as error:
+                # The parser's advice is about --field, which applies to the data.
+                cause = str(error).partition(". Say where")[0]
+                raise TokstatError(f"--against {place}: {cause}. {_advice(value)}") from error
+            texts = prompt_texts(conversation)
+            has_prompt = has_prompt or bool(conversation.media) or any(map(str.strip, texts))
+            if (
+                isinstance(value, Mapping)
+                and "unread_column" in dict(conversation.notes)
+                and not conversation.media
+            ):
+                partly_read[hash(tuple(texts))] += 1
+                example = {key: item for key, item in value.items() if item not in texts}
+            yield conversation, place
+        if not has_prompt:
+            raise TokstatError(
+                f"--against {source.name} holds no prompt. "
+                "Name a file of questions or texts, or their column with --against-field."
+            )
+        if partly_read.total() >= max(_RECORDS_TO_A_PROMPT * len(partly_read), count / 2):
+            raise TokstatError(
+                f"--against {source.name}: {partly_read.total():,} records have only "
+                f"{plural(len(partly_read), 'prompt')}, and text in another column. {_advice(example)}"
+            )
+
+    def _parse(self, value: Any) -> Conversation:
+        if isinstance(value, RecordError):
+            raise value
+        named = {path: cell for path in self._paths if (cell := lookup(value, path)) is not None}
+        self.unseen -= named.keys()
+        if named:
+            texts = [
+                prompt_texts(self._detect({"messages": cell})) if holds_turns(cell) else strings(cell)
+                for cell in named.values()
+            ]
+            return Conversation([], "text", text="\n".join(text for own in texts for text in own))
+        if self._as_the_data:  # An evaluation set is seldom stored like the data, so that is only tried.
+            with suppress(RecordError):
+                return self._as_the_data(value)
+        if (conversation := self._detect(value)).input_ids is not None:
+            raise RecordError("the record holds token ids, and only text can be looked for")
+        return conversation
+
+
+def _advice(value: Any) -> str:
+    """It names the record's first long column, since a question tends to come before its answer."""
+    columns = value.items() if isinstance(value, Mapping) else ()
+    sizes = {str(key): max(map(len, strings(cell)), default=0) for key, cell in columns}
+    longest = max(sizes.values(), default=0)
+    if not longest:
+        return "Repair or remove it."
+    name = next(key for key, size in sizes.items() if 2 * size >= longest)
+    return f"Name the column of its prompts, as in --against-field {shlex.quote(excerpt(name))}."
+
+
+def _values(source: Input, options: ReadOptions) -> Iterator[tuple[Any, str]]:
     lines = index = 0
     for _, batch in (part for shard in plan([source], options) for part in shard.batches()):
         for value, line in zip(batch.values, batch.lines, strict=True):
             place = f"{source.name}:{lines + line}"
-            place += f", index {index}" * (lines + line == 1 and is_array(batch.container))
-            try:
-                if isinstance(value, RecordError):
-                    raise value
-                conversation = None
-                if settings.format or settings.fields:
-                    with suppress(RecordError):
-                        conversation = as_the_data(value)
-                yield conversation or detect(value), place
-            except RecordError as error:
-                raise TokstatError(
-                    f"--against {place}: {error}. Repair or remove it, or store each prompt as `prompt`."
-                ) from error
+            yield value, place + f", index {index}" * (lines + line == 1 and is_array(batch.container))
             index += 1
         if batch.damage:
             raise TokstatError(f"--against {source.name}:{lines + batch.damage[0]}: {batch.damage[1]}")

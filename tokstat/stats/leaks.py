@@ -1,88 +1,86 @@
-"""Finding the prompts of an evaluation set in other texts.
+"""Finding the excerpts of an evaluation set in other texts.
 
-Texts are compared as letters: without case, spacing and the punctuation of sentences, so that no script needs
-to be cut into words. A prompt is found in a text that holds all of it, or most of its own n-grams, which
-are those that the set's other prompts do not share.
+A long excerpt is found in a text that holds all of it, or most of its own n-grams, which are those that the
+other excerpts do not share. A short one is found only between the marks that end lines and sentences.
 """
 
-import unicodedata
-from collections.abc import Sequence
-from functools import cache
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tokstat.stats.excerpts import Excerpt, Fills, stock_threshold
 from tokstat.stats.histogram import Ints
+from tokstat.stats.letters import LINE_END, MARKS, letters, sentences
 
 GRAM = 16
 """The letters in an n-gram: three or four words."""
-SHORT = 24
-"""A prompt with fewer letters turns up inside other texts by chance, so it is only found as a whole text."""
-_LEAST_GRAMS = 24
+_STRIDE = 4
+"""The index holds one n-gram in this many."""
+_LEAST_GRAMS = 24 // _STRIDE
 """Fewer n-grams in common are a phrase, and not a prompt."""
-_SHORTEST_INSTRUCTION = 32
-_MEANINGFUL = "#%&()*-/@[\\]{}"
-"""Punctuation that tells one formula or program from another."""
-_FILLER, _UNSEEN = b"\xff", 0xFFFFFFFF
+_LETTERS_AT_ONCE = 1 << 18
 _BIT_PATTERNS = np.array(
     [1 << n % 32 | 1 << n // 32 % 32 | 1 << n // 7 % 31 for n in range(1 << 12)], np.uint32
 )
+_ONE_MARK = bytes.maketrans(MARKS, LINE_END * len(MARKS))
 
 Hashes = NDArray[np.uint64]
 
 
 class Match(NamedTuple):
-    prompt: int
     share: float
-    """How much of the prompt the text holds."""
+    """How much of the excerpt the text holds."""
+    length: int
+    """Of the excerpt."""
+    prompt: int
 
 
-def _spell(character: str) -> bytes:
-    """A byte for each of its letters, and never 0 or `_FILLER`."""
-    spelling = b""
-    # Compatibility forms and composed letters are taken apart, so that every way to type one is the same.
-    for part in unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", character).casefold()):
-        category = unicodedata.category(part)
-        if (category[0] in "ZP" and part not in _MEANINGFUL) or category in ("Cc", "Cf"):
-            continue
-        if part.isascii():
-            spelling += part.encode()
-        elif unicodedata.east_asian_width(part) == "W" and ord(part) >= 0x3400:
-            spelling += part.encode()[-3:]  # An ideograph says about as much as three letters.
-        else:
-            spelling += bytes([0x80 + ord(part) % 0x7F])
-    return spelling
+class LeakIndex:
+    def __init__(self, excerpts: Sequence[Excerpt]) -> None:
+        self._long = _GramIndex([one for one in excerpts if one.fills is None])
+        self._short = _SentenceIndex([one for one in excerpts if one.fills is not None])
+
+    def find(self, texts: Sequence[bytes]) -> dict[int, Match]:
+        """For each normalized text that holds an excerpt, the greatest share, then the longest excerpt."""
+        found: dict[int, Match] = {}
+        for index in (self._long, self._short):
+            for holder, match in index.find(texts):
+                if holder not in found or match[:2] > found[holder][:2]:
+                    found[holder] = match
+        return found
 
 
-_IGNORED_ASCII = bytes(code for code in range(0x80) if not _spell(chr(code)))
-_LOWER_CASE = bytes(range(0x100)).lower()
+class _SentenceIndex:
+    """Each excerpt is looked up by its longest sentence, or by all its letters."""
 
+    def __init__(self, excerpts: Sequence[Excerpt]) -> None:
+        self._whole: dict[bytes, Excerpt] = {}
+        self._by_sentence = defaultdict[bytes, list[Excerpt]](list)
+        for one in excerpts:
+            self._whole.setdefault(letters(one.text), one)
+            if one.fills is not Fills.TEXT or one.beside:
+                self._by_sentence[max(one.text.translate(_ONE_MARK).split(LINE_END), key=len)].append(one)
 
-@cache
-def _spellings() -> NDArray[np.uint32]:
-    """For each character that has been seen, as many bytes as it has in UTF-8, and then `_FILLER`."""
-    return np.full(0x110000, _UNSEEN, "<u4")
-
-
-def letters(texts: Sequence[str]) -> list[bytes]:
-    """Each text as it is compared."""
-    encoded = [text.encode(errors="surrogatepass") for text in texts]
-    if others := [at for at, text in enumerate(texts) if not text.isascii()]:
-        data = np.frombuffer(bytearray().join(encoded[at] for at in others), np.uint8)
-        wide = data >= 0x80
-        characters = data[wide].tobytes().decode(errors="surrogatepass")
-        codes, table = np.frombuffer(characters.encode("utf-32-le", "surrogatepass"), "<u4"), _spellings()
-        for code in np.unique(codes[table.take(codes) == _UNSEEN]).tolist():
-            size = len(chr(code).encode(errors="surrogatepass"))
-            table[code] = int.from_bytes(
-                _spell(chr(code))[:size].ljust(size, b"\0").ljust(4, _FILLER), "little"
-            )
-        data[wide] = np.frombuffer(table.take(codes).tobytes().translate(None, _FILLER), np.uint8)
-        respelt, end = data.tobytes(), 0
-        for at in others:
-            encoded[at] = respelt[end : (end := end + len(encoded[at]))]
-    return [text.translate(_LOWER_CASE, _IGNORED_ASCII) for text in encoded]
+    def find(self, texts: Sequence[bytes]) -> Iterator[tuple[int, Match]]:
+        for holder, text in enumerate(texts if self._whole else ()):
+            if same := self._whole.get(bare := letters(text)):
+                yield holder, Match(1.0, len(bare), same.prompt)
+            elif known := self._by_sentence.keys() & text.translate(_ONE_MARK).split(LINE_END):
+                ends, line_ends, at = {0}, {0, len(bare)}, 0
+                for sentence, marks in sentences(text):
+                    ends.add(at := at + len(sentence))
+                    if LINE_END in marks:
+                        line_ends.add(at)
+                for one in (one for key in sorted(known) for one in self._by_sentence[key]):
+                    if one.fills is Fills.TEXT and one.beside not in bare:
+                        continue
+                    wanted, bounds = letters(one.text), line_ends if one.fills is Fills.LINE else ends
+                    if any(bare.startswith(wanted, at) and at + len(wanted) in bounds for at in bounds):
+                        yield holder, Match(1.0, len(wanted), one.prompt)
 
 
 class _Joined:
@@ -90,14 +88,21 @@ class _Joined:
 
     def __init__(self, texts: Sequence[bytes]) -> None:
         self.data = b"".join([text.ljust(len(text) + 7 & ~7, b"\0") for text in texts]) + bytes(GRAM)
-        self.lengths = np.fromiter(map(len, texts), np.int64, len(texts))
-        self._ends = (self.lengths + 7 & ~7).cumsum()
-        self._last_grams = self._ends - (-self.lengths & 7) - GRAM
+        lengths = np.fromiter(map(len, texts), np.int64, len(texts))
+        self._ends = (lengths + 7 & ~7).cumsum()
+        self._last_grams = self._ends - (-lengths & 7) - GRAM
 
     def aligned_hashes(self) -> Hashes:
         """Of the n-gram at the start of each word."""
         words = np.frombuffer(self.data, "<u8")
         return _hash(words[:-1], words[1:])
+
+    def all_grams(self) -> tuple[Hashes, Ints]:
+        return self.grams(np.arange(len(self.data)))
+
+    def sampled_grams(self) -> tuple[Hashes, Ints]:
+        """Every `_STRIDE`th n-gram, and the last of each text, so that they cover all its letters."""
+        return self.grams(np.sort(np.append(np.arange(0, len(self.data), _STRIDE), self._last_grams)))
 
     def grams(self, positions: Ints) -> tuple[Hashes, Ints]:
         """The hash and the text of the n-gram at each of these sorted positions, if it lies within a text."""
@@ -118,136 +123,125 @@ def _hash(first: Hashes, second: Hashes) -> Hashes:
     return hashes
 
 
-def stock_threshold(prompts: int) -> int:
-    """Wording that this many prompts share is a stock instruction. Two may be variants of one prompt."""
-    return 2 if prompts == 2 else 3
-
-
 class _BloomFilter:
-    """Turns away nearly all other hashes, from a table small enough for the processor's cache."""
+    """Turns away nearly all other hashes, from a table that is much smaller than the index."""
 
-    def __init__(self, hashes: Hashes) -> None:
-        self._bits = min(max(len(hashes).bit_length() - 1, 8), 22)
+    def __init__(self, capacity: int) -> None:
+        self._bits = min(max(capacity.bit_length() - 1, 8), 23)
         self._words = np.zeros(1 << self._bits, np.uint32)
-        np.bitwise_or.at(self._words, *self._places(hashes))
 
     def _places(self, hashes: Hashes) -> tuple[Ints, NDArray[np.uint32]]:
-        """A word for each hash, and three bits in it, from the hash's first 34 bits at most."""
+        """A word for each hash, and three bits in it."""
         top = (hashes >> np.uint64(52 - self._bits)).view(np.int64)
         return top >> 12, _BIT_PATTERNS.take(top & 0xFFF)
+
+    def add(self, hashes: Hashes) -> None:
+        np.bitwise_or.at(self._words, *self._places(hashes))
 
     def may_hold(self, hashes: Hashes) -> Ints:
         words, bits = self._places(hashes)
         return np.flatnonzero(self._words.take(words) & bits == bits)
 
 
-class LeakIndex:
-    """Of prompts as `letters` gives them, which must all differ and not be empty."""
+def _distinct(values: NDArray[Any]) -> NDArray[Any]:
+    """Sorts `values` in place, which is quicker than `np.unique` and takes less memory."""
+    values.sort()
+    is_new = np.ones(len(values), bool)
+    is_new[1:] = values[1:] != values[:-1]
+    return values.compress(is_new)
 
-    def __init__(self, texts: Sequence[bytes]) -> None:
-        count, joined = len(texts), _Joined(texts)
-        hashes, owners = joined.grams(np.arange(len(joined.data)))
-        self._filter = _BloomFilter(hashes)
-        # With positions in the hashes' last bits, a plain sort does for a stable argsort, which is slow.
-        self._hash_bits = ~np.uint64((1 << len(hashes).bit_length()) - 1)
-        hashes &= self._hash_bits
-        order = (np.sort(hashes | np.arange(len(hashes), dtype=np.uint64)) & ~self._hash_bits).view(np.int64)
-        sorted_hashes, sorted_owners = hashes[order], owners[order]
-        sharers, is_first = np.zeros(len(order), np.int64), np.zeros(len(order), bool)
-        sharers[order], is_first[order] = _count_sharers(sorted_hashes, sorted_owners)
-        stock = sharers >= stock_threshold(count)
 
-        def is_instruction(text: bytes, gram: int) -> bool:
-            """Whether other prompts hold all of this one."""
-            low = int(sorted_hashes.searchsorted(hashes[gram]))
-            holders = sum(text in texts[other] for other in set(sorted_owners[low : low + 16].tolist()))
-            return holders >= stock_threshold(count)
+class _GramIndex:
+    """An entry is the hash of an n-gram, with the number of its excerpt in the last bits.
 
-        self._cores: list[bytes] = []
-        """Each prompt without the stock instructions around it."""
-        self._whole: dict[bytes, int] = {}
-        """The prompts that are only found as a whole text."""
-        own, rarest = ~stock & is_first, np.zeros(len(hashes), bool)
-        bounds = owners.searchsorted(np.arange(count + 1)).tolist()
-        for index, (text, low, high) in enumerate(zip(texts, bounds, bounds[1:], strict=False)):
-            start, end = _core(stock[low:high], len(text))
-            self._cores.append(text[start:end])
-            last = low + max(start, end - GRAM + 1)
-            own[low : low + start] = own[last:high] = False
-            gram = None if len(text) < SHORT else low + start + int(sharers[low + start : last].argmin())
-            if gram is None or (stock[gram] and is_instruction(text, gram)):
-                self._whole[text] = index
-            else:
-                rarest[gram] = True
-        self._whole_lengths = np.array(sorted({*map(len, self._whole)}), np.int64)
-        self._sizes = np.bincount(owners[own], minlength=count)
+    The index is built a part at a time, since an array of all the n-grams would be many times its size.
+    """
 
-        entries = order[(own | rarest)[order]]
-        self._hashes, self._prompts = hashes[entries], owners[entries].astype(np.int32)
-        self._own, self._rarest = own[entries], rarest[entries]
+    def __init__(self, excerpts: Sequence[Excerpt]) -> None:
+        self._excerpts = excerpts
+        self._number_bits = np.uint64((1 << len(excerpts).bit_length()) - 1)
+        self._filter = _BloomFilter(sum(len(one.text) for one in excerpts))
+        if not excerpts:
+            return
+        entries = _distinct(np.concatenate([*self._entries_by_part(_Joined.sampled_grams)]))
+        sharers = self._count_sharers(entries)
+        own, rarest = sharers < stock_threshold(len(excerpts)), np.zeros(len(entries), bool)
+        # An excerpt whose n-grams are all shared is still found whole, by the rarest of them.
+        best, self._sizes = np.full(len(excerpts), np.iinfo(np.int64).max), np.zeros(len(excerpts), np.int64)
+        for part in _slices(len(entries)):
+            numbers = self._numbers(entries[part])
+            np.minimum.at(
+                best, numbers, sharers[part].astype(np.int64) << 32 | np.arange(part.start, part.stop)
+            )
+            np.add.at(self._sizes, numbers[own[part]], 1)
+        rarest[best & 0xFFFFFFFF] = True
+        kept = own | rarest
+        self._entries, self._own, self._rarest = entries[kept], own[kept], rarest[kept]
+        del entries, sharers
         # Where the hashes with each beginning start: one step, where a binary search would take twenty.
-        bits = max(len(entries).bit_length() - 1, 1)
+        bits = max(len(self._entries).bit_length() - 2, 1)
         self._bucket_shift = np.uint64(64 - bits)
-        sizes = np.bincount((self._hashes >> self._bucket_shift).view(np.int64), minlength=1 << bits)
-        self._buckets = np.append(0, sizes.cumsum()).astype(np.int32)
+        starts = self._entries.searchsorted(np.arange(1 << bits, dtype=np.uint64) << self._bucket_shift)
+        self._buckets = np.append(starts, len(self._entries)).astype(np.int32)
 
-    def find(self, texts: Sequence[bytes]) -> dict[int, Match]:
-        """For each text that holds a prompt, the one of which it holds most."""
-        joined = _Joined(texts)
-        holders, entries = self._hits(joined)
-        pairs = holders * len(self._cores) + self._prompts[entries]
+    def _numbers(self, entries: Hashes) -> Ints:
+        return (entries & self._number_bits).view(np.int64)
+
+    def _entries_by_part(self, grams: Callable[[_Joined], tuple[Hashes, Ints]]) -> Iterator[Hashes]:
+        parts = np.cumsum([len(one.text) for one in self._excerpts]) // _LETTERS_AT_ONCE
+        for low, high in pairwise([*np.flatnonzero(np.diff(parts, prepend=-1)).tolist(), len(parts)]):
+            hashes, owners = grams(_Joined([one.text for one in self._excerpts[low:high]]))
+            yield _distinct(hashes & ~self._number_bits | (owners + low).view(np.uint64))
+
+    def _count_sharers(self, entries: Hashes) -> NDArray[np.int32]:
+        """How many excerpts have each entry's n-gram, at any position. It fills the filter on the way."""
+        sharers = np.zeros(len(entries), np.int32)
+        for part in self._entries_by_part(_Joined.all_grams):
+            self._filter.add(hashes := part & ~self._number_bits)
+            first = entries.searchsorted(hashes)
+            np.add.at(
+                sharers, first[entries.take(first, mode="clip") & ~self._number_bits == hashes], np.int32(1)
+            )
+        for some in _slices(len(entries)):
+            sharers[some] = sharers[entries.searchsorted(entries[some] & ~self._number_bits)]
+        return sharers
+
+    def find(self, texts: Sequence[bytes]) -> Iterator[tuple[int, Match]]:
+        if not (count := len(self._excerpts)):
+            return
+        texts = [*map(letters, texts)]
+        holders, entries = self._hits(_Joined(texts))
+        pairs = holders * count + self._numbers(self._entries[entries])
         candidates, shared = np.unique(pairs[self._own[entries]], return_counts=True)
-        sizes = self._sizes[candidates % len(self._cores)]
+        sizes = self._sizes[candidates % count]
         most = (shared >= _LEAST_GRAMS) & (2 * shared > sizes)
-        shares = dict(zip(candidates[most].tolist(), (shared[most] / sizes[most]).tolist(), strict=True))
-        for pair in np.unique(pairs[self._rarest[entries]]).tolist():
-            holder, prompt = divmod(pair, len(self._cores))
-            if self._cores[prompt] in texts[holder]:
+        parts = (shared[most] / sizes[most]).clip(max=0.99)
+        shares = dict(zip(candidates[most].tolist(), parts.tolist(), strict=True))
+        for pair in pairs[self._rarest[entries]].tolist():
+            if self._excerpts[pair % count].text in texts[pair // count]:
                 shares[pair] = 1.0
-        found: dict[int, Match] = {}
-        # The best match comes last: the greatest share, then the longest prompt, then the earliest.
-        for pair in sorted(shares, key=lambda at: (shares[at], len(self._cores[at % len(self._cores)]), -at)):
-            holder, prompt = divmod(pair, len(self._cores))
-            found[holder] = Match(prompt, shares[pair])
-        for holder in np.flatnonzero(np.isin(joined.lengths, self._whole_lengths)).tolist():
-            if (same := self._whole.get(texts[holder])) is not None:
-                found[holder] = Match(same, 1.0)
-        return found
+        for pair in sorted(shares):
+            one = self._excerpts[pair % count]
+            yield pair // count, Match(shares[pair], len(one.text), one.prompt)
 
     def _hits(self, texts: _Joined) -> tuple[Ints, Ints]:
         """Each text and entry of the index that have an n-gram in common, once.
 
-        Only the n-grams around a word that may match are looked up. That misses no run of `SHORT` letters.
+        Only the n-grams around a word that may match are looked up. That misses no run of 24 letters.
         """
         words = self._filter.may_hold(texts.aligned_hashes())
         blocks = np.stack([words - 1, words], 1).ravel()
         blocks = blocks[np.diff(blocks, prepend=-1) > 0]
         hashes, holders = texts.grams((8 * blocks[:, None] + np.arange(8)).ravel())
         known = self._filter.may_hold(hashes)
-        hashes, holders = hashes[known] & self._hash_bits, holders[known]
+        hashes, holders = hashes[known], holders[known]
         bucket = (hashes >> self._bucket_shift).view(np.int64)
         low, counts = self._buckets[bucket], self._buckets[bucket + 1] - self._buckets[bucket]
         entries = np.arange(counts.sum()) + (low + counts - counts.cumsum()).repeat(counts)
-        hit = self._hashes[entries] == hashes.repeat(counts)
-        pairs = np.sort((holders.repeat(counts) << 32 | entries)[hit])
-        pairs = pairs[np.diff(pairs, prepend=-1) != 0]
+        hit = self._entries[entries] ^ hashes.repeat(counts) <= self._number_bits
+        pairs = _distinct((holders.repeat(counts) << 32 | entries)[hit])
         return pairs >> 32, pairs & 0xFFFFFFFF
 
 
-def _count_sharers(hashes: Hashes, owners: Ints) -> tuple[Ints, NDArray[np.bool_]]:
-    """For each of the sorted n-grams, how many texts have it, and whether it is new in its text."""
-    new_gram, new_owner = np.ones((2, len(hashes)), bool)
-    new_gram[1:], new_owner[1:] = hashes[1:] != hashes[:-1], owners[1:] != owners[:-1]
-    new_owner |= new_gram
-    gram = new_gram.cumsum() - 1
-    return np.bincount(gram[new_owner])[gram], new_owner
-
-
-def _core(stock: NDArray[np.bool_], length: int) -> tuple[int, int]:
-    """The letters between a prompt's opening and closing instructions, or all if too few would be left."""
-    if not (len(stock) and (stock[0] or stock[-1])) or stock.all():
-        return 0, length
-    before, after = (int(grams.argmin()) + GRAM - 1 for grams in (stock, stock[::-1]))
-    start = before if before >= _SHORTEST_INSTRUCTION else 0
-    end = length - after if after >= _SHORTEST_INSTRUCTION else length
-    return (start, end) if end - start >= SHORT else (0, length)
+def _slices(size: int) -> Iterator[slice]:
+    return (slice(at, min(at + _LETTERS_AT_ONCE, size)) for at in range(0, size, _LETTERS_AT_ONCE))

@@ -1,0 +1,180 @@
+"""Choosing what to look for in each prompt of an evaluation set.
+
+A prompt is cut into sentences. Its own are the rarest in the set, so an instruction, worked examples or a
+passage that more prompts share are cut off, and a question that comes in several variants is not.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from enum import Enum
+from typing import NamedTuple
+
+from tokstat.stats.letters import LINE_END, QUESTION_MARK, sentences
+
+SHORT = 24
+"""Fewer letters turn up inside other sentences by chance."""
+SPECIFIC = 2 * SHORT
+"""A shorter question, such as "Which of the following statements is true?", is asked of many things."""
+_TINY = 10
+"""Fewer letters are a label, a choice or a greeting."""
+_MOST_VARIANTS = 8
+_FIRST_CHOICE, _SECOND_CHOICE = re.compile(rb"\(?a(\).*)?"), re.compile(rb"b\)|b$")
+
+
+class Fills(Enum):
+    """The least that an excerpt has to fill in a text, to be found there."""
+
+    SENTENCE = 1
+    LINE = 2
+    TEXT = 3
+
+
+class Excerpt(NamedTuple):
+    text: bytes
+    """Letters, with their marks unless `fills` is None."""
+    prompt: int
+    fills: Fills | None = None
+    """None if it is found anywhere, and in part too."""
+    beside: bytes = b""
+    """In a text that holds these letters, it only has to fill a sentence."""
+
+
+class _Sentence(NamedTuple):
+    letters: bytes
+    marks: bytes
+    uses: int
+    """How many prompts have it."""
+
+
+Passage = list[_Sentence]
+
+
+def stock_threshold(prompts: int) -> int:
+    """Wording that this many prompts share can be a stock instruction."""
+    return 2 if prompts == 2 else 3
+
+
+def choose_excerpts(prompts: Sequence[bytes]) -> list[Excerpt]:
+    """From normalized prompts, which must all differ and have letters. Each excerpt is listed once."""
+    uses = Counter(key for prompt in prompts for key in {hash(one) for one, _ in sentences(prompt)})
+    chooser = _Chooser(len(prompts))
+    for number, prompt in enumerate(prompts):
+        chooser.add(number, [_Sentence(one, marks, uses[hash(one)]) for one, marks in sentences(prompt)])
+    return chooser.finish()
+
+
+class _Chooser:
+    def __init__(self, prompts: int) -> None:
+        self._prompts, self._stock_from = prompts, stock_threshold(prompts)
+        self._chosen: dict[tuple[bytes, Fills | None, bytes], int] = {}
+        self._stock: set[bytes] = set()
+        """The sentences that some prompt has around a question or an input of its own."""
+        self._shared: dict[tuple[bytes, ...], tuple[Passage, int, bool]] = {}
+        """Passages that are either a question in variants or stock: their prompt, and if they fill it."""
+
+    def add(self, number: int, prompt: Passage) -> None:
+        most = max(min(one.uses for one in prompt), self._stock_from - 1)
+        rare = [at for at, one in enumerate(prompt) if one.uses <= most]
+        before, own, after = prompt[: rare[0]], prompt[rare[0] : rare[-1] + 1], prompt[rare[-1] + 1 :]
+        if _asks(own):
+            self._stock.update(one.letters for one in before + after)
+        else:
+            self._weigh_stem(number, prompt, most)
+        question = _without_choices(own)
+        if most >= self._stock_from and not (before or after) and question is own:
+            self._shared[tuple(one.letters for one in own)] = own, number, True
+            return
+        if _size(question) >= _TINY or _asks(question):
+            self._choose(number, question, max((one.letters for one in before + after), key=len, default=b""))
+        else:
+            self._choose(number, prompt)
+        # A passage that no other prompt shares is followed by a label and the question.
+        labels = [at for at, one in enumerate(question[:-1]) if self._is_label(one)]
+        if labels and _size(question[: labels[-1]]) >= SPECIFIC:
+            last = question[labels[-1] + 1 :]
+            if _size(last) >= _TINY:
+                self._chosen.setdefault(
+                    (_marked(last), Fills.LINE if _asks(last) else Fills.TEXT, b""), number
+                )
+
+    def _is_label(self, sentence: _Sentence) -> bool:
+        is_common = sentence.uses >= max(self._stock_from, self._prompts // 10)
+        return is_common and len(sentence.letters) < SHORT and LINE_END in sentence.marks
+
+    def _weigh_stem(self, number: int, prompt: Passage, most: int) -> None:
+        """What a few prompts share is a question in variants, if their own sentences only add to it."""
+        long = [at for at, one in enumerate(prompt) if len(one.letters) >= _TINY]
+        own = [at for at in long if prompt[at].uses <= most]
+        shared = [at for at in long if most < prompt[at].uses <= _MOST_VARIANTS]
+        if not shared or (own and own[0] < shared[0]):
+            return
+        stem = _without_choices(prompt[shared[0] :], shared[-1] + 1 - shared[0])
+        is_one_of_many = 2 * min(prompt[at].uses for at in shared) <= self._prompts
+        if (size := _size(stem)) < (SHORT if is_one_of_many and not own else SPECIFIC):
+            return
+        asks, has_choices = _asks(stem[-1:]), _choices_start(prompt[shared[0] :]) is not None
+        adds_little = has_choices or 2 * _size([prompt[at] for at in own]) < size
+        if (adds_little and (asks or is_one_of_many)) or (asks and size >= 2 * SPECIFIC):
+            self._shared.setdefault(tuple(one.letters for one in stem), (stem, number, False))
+        else:
+            self._stock.update(one.letters for one in stem)
+
+    def _choose(self, number: int, passage: Passage, rest: bytes = b"") -> None:
+        """`rest` is the longest sentence that was cut off."""
+        key: tuple[bytes, Fills | None, bytes]
+        if (size := _size(passage)) >= SHORT:
+            key = b"".join(one.letters for one in passage), None, b""
+        elif size >= _TINY and _asks(passage):
+            key = _marked(passage), Fills.SENTENCE, b""
+        else:
+            key = _marked(passage), Fills.LINE if size >= _TINY and not rest else Fills.TEXT, rest
+        self._chosen.setdefault(key, number)
+
+    def finish(self) -> list[Excerpt]:
+        for passage, number, is_whole in self._shared.values():
+            if min(passage, key=lambda one: one.uses).letters not in self._stock:
+                self._choose(number, passage)
+            elif is_whole:
+                self._chosen.setdefault((_marked(passage), Fills.TEXT, b""), number)
+        return [
+            Excerpt(text, number, fills, beside) for (text, fills, beside), number in self._chosen.items()
+        ]
+
+
+def _size(passage: Passage) -> int:
+    return sum(len(one.letters) for one in passage)
+
+
+def _asks(passage: Passage) -> bool:
+    return any(QUESTION_MARK in one.marks for one in passage)
+
+
+def _marked(passage: Passage) -> bytes:
+    return b"".join(one.letters + one.marks for one in passage)
+
+
+def _choices_start(passage: Passage) -> int | None:
+    """Where a list such as "A. One B. Two" starts, if nothing is asked after it."""
+    for at in range(len(passage) - 1, 0, -1):
+        if _asks(passage[at : at + 1]):
+            break
+        if _FIRST_CHOICE.fullmatch(passage[at].letters) and any(
+            _SECOND_CHOICE.search(one.letters) for one in passage[at:]
+        ):
+            return at
+    return None
+
+
+def _without_choices(passage: Passage, end: int | None = None) -> Passage:
+    """The passage up to `end`, or only its question if that says enough by itself."""
+    whole = passage if end is None else passage[:end]
+    start = _choices_start(passage)
+    if start is None and whole[0].uses > 1:  # What follows the question of a variant needs no labels.
+        start = max((at + 1 for at in range(len(whole)) if _asks(whole[at : at + 1])), default=None)
+    if start is None or start >= len(whole):
+        return whole
+    question = passage[:start]
+    while question and len(question[-1].letters) < _TINY and not _asks(question[-1:]):
+        question.pop()
+    return question if _size(question) >= SPECIFIC else whole
