@@ -197,9 +197,16 @@ def test_an_instruction_that_asks_is_no_question_in_variants(leaks):
         "A slow film, with little to say for itself",
     ]
     evaluation = [{"prompt": one} for one in [*PROMPTS, *(ask + one for one in reviews)]]
-    assert leaks([chat(ask + "Warm and funny", "Positive"), chat(ask + reviews[1], "Good")], evaluation)[
-        0
-    ] == [1]
+    texts = [ask + "Warm and funny", "Dull", ask + reviews[0], ask + reviews[1]]
+    assert leaks([chat(text, "Done.") for text in texts], evaluation)[0] == [2, 3]
+
+
+def test_stock_wording_between_a_heading_and_the_question_is_no_leak(leaks):
+    shots = f"{STOCK}\nFor example: {FERRY} It carries 336 cars a day, and so 2352 in a week.\n"
+    evaluation = [{"prompt": shots + one} for one in PROMPTS[2:]] + [
+        {"prompt": f"Museums\n{shots}{PROMPTS[1]}"}
+    ]
+    assert leaks([chat(shots + "Name a fruit.", "Fig."), chat(PROMPTS[1], "Ici.")], evaluation)[0] == [1]
 
 
 def xquad(shared, language):

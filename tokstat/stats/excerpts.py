@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from enum import Enum
+from itertools import pairwise
 from typing import NamedTuple
 
 from tokstat.stats.letters import LINE_END, QUESTION_MARK, sentences
@@ -16,7 +17,7 @@ SHORT = 24
 """Fewer letters turn up inside other sentences by chance."""
 SPECIFIC = 2 * SHORT
 """A shorter question, such as "Which of the following statements is true?", is asked of many things."""
-_TINY = 10
+TINY = 10
 """Fewer letters are a label, a choice or a greeting."""
 _MOST_VARIANTS = 8
 _FIRST_CHOICE, _SECOND_CHOICE = re.compile(rb"\(?a(\).*)?"), re.compile(rb"b\)|b$")
@@ -76,7 +77,20 @@ class _Chooser:
     def add(self, number: int, prompt: Passage) -> None:
         most = max(min(one.uses for one in prompt), self._stock_from - 1)
         rare = [at for at, one in enumerate(prompt) if one.uses <= most]
-        before, own, after = prompt[: rare[0]], prompt[rare[0] : rare[-1] + 1], prompt[rare[-1] + 1 :]
+        # Worked examples can also stand between two of a prompt's own passages.
+        gaps = [
+            (end, start) for end, start in pairwise(rare) if _size(prompt[end + 1 : start]) >= 2 * SPECIFIC
+        ]
+        starts, ends = [rare[0], *(start for _, start in gaps)], [*(end for end, _ in gaps), rare[-1]]
+        spans = [(start, end + 1) for start, end in zip(starts, ends, strict=True)]
+        long = [(start, end) for start, end in spans if _size(prompt[start:end]) >= SPECIFIC]
+        asking = [(start, end) for start, end in spans if _asks(prompt[start:end])]
+        for start, end in sorted({*long, *asking[-1:]}) or spans[-1:]:
+            self._add_own(number, prompt, start, end, most)
+
+    def _add_own(self, number: int, prompt: Passage, start: int, end: int, most: int) -> None:
+        """Each of the prompt's own sentences is in `most` prompts or fewer."""
+        before, own, after = prompt[:start], prompt[start:end], prompt[end:]
         if _asks(own):
             self._stock.update(one.letters for one in before + after)
         else:
@@ -85,15 +99,15 @@ class _Chooser:
         if most >= self._stock_from and not (before or after) and question is own:
             self._shared[tuple(one.letters for one in own)] = own, number, True
             return
-        if _size(question) >= _TINY or _asks(question):
+        if _size(question) >= TINY or _asks(question):
             self._choose(number, question, max((one.letters for one in before + after), key=len, default=b""))
-        else:
-            self._choose(number, prompt)
+        else:  # A word or a number is only a leak with all that stands around it.
+            self._choose(number, question, b"".join(one.letters for one in prompt) * bool(before or after))
         # A passage that no other prompt shares is followed by a label and the question.
         labels = [at for at, one in enumerate(question[:-1]) if self._is_label(one)]
         if labels and _size(question[: labels[-1]]) >= SPECIFIC:
             last = question[labels[-1] + 1 :]
-            if _size(last) >= _TINY:
+            if _size(last) >= TINY:
                 self._chosen.setdefault(
                     (_marked(last), Fills.LINE if _asks(last) else Fills.TEXT, b""), number
                 )
@@ -104,7 +118,7 @@ class _Chooser:
 
     def _weigh_stem(self, number: int, prompt: Passage, most: int) -> None:
         """What a few prompts share is a question in variants, if their own sentences only add to it."""
-        long = [at for at, one in enumerate(prompt) if len(one.letters) >= _TINY]
+        long = [at for at, one in enumerate(prompt) if len(one.letters) >= TINY]
         own = [at for at in long if prompt[at].uses <= most]
         shared = [at for at in long if most < prompt[at].uses <= _MOST_VARIANTS]
         if not shared or (own and own[0] < shared[0]):
@@ -121,14 +135,14 @@ class _Chooser:
             self._stock.update(one.letters for one in stem)
 
     def _choose(self, number: int, passage: Passage, rest: bytes = b"") -> None:
-        """`rest` is the longest sentence that was cut off."""
+        """A short passage that is no question has to be the whole text, or to stand beside `rest`."""
         key: tuple[bytes, Fills | None, bytes]
         if (size := _size(passage)) >= SHORT:
             key = b"".join(one.letters for one in passage), None, b""
-        elif size >= _TINY and _asks(passage):
+        elif size >= TINY and _asks(passage):
             key = _marked(passage), Fills.SENTENCE, b""
         else:
-            key = _marked(passage), Fills.LINE if size >= _TINY and not rest else Fills.TEXT, rest
+            key = _marked(passage), Fills.LINE if size >= TINY and not rest else Fills.TEXT, rest
         self._chosen.setdefault(key, number)
 
     def finish(self) -> list[Excerpt]:
@@ -170,11 +184,11 @@ def _without_choices(passage: Passage, end: int | None = None) -> Passage:
     """The passage up to `end`, or only its question if that says enough by itself."""
     whole = passage if end is None else passage[:end]
     start = _choices_start(passage)
-    if start is None and whole[0].uses > 1:  # What follows the question of a variant needs no labels.
+    if start is None and whole[0].uses > 2:  # What follows the question of a variant needs no labels.
         start = max((at + 1 for at in range(len(whole)) if _asks(whole[at : at + 1])), default=None)
     if start is None or start >= len(whole):
         return whole
     question = passage[:start]
-    while question and len(question[-1].letters) < _TINY and not _asks(question[-1:]):
+    while question and len(question[-1].letters) < TINY and not _asks(question[-1:]):
         question.pop()
     return question if _size(question) >= SPECIFIC else whole

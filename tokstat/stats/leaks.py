@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokstat.stats.excerpts import Excerpt, Fills, stock_threshold
+from tokstat.stats.excerpts import TINY, Excerpt, Fills, stock_threshold
 from tokstat.stats.histogram import Ints
-from tokstat.stats.letters import LINE_END, MARKS, letters, sentences
+from tokstat.stats.letters import LINE_END, MARKS, QUESTION_MARK, letters, sentences
 
 GRAM = 16
 """The letters in an n-gram: three or four words."""
@@ -61,7 +61,8 @@ class _SentenceIndex:
         self._whole: dict[bytes, Excerpt] = {}
         self._by_sentence = defaultdict[bytes, list[Excerpt]](list)
         for one in excerpts:
-            self._whole.setdefault(letters(one.text), one)
+            if len(bare := letters(one.text)) >= TINY or not one.beside or one.text.endswith(QUESTION_MARK):
+                self._whole.setdefault(bare, one)
             if one.fills is not Fills.TEXT or one.beside:
                 self._by_sentence[max(one.text.translate(_ONE_MARK).split(LINE_END), key=len)].append(one)
 
