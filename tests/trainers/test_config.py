@@ -2,14 +2,12 @@
 
 import json
 import re
-import sys
 from pathlib import Path
 
 import pytest
 
 import tokstat
 from tests.support import SMOL, chat, write_jsonl
-from tests.trainers.harness import run
 from tokstat import TokstatError
 from tokstat.trainers import choose
 
@@ -113,56 +111,6 @@ def test_templates_of_a_trainer_that_is_not_installed(qwen3, assets, monkeypatch
 def test_an_output_cannot_replace_the_config():
     with pytest.raises(TokstatError, match="also an input"):
         analyze(TRL, output="train.yaml")
-
-
-@pytest.mark.parametrize(
-    ("files", "entry"),
-    [
-        (["train.jsonl", "test.jsonl"], {}),
-        (["a_train_1.jsonl", "a_train_2.jsonl", "constraint.jsonl", "dev.jsonl"], {"split": "validation"}),
-        (["train/a.jsonl", "train/b.jsonl", "test/a.jsonl"], {"split": "train[3:-1]"}),
-        (["data/train_sft-00000-of-00001.jsonl", "data/test-00000-of-00001.jsonl"], {"split": "train_sft"}),
-        (["a.jsonl", "b.jsonl"], {"split": "train[25%:70%]"}),
-        (["x/a.jsonl", "y/a.jsonl"], {"data_dir": "y"}),
-        (["x/a.jsonl", "y/a.jsonl", "README.md"], {"name": "other"}),
-        (["x/a.jsonl", "y/a.jsonl", "README.md"], {}),
-        (["a.jsonl", "b.jsonl"], {"data_files": {"train": ["b.jsonl", "a.jsonl"]}, "split": "train[:7]"}),
-    ],
-)
-def test_a_folder_is_read_as_load_dataset_reads_it(tmp_path, files, entry):
-    from datasets import load_dataset
-
-    card = [
-        {"config_name": "default", "data_files": "x/*.jsonl"},
-        {"config_name": "other", "data_files": [{"split": "train", "path": "y/*"}]},
-    ]
-    for at, name in enumerate(files):
-        (path := tmp_path / "set" / name).parent.mkdir(parents=True, exist_ok=True)
-        write_jsonl(path, [{"input_ids": [at, row]} for row in range(5)])
-        if name == "README.md":
-            path.write_text(f"---\nconfigs: {json.dumps(card)}\n---\n")
-    expected = load_dataset(str(tmp_path / "set"), cache_dir=tmp_path / "cache", **{"split": "train"} | entry)
-    result = run(trainer="trl", model=SMOL, datasets=[{"path": "set", **entry}])
-    assert [side.ids for (side,) in result.records] == [*expected["input_ids"]]
-
-
-def test_a_hub_id_is_read_through_hf(monkeypatch):
-    from fsspec.implementations.memory import MemoryFileSystem
-
-    class Hub(MemoryFileSystem):
-        protocol, store, pseudo_dirs = "hf", {}, [""]
-
-        @classmethod
-        def _strip_protocol(cls, path):
-            return super()._strip_protocol(path.removeprefix("hf://"))
-
-    monkeypatch.setitem(sys.modules["fsspec.registry"]._registry, "hf", Hub)
-    Hub().pipe(
-        {"datasets/us/plain/train.jsonl": b'{"input_ids": [7]}\n', "datasets/us/script/script.py": b"1"}
-    )
-    assert run(trainer="trl", model=SMOL, dataset_name="us/plain").records[0][0].ids == [7]
-    with pytest.raises(TokstatError, match=r"dataset_name .* us/script is no local path.* pass its path"):
-        run(trainer="trl", model=SMOL, dataset_name="us/script")
 
 
 PLUGIN = """

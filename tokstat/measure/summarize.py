@@ -52,7 +52,7 @@ def summarize(
     for name in ("prompt", "completion"):
         lengths = getattr(rows, name)
         summary.histograms[name] = Histogram(lengths[lengths >= 0])
-    _add_sums(summary, measured, rows, shown)
+    _add_sums(summary, measured, rows, shown, batch.estimated)
     _add_positions(summary, measured, rows, options.from_end)
     _add_pairs(summary, measured, rows, options.from_end)
     _add_reasoning(summary, measured, shown, options.budgets)
@@ -108,11 +108,11 @@ def _group_name(value: Any) -> str:
     )
 
 
-def _add_sums(summary: Summary, measured: Measurement, rows: Rows, shown: Bools) -> None:
+def _add_sums(summary: Summary, measured: Measurement, rows: Rows, shown: Bools, changed: list[int]) -> None:
     sums, good = summary.sums, rows.total >= 0
     sums.update(failed=len(measured.errors), trainable=int(rows.trainable.sum()))
     estimates = np.fromiter(map(attrgetter("estimate"), measured.sequences), bool, len(shown))
-    estimated = np.unique(measured.records[estimates | measured.estimate])
+    estimated = np.union1d(measured.records[estimates | measured.estimate], np.array(changed, np.int64))
     sums["estimated"] = int(good[estimated].sum())
     for label, tokens in zip(LABELS, measured.counted.breakdown[shown].sum(axis=0).tolist(), strict=True):
         sums[f"label:{label}"] = tokens

@@ -1,18 +1,17 @@
 """The data that a trainer's config names, as its `Context` sees it."""
 
 import os
-import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 from tokstat.errors import TokstatError, describe
 from tokstat.sources import Input, ReadOptions, find_inputs, plan
-from tokstat.sources.remote import filesystem
-from tokstat.text import excerpt
+from tokstat.sources.remote import filesystem, require_plain
+from tokstat.sources.splits import Splits, as_text
+from tokstat.trainers.base import Selection
 from tokstat.trainers.config import MOST_BYTES
 
-_STORES = ("hf", "s3", "gs", "gcs", "abfs", "az", "oci", "http", "https")
 _ONLY_ONCE = "the config needs the number of records, and {} can be read only once. Pass a file."
 
 
@@ -25,8 +24,8 @@ class TrainerData:
     ) -> None:
         """`given` replaces the config's data. Records in memory have none, but a `first_record`."""
         self._options, self._first_record = options, first_record
-        self._found = {source.name: source for source in given or ()}
-        self._counts: dict[str, int] = {}
+        self._found = {source.name: as_text(source, options) for source in given or ()}
+        self._splits = Splits(options)
         self.paths = None if given is None else [source.name for source in given]
 
     def inputs(self, paths: Sequence[str]) -> list[Input]:
@@ -34,15 +33,26 @@ class TrainerData:
         return [self._found[name] for name in names]
 
     def files(self, path: str) -> list[str]:
-        _require_plain(path)
+        require_plain(path)
         found = find_inputs([path], self._options)
         if pipe := next((source for source in found if source.kind == "pipe"), None):
             raise TokstatError(f"{pipe.name} is not a regular file.")
         self._found |= {source.name: source for source in found}
         return [source.name for source in found]
 
+    def load(self, path: str, split: str = "train", **arguments: Any) -> list[Selection]:
+        slices = self._splits.load(path, split, **arguments)
+        return [Selection(tuple(map(self._remember, inputs)), start, stop) for inputs, start, stop in slices]
+
+    def _remember(self, source: Input) -> str:
+        """A name by which `inputs` finds it. Two subsets may take different rows of one file."""
+        name = source.name
+        while self._found.setdefault(name, source).rows is not source.rows:
+            name += "'"
+        return name
+
     def read_text(self, path: str) -> str | None:
-        _require_plain(path)
+        require_plain(path)
         try:
             if "://" in path:
                 store, name = filesystem(path, self._options.storage_options)
@@ -66,22 +76,10 @@ class TrainerData:
     def count(self, paths: Sequence[str]) -> int:
         if not paths:
             raise TokstatError(_ONLY_ONCE.format("records in memory"))
-        return sum(map(self._count, self.inputs(paths)))
-
-    def _count(self, source: Input) -> int:
-        if source.kind == "pipe":
-            raise TokstatError(_ONLY_ONCE.format(source.name))
-        if source.name not in self._counts:
-            shards = plan([source], self._options)
-            self._counts[source.name] = sum(len(batch.values) for one in shards for _, batch in one.batches())
-        return self._counts[source.name]
-
-
-def _require_plain(path: str) -> None:
-    """Other drivers of fsspec, and chains of them, can write files or run templates."""
-    scheme = re.match(r"([A-Za-z][\w+.:-]+)://", path)
-    if scheme and (scheme[1] not in _STORES or "::" in path):
-        raise TokstatError(f"{excerpt(path)} is no path, nor a plain URL of: {', '.join(_STORES)}.")
+        inputs = self.inputs(paths)
+        if pipe := next((source for source in inputs if source.kind == "pipe"), None):
+            raise TokstatError(_ONLY_ONCE.format(pipe.name))
+        return self._splits.count(inputs)
 
 
 def _decoded(data: bytes) -> str:

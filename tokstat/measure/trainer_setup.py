@@ -25,7 +25,7 @@ class _Context:
     ) -> None:
         self.settings, self._has_model, self._prepare = settings, has_model, prepare
         self.paths, self.files, self.read_text = data.paths, data.files, data.read_text
-        self.sample, self.count = data.sample, data.count
+        self.load, self.sample, self.count = data.load, data.sample, data.count
         self.prepared: tuple[Recipe, list[str]] | None = None
 
     def model(self, config: Config, key: str, revision: str | None = None) -> Model:

@@ -15,12 +15,12 @@ from tokstat.measure.trainer_data import TrainerData
 from tokstat.run.evaluation import read_evaluation
 from tokstat.run.executors import Workers
 from tokstat.run.inputs import Data, classify
-from tokstat.run.selection import Chooser, Selected, find_selected
+from tokstat.run.selection import Chooser, find_evaluation, find_named, find_selected, is_dataset
 from tokstat.run.worker import Job, Task, Work
 from tokstat.settings import Settings
 from tokstat.settings.commands import RuleSettings
 from tokstat.settings.option import Path
-from tokstat.sources import Batch, Input, ReadOptions, Shard, find_inputs, plan, was_replaced
+from tokstat.sources import Batch, Input, ReadOptions, Shard, plan, was_replaced
 from tokstat.sources.frames import plan_memory
 
 T = TypeVar("T")
@@ -72,24 +72,26 @@ class Run:
         self.paths, self.reads_files = paths, not self._in_memory
         if settings.part and self._in_memory:
             raise TokstatError("shard needs files: records in memory cannot be shared out.")
-        skipped: list[str] = []
-        self.inputs = (
-            find_inputs(paths, self.options, skipped)
-            if paths
-            else [Input(name, None, os.getcwd(), "-", "pipe") for name in self._in_memory]
-        )
-        self._selected: list[Selected] = []
+        notices: list[str] = []
+        self._selected = find_named(paths, settings, self.options, notices)
+        self.inputs = [source for one in self._selected for source in one.inputs]
+        self.inputs += [Input(name, None, os.getcwd(), "-", "pipe") for name in self._in_memory]
+        self._is_sliced = self.takes_part
+        """Whether --split takes only some rows."""
         self._datasets: dict[int, int] = {}
         """From a file to its index among a trainer's datasets, where the config names the files."""
         if settings.has_trainer:
             self._prepare_trainer(data is not None)
         else:
             self.recipe, self.notices = prepare(settings)
-        if skipped:
-            more = f" and {len(skipped) - 3:,} more" if len(skipped) > 3 else ""
-            self.notices.append(f"Not read: {', '.join(skipped[:3])}{more}. Name a file to count it.")
+        self.notices += notices
+        if settings.part and self.takes_part:
+            raise TokstatError(
+                "--shard cannot go with a config or a --split that takes only part of a dataset: a shard "
+                "does not know what came before it. Use --workers or --scheduler."
+            )
         against = settings.against if isinstance(settings, RuleSettings) else ()
-        self.evaluation_files = find_inputs(cast("Sequence[Path]", against), self.options) if against else []
+        self.evaluation_files = find_evaluation(cast("Sequence[Path]", against), self.options)
         self.evaluation = None
         if self.evaluation_files:
             self.evaluation, notices = read_evaluation(self.evaluation_files, self.options, settings)
@@ -102,6 +104,8 @@ class Run:
         self._files_with = defaultdict[str, set[str]](set)
 
     def _prepare_trainer(self, has_data: bool) -> None:
+        if self._is_sliced:
+            raise TokstatError("--split takes whole splits under a trainer. Put the slice into its config.")
         given = (self.inputs if self.reads_files else []) if has_data else None
         data = TrainerData(self.options, given, self._first_in_memory())
         self.recipe, self.notices = prepare(self.settings, data=data)
@@ -110,11 +114,6 @@ class Run:
         if self.reads_files:
             self.inputs = [source for one in self._selected for source in one.inputs]
             self._datasets = dict(enumerate(one.dataset for one in self._selected for _ in one.inputs))
-        if self.settings.part and self.takes_part:
-            raise TokstatError(
-                "--shard cannot go with a config that takes only part of a dataset: a shard does not know "
-                "what came before it. Use --workers or --scheduler."
-            )
 
     def _first_in_memory(self) -> Any:
         for name, records in self._in_memory.items():
@@ -127,7 +126,7 @@ class Run:
 
     @property
     def takes_part(self) -> bool:
-        """Whether a trainer's config may leave out some records of its files."""
+        """Whether a trainer's config or --split may leave out some records of the files."""
         return not all(one.whole for one in self._selected)
 
     def dataset_of(self, file: int) -> int:
@@ -149,6 +148,8 @@ class Run:
         return self._stack.enter_context(closing(resource))
 
     def shards(self, positions: bool = False) -> Iterator[Shard]:
+        if self._is_sliced:
+            raise TokstatError("a record is found by its place in a file, so pass --split without a slice.")
         if self.reads_files:
             return plan(self.inputs, self.options, self.settings.part, positions)
         return (
@@ -172,10 +173,26 @@ class Run:
         can be read only once. `argument` gives `Task.argument` from the shard's number. With `raw`,
         batches carry the stored records. With `positions`, `first_index` is true under --shard too.
         """
+        self._check_pass(raw)
         tasks = self._tasks(positions, argument)
         results: Any = self._map(Job(self._id, self.recipe, work, raw), tasks, label)
         self._stack.callback(results.close)
         return results  # type: ignore[no-any-return]
+
+    def _check_pass(self, raw: bool) -> None:
+        """These are no mistakes in `expand FILE:LINE`, which is given the options of a whole run."""
+        settings = self.settings
+        chooses = settings.split is not None or settings.subset is not None
+        if chooses and not any(is_dataset(path, settings) for path in self.paths):
+            raise TokstatError(
+                "--split and --subset choose from a PATH that is a folder or hf://datasets/OWNER/NAME, "
+                "and there is none. A file is read whole, and a trainer's config names its own splits."
+            )
+        if raw and (loaded := next((source for source in self.inputs if source.rows), None)):
+            raise TokstatError(
+                f"the rows that datasets makes of {loaded.name} are not records that are stored there, so "
+                "they cannot be copied. Export them with Dataset.to_json, and pass that file."
+            )
 
     def _map(self, job: Job[T], tasks: Iterator[Task], label: str) -> Iterator[ShardResult[T]]:
         lines, records = Counter[int](), Counter[int]()

@@ -9,6 +9,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from tokstat.backends import cache
 from tokstat.measure.counter import TokenCounter, open_counter
+from tokstat.measure.loaded_values import mark_estimates
 from tokstat.measure.recipe import Recipe
 from tokstat.sources import Batch, Shard
 
@@ -104,6 +105,7 @@ def _run(job: Job[T], task: Task) -> Reply[T]:
         batch = _only(batch, task.take)
     if task.last:
         batch = replace(batch, damage=None)
+    mark_estimates(_local.counter, batch, task.folder, task.dataset)
     value, size = job.work(_local.counter, batch, task), len(batch.values)
     return Reply(value, size, span, replace(batch, values=[None] * size if job.raw else [], lines=[]))
 

@@ -142,10 +142,14 @@ def _distinct(numbers: Any) -> tuple[int, ...]:
 class ReadSettings(CounterSettings):
     """And how files are read."""
 
+    split: str | None = option(
+        "Of a Hub dataset or a folder, as in train or train[:10%].", COUNTS, "SPLIT", INPUT
+    )
+    subset: str | None = option("Of the same. Default: by its card.", COUNTS, "NAME", INPUT)
     records_key: str | None = option(
         "A wrapper's list of records, or a workbook's sheet.", COUNTS, "PATH", INPUT
     )
-    encoding: str | None = option("Of text files. Default: detected.", COUNTS, "NAME", INPUT)
+    encoding: str | None = option("Of text files. Default: Unicode.", COUNTS, "NAME", INPUT)
     delimiter: str | None = option("Of CSV files. Default: detected.", COUNTS, "CHAR", INPUT)
     max_record_size: int | float | str = option(
         "Refuse larger records. Default: 64MiB.", COUNTS, "SIZE", INPUT, default="64MiB"

@@ -116,6 +116,9 @@ def _local(path: str, others: list[Input]) -> list[Input]:
     with suppress(OSError):
         near = os.listdir(folder or ".")[:5000]
     hint = suggest(name, near, os.path.join(folder, ""))
+    is_hub_id = re.fullmatch(r"\w[\w.-]*/[\w.-]+", path) and _suffix(name) not in _DATA | _DATA_IF_ALONE
+    if is_hub_id and not hint:
+        hint = f" For a dataset on the Hub, pass hf://datasets/{path}."
     raise TokstatError(f"cannot read {path}: no such file or folder.{hint}")
 
 

@@ -9,6 +9,7 @@ from urllib.parse import quote, urlsplit
 
 from tokstat.errors import TokstatError, describe
 from tokstat.sources.model import Input
+from tokstat.text import excerpt
 
 T = TypeVar("T")
 
@@ -17,7 +18,15 @@ LONGEST_RETRY_AFTER = 120
 SILENCE_SECONDS = 300
 """How long a server may send nothing. A download that keeps coming may take any time."""
 _DRIVERS = {"s3": "s3fs", "s3a": "s3fs", "gs": "gcsfs", "gcs": "gcsfs", "http": "aiohttp", "https": "aiohttp"}
+_PLAIN_STORES = ("hf", "s3", "gs", "gcs", "abfs", "az", "oci", "http", "https")
 _VERSION_KEYS = ("ETag", "etag", "generation", "blob_id", "Last-Modified", "LastModified", "mtime")
+
+
+def require_plain(path: str) -> None:
+    """For a path from a config or a card. Other drivers of fsspec, and chains, can write or run templates."""
+    scheme = re.match(r"([A-Za-z][\w+.:-]+)://", path)
+    if (scheme and scheme[1] not in _PLAIN_STORES) or "::" in path:
+        raise TokstatError(f"{excerpt(path)} is no path, nor a plain URL of: {', '.join(_PLAIN_STORES)}.")
 
 
 def filesystem(url: str, storage_options: dict[str, Any] | None) -> tuple[Any, str]:

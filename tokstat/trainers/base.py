@@ -14,6 +14,7 @@ from tokstat.segments import Segments
 from tokstat.trainers.batch import Ints
 from tokstat.trainers.config import Config
 from tokstat.trainers.cuts import Cut, keep_all
+from tokstat.trainers.loader import Loader
 from tokstat.trainers.masks import Mask, marked
 from tokstat.trainers.packing import Packing
 from tokstat.trainers.schedule import Schedule
@@ -67,6 +68,9 @@ class Context(Protocol):
 
     def files(self, path: str) -> list[str]:
         """The data files of a path, folder, pattern or URL."""
+
+    def load(self, path: str, split: str = "train", **arguments: Any) -> "list[Selection]":
+        """The records that `datasets.load_dataset` gives for these arguments."""
 
     def read_text(self, path: str) -> str | None:
         """A small file, local or remote, or None if there is none."""
@@ -157,6 +161,8 @@ class Trainer:
     advice: Mapping[str, str] = field(default_factory=dict)
     """For a finding's code, the option to change, as in "raise cutoff_len"."""
     notices: tuple[str, ...] = ()
+    loader: Loader | None = None
+    """None if the trainer reads its files without `datasets`."""
 
 
 @dataclass(frozen=True)

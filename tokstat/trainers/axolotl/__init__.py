@@ -1,20 +1,21 @@
 """axolotl: supervised fine-tuning, and DPO."""
 
 import math
-import os
 from dataclasses import dataclass, replace
 from functools import partial
 
 from tokstat.trainers.axolotl import chat, instructions, multimodal, pairs
+from tokstat.trainers.axolotl.datasets import load_entry
 from tokstat.trainers.axolotl.limits import Limits
 from tokstat.trainers.axolotl.options import HARMLESS, UNSUPPORTED, Shared
 from tokstat.trainers.axolotl.packing import first_fit
 from tokstat.trainers.axolotl.templates import main_templates
 from tokstat.trainers.base import Context, Dataset, Selection, Trainer, TrainerType
 from tokstat.trainers.config import Config
-from tokstat.trainers.locate import draw, locate, size
+from tokstat.trainers.loader import Loader
 from tokstat.trainers.packing import Packing, next_fit
 from tokstat.trainers.schedule import TRAINING_ARGUMENTS, Schedule, read_devices
+from tokstat.trainers.selections import draw, size
 
 _PACKING_ATTENTION = ("flash_attention", "flex_attention", "xformers", "sage", "flash-attn")
 _PACKING_FLAGS = ("flash_attention", "flex_attention", "xformers_attention", "sage_attention")
@@ -110,6 +111,7 @@ def build(config: Config, context: Context) -> Trainer:
         held_out=held_out,
         added_tokens=(*added,),
         advice=_ADVICE,
+        loader=Loader(),
     )
 
 
@@ -143,23 +145,7 @@ def _dataset(entry: Config, shared: Shared, stage: str) -> Dataset:
 
 
 def _selections(entry: Config, context: Context) -> list[Selection]:
-    path, files = entry.required("path"), entry.get("data_files")
-    if files and os.path.isdir(path):
-        path = "json"  # The files then start at the working directory, not at the folder.
-    selections = [
-        selection
-        for name in entry.texts("name", [None])
-        for selection in locate(
-            context,
-            entry,
-            "path",
-            path,
-            name=name,
-            data_files=files,
-            split=entry.text("split", "train"),
-            revision=entry.text("revision", None),
-        )
-    ]
+    selections = [one for name in entry.texts("name", [None]) for one in load_entry(entry, context, name)]
     shards, weight = entry.integer("shards", 1, least=1), entry.number("weight", 1)
     if not 0 < weight <= 1:
         raise entry.wrong("weight", "a share above 0, up to 1")

@@ -8,7 +8,7 @@ from tokstat.text import suggest
 from tokstat.trainers.base import Context, Selection
 from tokstat.trainers.config import Config, parse_mapping
 from tokstat.trainers.llama_factory.records import COLUMN_NAMES, COLUMNS, TAGS, Layout
-from tokstat.trainers.locate import draw, head, locate
+from tokstat.trainers.selections import BUILDERS, draw, head, load
 
 _ELSEWHERE = {"ms_hub_url": "is on ModelScope", "om_hub_url": "is on Modelers", "script_url": "is a script"}
 
@@ -77,16 +77,23 @@ def _locate(config: Config, context: Context, entry: Config) -> list[Selection]:
     )
     entry.ignore("*_url *file_name")
     if repository := entry.text("hf_hub_url", None):
-        return locate(context, entry, "hf_hub_url", repository, name=subset, data_dir=folder, split=split)
+        return load(context, entry, "hf_hub_url", repository, name=subset, data_dir=folder, split=split)
     for key, where in _ELSEWHERE.items():
         if key in entry:
             raise entry.error(key, f"{where}, which tokstat does not read. Pass the path of the data")
     if address := entry.text("cloud_file_name", None):
-        return locate(context, entry, "cloud_file_name", "json", data_files=address)
+        if not (files := [file for file in context.files(address) if file.endswith((".json", ".jsonl"))]):
+            raise entry.wrong("cloud_file_name", "a .json or .jsonl file, or a folder of them")
+        return [Selection(tuple(files))]
     root = config.get("dataset_dir", "data")
     path = os.path.join(root if isinstance(root, str) else "", entry.required("file_name"))
-    # As files of a builder, so that a folder is read whole, whatever splits its names suggest.
-    return locate(context, entry, "file_name", "json", data_files=path, split=split)
+    # In the order of the listing, which decides what max_samples keeps.
+    files = [os.path.join(path, name) for name in os.listdir(path)] if os.path.isdir(path) else [path]
+    builders = {BUILDERS.get(os.path.splitext(file)[1]) for file in files}
+    if len(builders) != 1 or not (builder := builders.pop()):
+        wanted = f"a file, or a folder that holds only files of one kind, of: {', '.join(BUILDERS)}"
+        raise entry.wrong("file_name", wanted)
+    return load(context, entry, "file_name", builder, data_files=files, split=split)
 
 
 def _layout(entry: Config, stage: str) -> Layout:

@@ -14,6 +14,7 @@ from tokstat.trainers.llama_factory.guess import guess_format
 from tokstat.trainers.llama_factory.readers import Read, described_reader, standard_reader
 from tokstat.trainers.llama_factory.records import Layout, Reader
 from tokstat.trainers.llama_factory.render import DialogueRenderer, DocumentRenderer, Rules
+from tokstat.trainers.loader import Loader
 from tokstat.trainers.masks import marked
 from tokstat.trainers.packing import Packing
 from tokstat.trainers.prompts.fit import missing_tokens
@@ -107,6 +108,7 @@ def build(config: Config, context: Context) -> Trainer:
         added_tokens=tuple(token for token in dict.fromkeys(added) if token not in model.added_tokens),
         advice=_ADVICE,
         notices=tuple(notices),
+        loader=Loader(parses_arrays=False),
         **_media(config, model),
     )
 

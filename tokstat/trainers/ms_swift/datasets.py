@@ -5,7 +5,8 @@ import re
 
 from tokstat.trainers.base import Context, Selection
 from tokstat.trainers.config import Config
-from tokstat.trainers.locate import draw, head, locate, size
+from tokstat.trainers.loader import Loader
+from tokstat.trainers.selections import BUILDERS, draw, head, load, size
 
 _ENTRY = re.compile(r"(?:(hf|ms)::)?(.*?)(?:#(\d{1,15}))?", re.IGNORECASE | re.DOTALL)
 
@@ -31,19 +32,36 @@ def read_datasets(config: Config, context: Context, shuffled: bool) -> list[tupl
 
 def _locate(config: Config, context: Context, path: str, on_hugging_face: bool) -> list[Selection]:
     name, _, subsets = (path, "", "") if os.path.exists(path) or "://" in path else path.partition(":")
-    if not (os.path.exists(name) or "://" in name or os.path.isabs(name) or re.search(r"\.[a-z]+$", name)):
-        if not on_hugging_face:
+    if os.path.isdir(name):
+        default = "default"
+    elif os.path.exists(name) or "://" in name or os.path.isabs(name) or re.search(r"\.[a-z]+$", name):
+        if not (builder := BUILDERS.get(os.path.splitext(name)[1])):
+            kinds = ", ".join(BUILDERS)
             raise config.error(
-                "dataset",
-                f"names {name!r}, which is no path from the working directory. ms-swift would look on "
-                "ModelScope, which tokstat does not read. Pass the path of the data",
+                "dataset", f"names {name!r}, but ms-swift takes a folder or a file of: {kinds}"
             )
+        arguments = {"na_filter": False} if builder == "csv" else {}
+        return load(context, config, "dataset", builder, data_files=name, **arguments)
+    elif on_hugging_face:
+        default = None
         config.estimate("dataset", f"names {name}, for which ms-swift may have preprocessing of its own")
+    else:
+        raise config.error(
+            "dataset",
+            f"names {name!r}, which is no path from the working directory. ms-swift would look on "
+            "ModelScope, which tokstat does not read. Pass the path of the data",
+        )
     return [
         selection
         for subset in subsets.split("/")
-        for selection in locate(context, config, "dataset", name, name=subset.strip() or None)
+        for selection in load(context, config, "dataset", name, name=subset.strip() or default)
     ]
+
+
+def loader(datasets: list[tuple[str, list[Selection]]], context: Context) -> Loader:
+    """ms-swift keeps cells such as `N/A` only in a file that is named itself."""
+    named = context.paths is not None or all(os.path.isfile(path) for path, _ in datasets)
+    return Loader(na_filter=not named)
 
 
 def _sample(context: Context, selections: list[Selection], records: int, shuffled: bool) -> list[Selection]:

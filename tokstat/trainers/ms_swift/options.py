@@ -11,10 +11,9 @@ from tokstat.trainers.base import Context, Dataset, Encoder, Model, Selection, T
 from tokstat.trainers.batch import Spans, TokenBatch
 from tokstat.trainers.config import Config, parse_mapping
 from tokstat.trainers.cuts import Cut, drop_longer, keep_all, slice_into_rows
-from tokstat.trainers.locate import size
 from tokstat.trainers.masks import everything, marked
 from tokstat.trainers.ms_swift.columns import Columns, standardize
-from tokstat.trainers.ms_swift.datasets import read_datasets
+from tokstat.trainers.ms_swift.datasets import loader, read_datasets
 from tokstat.trainers.ms_swift.jinja import read_for_jinja
 from tokstat.trainers.ms_swift.limits import SwiftSchedule, emptiest_fit, truncate
 from tokstat.trainers.ms_swift.media import read_environment, read_media
@@ -28,6 +27,7 @@ from tokstat.trainers.prompts.parts import BOS, EOS
 from tokstat.trainers.prompts.table import MS_SWIFT_FORMATS, PromptFormat
 from tokstat.trainers.prompts.tools import MS_SWIFT_TOOLS
 from tokstat.trainers.schedule import read_devices, read_schedule
+from tokstat.trainers.selections import size
 
 _PAIRWISE = ("dpo", "cpo", "orpo", "simpo")
 _RLHF = (*_PAIRWISE, "kto", "grpo")
@@ -115,6 +115,7 @@ def build(config: Config, context: Context) -> Trainer:
         added_tokens=added,
         advice=_ADVICE,
         notices=tuple(notices),
+        loader=loader(datasets, context),
         **read_media(config, environment, model, prompt),
     )
 

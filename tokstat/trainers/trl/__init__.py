@@ -1,5 +1,6 @@
 """TRL: `trl sft`, `trl dpo`, `trl kto` and `trl grpo`."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -7,9 +8,10 @@ from typing import Any
 
 from tokstat.trainers.base import Context, Dataset, Model, Selection, Trainer, TrainerType
 from tokstat.trainers.config import Config
-from tokstat.trainers.locate import head, locate, size
+from tokstat.trainers.loader import Loader
 from tokstat.trainers.packing import Packing, best_fit_decreasing, split_then_best_fit, wrapped
 from tokstat.trainers.schedule import Schedule, read_schedule
+from tokstat.trainers.selections import head, load, size
 from tokstat.trainers.trl.encoder import Options, layout_of, open_encoder
 from tokstat.trainers.trl.templates import training_template
 
@@ -105,6 +107,7 @@ def build(config: Config, context: Context) -> Trainer:
         held_out=config.number("test_split_size", 0),
         advice=_ADVICE,
         generates=command == "grpo",
+        loader=Loader(),
     )
     if command in ("sft", "dpo"):
         keep = config.choice("truncation_mode", ("keep_start", "keep_end"), "keep_start")
@@ -147,7 +150,9 @@ def _sources(config: Config, context: Context) -> list[_Source]:
                 "datasets", "is missing, and so is dataset_name. Set one, or pass the data's path"
             )
         name, split = config.text("dataset_config", None), config.text("dataset_train_split", "train")
-        return [_Source(path, locate(context, config, "dataset_name", path, name=name, split=split))]
+        if split == "all" or not re.fullmatch(r"[\w.]+", split):
+            raise config.wrong("dataset_train_split", "the name of one split (a slice goes under `datasets`)")
+        return [_Source(path, load(context, config, "dataset_name", path, name=name, split=split))]
     config.ignore("dataset_name dataset_config dataset_train_split")
     sources = [_source(entry, context) for entry in entries]
     fractions = [entry.number("fraction", -1) for entry in entries]
@@ -167,7 +172,7 @@ def _sources(config: Config, context: Context) -> list[_Source]:
 
 def _source(entry: Config, context: Context) -> _Source:
     path, files = entry.required("path"), entry.get("data_files")
-    selections = locate(
+    selections = load(
         context,
         entry,
         "data_files" if files else "path",

@@ -1,0 +1,113 @@
+"""A record is an estimate if `datasets` gives the trainer values that change its tokens, and only then."""
+
+import json
+import random
+from pathlib import Path
+
+import pytest
+
+import tokstat
+from tests.support import SMOL, chat, write_jsonl
+from tokstat.trainers.loader import Loader
+
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::ResourceWarning", "ignore::DeprecationWarning", "ignore::pytest.PytestUnraisableExceptionWarning"
+)
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def loaded(name):
+    from datasets import load_dataset
+
+    return [*load_dataset("csv" if name.endswith("csv") else "json", data_files=name, cache_dir="c")["train"]]
+
+
+def calling(arguments):
+    call = {"type": "function", "function": {"name": "buy", "arguments": arguments}}
+    record = chat("Buy it.")
+    record["messages"].append({"role": "assistant", "content": "", "tool_calls": [call]})
+    return record
+
+
+def lines(*records):
+    return "".join(f"{json.dumps(record)}\n" for record in records)
+
+
+CASES = {
+    "None": ("a.csv", "prompt,completion\nAny?,None\nWhich?,N/A\nWho?,Me\n", 2, "None and N/A"),
+    "007": ("a.csv", "prompt,completion\nAgent?,007\n", 1, "007 as numbers"),
+    "an empty cell": ("a.csv", "prompt,completion\nAny?,\nWho?,Me\n", 1, "empty cells"),
+    "numbers among words": ("a.csv", "prompt,completion\nAgent?,007\nWho?,Me\n", 0, None),
+    "unread cells": ("a.csv", "id,note,prompt,completion\n007,N/A,Who?,Me\n", 0, None),
+    "dates": ("a.jsonl", lines({"prompt": "When?", "completion": "2024-01-02"}), 1, "as dates"),
+    "a date among words": ("a.jsonl", lines(chat("When?", "2024-01-02")), 0, None),
+    "unread values": (
+        "a.jsonl",
+        lines(*(chat("Hi", "Ho", on="2024-01-02", p=p) for p in (1, 2.78))),
+        0,
+        None,
+    ),
+    "2.78": ("a.jsonl", lines(calling({"price": 2.78}), calling({"price": 0.5})), 1, "2.7800000000000002"),
+    "2.78 in an array": ("a.json", json.dumps([calling({"price": 2.78})]), 1, "2.7800000000000002"),
+    "2.78 in text": ("a.jsonl", lines(calling('{"price": 2.78}')), 0, None),
+}
+
+
+@pytest.mark.parametrize(("name", "text", "changed", "cause"), CASES.values(), ids=CASES)
+def test_just_the_records_that_the_loader_changes_are_estimates(qwen3, name, text, changed, cause):
+    Path(name).write_text(text)
+    options = {"trainer": "trl", "model": qwen3}
+    report = tokstat.analyze(name, **options)
+    assert (report["exact"], report["estimated_samples"]) == (not changed, changed)
+    assert [cause in notice for notice in report["notices"] if "loader" in notice] == [True] * bool(changed)
+    if not changed:
+        assert tokstat.analyze(loaded(name), **options)["trainer"]["kept"] == report["trainer"]["kept"]
+    assert tokstat.analyze(name, model=qwen3)["estimated_samples"] == 0
+    tokstat.filter(name, output=f"kept.{name}", **options)
+    assert "".join(Path(f"kept.{name}").read_text().split()) == "".join(text.split())
+
+
+def test_ms_swift_keeps_the_words_for_missing_values():
+    Path("a.csv").write_text("query,response\nAny?,None\nWho?,Me\n")
+    arguments = {"dataset": "a.csv", "template": "chatml", "max_length": 99}
+    assert tokstat.analyze(trainer="ms-swift", model=SMOL, trainer_args=arguments)["exact"]
+
+
+def predicted(records, container):
+    for change in [*Loader().changes(records, container)]:
+        records = [*map(change.apply, records)]
+    return records
+
+
+def test_the_rules_for_json_agree_with_datasets():
+    datasets = pytest.importorskip("datasets")
+    if not hasattr(datasets, "Json"):
+        pytest.skip("needs datasets 4.7, as TRL does")
+    draw = random.Random(0)
+    numbers = [round(draw.uniform(-500, 500), draw.randint(1, 13)) for _ in range(300)]
+    records = [
+        {"mixed": {f"key{at % 2}": [number]}, "day": "2024-01-02 10:30", "either": ["42", [1]][at % 2]}
+        | {"same": [{"a": 1, "b": "x"}, {"b": "y", "a": 0.5}][at % 2]}
+        for at, number in enumerate(numbers)
+    ]
+    write_jsonl(Path("a.jsonl"), records)
+    assert [*map(repr, predicted(records, "jsonl"))] == [*map(repr, loaded("a.jsonl"))]
+
+
+def test_the_rules_for_csv_agree_with_datasets():
+    columns = {
+        "whole": ["007", "-1", "+3"],
+        "gap": ["1", "", "NULL"],
+        "decimal": ["1e3", ".50", "2"],
+        "flag": ["True", "false", "TRUE"],
+        "words": ["None", "none", "n/a"],
+        "mixed": ["007", "x", "1_000"],
+    }
+    rows = [*zip(*columns.values(), strict=True)]
+    Path("a.csv").write_text("".join(",".join(row) + "\n" for row in [columns, *rows]))
+    records = [dict(zip(columns, row, strict=True)) for row in rows]
+    assert repr(predicted(records, "csv")) == repr(loaded("a.csv"))
