@@ -29,8 +29,8 @@ from tests.support import (
 from tokstat.conversation import LABELS
 from tokstat.report import html, markdown, screen, tables
 from tokstat.report.answer import all_records, answer, finding_action, recommendation
+from tokstat.report.build.merge import merge
 from tokstat.report.commands import Commands, quote
-from tokstat.report.merge import merge
 from tokstat.text import printable
 
 needs_bash = pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
@@ -195,7 +195,7 @@ def test_what_long_samples_are_made_of_is_what_their_rows_say_even_in_shards(qwe
     ) in " ".join(lead.details)
     assert "--trim-tool" in lead.action.command
     assert re.search(r"never called, at \d+ tokens: unused\.", " ".join(shown(report.to_dict()).split()))
-    merged = merge({str(at): tokstat.analyze(path, shard=f"{at}/3", **options) for at in range(3)})
+    merged = merge({str(at): tokstat.analyze(path, shard=f"{at}/3", **options).data for at in range(3)})
     assert all(merged[key] == report[key] for key in ("breakdown_by_length", "loss_curves", "longest"))
 
 

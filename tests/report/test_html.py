@@ -20,7 +20,7 @@ from tests.report.examples import (
 )
 from tests.report.firefox import firefox
 from tests.support import SAMPLES, chat, invoke, read_jsonl, write_jsonl
-from tokstat.report.build import build
+from tokstat.report.build.report import build
 from tokstat.report.model import Report
 from tokstat.run.analysis import Analysis
 from tokstat.stats.histogram import Histogram

@@ -1,5 +1,7 @@
 import io
 import json
+import subprocess
+import sys
 from collections import Counter
 from importlib import resources
 
@@ -12,8 +14,8 @@ from tests.report.examples import STORED, stored
 from tests.support import ROOT, SAMPLES, chat, invoke, write_jsonl
 from tokstat.errors import TokstatError
 from tokstat.report import compare, html, markdown, screen
+from tokstat.report.build.merge import merge
 from tokstat.report.comparison import compare as side_by_side
-from tokstat.report.merge import merge
 from tokstat.report.model import Report
 
 SCHEMA = json.loads(resources.files("tokstat.report").joinpath("report.schema.json").read_bytes())
@@ -22,7 +24,8 @@ CHAT = SAMPLES / "chat.jsonl"
 
 
 def _merged(**_):
-    return merge({str(at): tokstat.analyze(CHAT, shard=f"{at}/2", group_by="source") for at in range(2)})
+    shards = {str(at): tokstat.analyze(CHAT, shard=f"{at}/2", group_by="source").data for at in range(2)}
+    return Report(merge(shards))
 
 
 def _incomplete(folder, **_):
@@ -90,7 +93,7 @@ def write_every_way(data):
 def parts_of(rule):
     yield rule
     referred = [SCHEMA["$defs"][rule["$ref"].rpartition("/")[2]]] if "$ref" in rule else []
-    for inner in [*referred, *rule.get("allOf", ()), *rule.get("anyOf", ())]:
+    for inner in referred:
         yield from parts_of(inner)
 
 
@@ -111,6 +114,10 @@ def test_the_schema_is_a_schema():
     jsonschema.Draft202012Validator.check_schema(SCHEMA)
 
 
+def test_the_schema_is_the_one_that_the_types_give():
+    subprocess.run([sys.executable, "-m", "scripts.write_schema", "--check"], cwd=ROOT, check=True)
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_of_report_fits_the_schema_loads_and_renders(kind, tmp_path, qwen3, encodings):
     make, is_of_its_kind = KINDS[kind]
@@ -126,7 +133,7 @@ def test_every_kind_of_report_fits_the_schema_loads_and_renders(kind, tmp_path, 
 
 def test_the_manual_names_every_key_of_the_report_and_of_a_limit():
     page = (ROOT / "docs" / "report.md").read_text(encoding="utf-8")
-    keys = [*SCHEMA["properties"], *SCHEMA["$defs"]["limit"]["properties"]]
+    keys = [*SCHEMA["properties"], *SCHEMA["$defs"]["LimitRow"]["properties"]]
     assert [key for key in keys if f"`{key}`" not in page] == []
 
 

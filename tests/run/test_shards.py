@@ -7,7 +7,7 @@ from tests.run.data import OPTIONS, conversations, valid
 from tests.sources.containers import CONTAINERS
 from tests.support import SAMPLES, SMOL, chat, read_jsonl, reference_length, write_jsonl
 from tokstat.errors import TokstatError
-from tokstat.report.merge import merge
+from tokstat.report.build.merge import merge
 from tokstat.report.model import Report
 
 pytestmark = pytest.mark.usefixtures("small_shards")
@@ -19,7 +19,7 @@ def merged(data, count, folder, **options):
     paths = [folder / f"part{index}.json" for index in range(count)]
     for index, path in enumerate(paths):
         tokstat.analyze(data, shard=f"{index}/{count}", output=path, workers=1, **options)
-    return merge({path.name: Report.load(path) for path in reversed(paths)}).to_dict()
+    return merge({path.name: Report.load(path).data for path in reversed(paths)})
 
 
 def assert_merges_to_the_whole(data, count, folder, **options):

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tokstat.report.build import build
+from tokstat.report.build.report import build
 from tokstat.run.analysis import analyze_run, measure_records
 from tokstat.run.runner import Run
 from tokstat.settings import Settings

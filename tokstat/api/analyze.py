@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from tokstat.api.outputs import Target, as_list, files_read, open_outputs
 from tokstat.api.public import public
 from tokstat.files import OutputFiles
-from tokstat.report.build import build
+from tokstat.report.build.report import build
 from tokstat.report.completeness import require_complete, require_records
 from tokstat.report.model import Report, check_suffixes, render
 from tokstat.report.per_sample import arrow_schema, arrow_table, per_sample_writer
@@ -63,7 +63,7 @@ def table(data: Data, settings: Settings) -> "pyarrow.Table":
 
     with Run(data, settings) as run:
         report = Report(build(analyze_run(run, [collect], rows=True)))
-    require_complete(report)
+    require_complete(report.data)
     about = {"exact": str(report["exact"]).lower(), "notices": "\n".join(report["notices"])}
     return pa.concat_tables(parts).replace_schema_metadata(about)
 
@@ -84,7 +84,7 @@ def save_analysis(
             run, files, observers, reports=reports, per_sample=per_sample, step=step, may_be_empty=not reports
         )
     if not settings.part:
-        require_records(report)
+        require_records(report.data)
     return report
 
 
@@ -108,7 +108,7 @@ def make_report(
         data = build(analyze_run(run, observers, step=step, rows=positions or bool(per_sample), raw=raw))
     report = Report(data)
     if not (may_be_empty or run.settings.part):
-        require_records(report)
+        require_records(report.data)
     for path in reports:
         files.write(path, render(report, path))
     return report

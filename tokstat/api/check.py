@@ -38,8 +38,8 @@ def judge(data: Data, settings: CheckSettings) -> Verdict:
         gate.start(run)
         saved = [settings.baseline] if isinstance(settings.baseline, str | os.PathLike) else []
         report = save_analysis(run, settings, [gate.observe], also_read=saved)
-    require_complete(report)
-    require_records(report)  # Of a shard too.
+    require_complete(report.data)
+    require_records(report.data)  # Of a shard too.
     return gate.judge(report.to_dict())
 
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from tokstat.api.outputs import as_list, open_outputs
 from tokstat.errors import TokstatError
+from tokstat.report.build.merge import merge
 from tokstat.report.completeness import require_records
-from tokstat.report.merge import merge
 from tokstat.report.model import Report, check_suffixes, render
 from tokstat.settings.commands import ReportOutput
 
@@ -16,8 +16,8 @@ def merge_files(parts: Sequence[str], settings: ReportOutput) -> Report:
     targets = as_list(settings.output)
     with open_outputs(targets, parts) as files:
         check_suffixes(targets)
-        report = merge({part: Report.load(part) for part in parts})
-        require_records(report)
+        report = Report(merge({part: Report.load(part).data for part in parts}))
+        require_records(report.data)
         for path in targets:
             files.write(path, render(report, path))
     return report

@@ -64,7 +64,7 @@ def mix_records(data: Sources, settings: MixSettings) -> tuple[dict[str, Any], R
         start = None if run.recipe.trainer else folder
         rewriter = Rewriter([names[source.location] for source in run.inputs], root, start)
         report = make_report(run, files, [mixer.observe], step=rewriter)
-        require_complete(report)  # Part of a source is no fair sample of it.
+        require_complete(report.data)  # Part of a source is no fair sample of it.
         mixer.require_enough()
         writer.write_records(mixer.draw(settings.progress))
     figures, parts = report.to_dict(), mixer.summary()

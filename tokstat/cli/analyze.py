@@ -40,4 +40,4 @@ def print_report(report: "Report", as_json: bool, full: bool) -> None:
         from tokstat.report.terminal import make_console
 
         show(make_console(), report.to_dict(), full)
-    require_complete(report)
+    require_complete(report.data)

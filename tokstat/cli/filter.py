@@ -32,5 +32,5 @@ def filter(paths: PathsUnlessTrainer = None, as_json: Json = False, *, options: 
         from tokstat.report.verdict import show_filtered
 
         show_filtered(make_console(stderr=piped), report.to_dict(), summary)
-    require_complete(report)
+    require_complete(report.data)
     raise typer.Exit(0 if summary["kept"] or settings.part else 1)

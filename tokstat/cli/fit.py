@@ -32,5 +32,5 @@ def fit(paths: PathsUnlessTrainer = None, as_json: Json = False, *, options: dic
         from tokstat.report.transformed import show_fitted
 
         show_fitted(make_console(stderr=piped), report.to_dict(), summary)
-    require_complete(report)
+    require_complete(report.data)
     raise typer.Exit(0 if summary["written"] or settings.part else 1)

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from tokstat.errors import TokstatError
-from tokstat.report.model import Report
+from tokstat.report.schema import ReportData
 from tokstat.text import plural
 
 
-def _first_faults(report: Report, codes: Sequence[str] | None = None) -> str:
+def _first_faults(report: ReportData, codes: Sequence[str] | None = None) -> str:
     errors = [
         one for one in report["findings"] if (one["code"] in codes if codes else one["severity"] == "error")
     ]
@@ -15,7 +15,7 @@ def _first_faults(report: Report, codes: Sequence[str] | None = None) -> str:
     return "".join(f"\n  {one['file']}:{one['line']}: {one['message']}" for one in examples)
 
 
-def require_records(report: Report) -> None:
+def require_records(report: ReportData) -> None:
     if not report["total_samples"]:
         faults = _first_faults(report)
         if not (read := report["records"]["read"]):
@@ -28,6 +28,6 @@ def require_records(report: Report) -> None:
         raise TokstatError(f"none of {plural(read, 'record')} could be counted.{faults}")
 
 
-def require_complete(report: Report, subject: str = "the input") -> None:
+def require_complete(report: ReportData, subject: str = "the input") -> None:
     if not report["complete"]:
         raise TokstatError(f"part of {subject} is unread.{_first_faults(report, ['damaged_file'])}")

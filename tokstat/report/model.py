@@ -9,11 +9,11 @@ from functools import cache
 from importlib import import_module, resources
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from tokstat.errors import TokstatError, describe
 from tokstat.files import atomic_write
-from tokstat.report.build import BUCKETS, SCHEMA_VERSION
+from tokstat.report.schema import BUCKETS, SCHEMA_VERSION, ReportData
 from tokstat.text import excerpt
 
 WRITERS = {".html": "html", ".htm": "html", ".md": "markdown", ".markdown": "markdown"}
@@ -49,14 +49,14 @@ class Report:
     {'read': 14, 'counted': 14, 'failed': 0}
     """
 
-    def __init__(self, data: dict[str, Any]) -> None:
-        self._data = data
+    def __init__(self, data: ReportData) -> None:
+        self.data = data
 
     def __getitem__(self, key: str) -> Any:
-        return self._data[key]
+        return cast(dict[str, Any], self.data)[key]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._data)
+        return iter(self.data)
 
     def __repr__(self) -> str:
         kind = "exact" if self["exact"] else "estimate"
@@ -66,10 +66,10 @@ class Report:
         """What a notebook shows."""
         from tokstat.report.notebook import render
 
-        return render(self._data)
+        return render({**self.data})
 
     def to_dict(self) -> dict[str, Any]:
-        data: dict[str, Any] = pickle.loads(pickle.dumps(self._data))  # Far quicker than deepcopy.
+        data: dict[str, Any] = pickle.loads(pickle.dumps(self.data))  # Far quicker than deepcopy.
         return data
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -116,9 +116,7 @@ def render(report: Report, path: str | os.PathLike[str]) -> str:
     check_suffixes([path])
     writer = WRITERS.get(Path(path).suffix.lower())
     return (
-        str(import_module(f"tokstat.report.{writer}").render(report._data))
-        if writer
-        else to_json(report._data)
+        str(import_module(f"tokstat.report.{writer}").render(report.data)) if writer else to_json(report.data)
     )
 
 
@@ -150,7 +148,7 @@ def _schema_fault(data: dict[str, Any]) -> str | None:
     return None
 
 
-def _contradiction(data: dict[str, Any]) -> str | None:
+def _contradiction(data: ReportData) -> str | None:
     """What a schema cannot say: the figures that readers combine must agree."""
     lengths, counts = data["histogram"]["lengths"], data["histogram"]["counts"]
     if len(lengths) != len(counts) or any(low >= high for low, high in pairwise(lengths)):
@@ -160,12 +158,6 @@ def _contradiction(data: dict[str, Any]) -> str | None:
         name: sum(count for length, count in pairs if low <= length < high)
         for name, (low, high) in zip(BUCKETS, pairwise([*BUCKETS.values(), 2**63]), strict=True)
     }
-    plan = data["training"]
-    columns = (
-        plan is not None,
-        bool(plan) and plan["steps"] is not None,
-        bool(plan) and plan["cost"] is not None,
-    )
     agreements = {
         "total_samples and histogram": data["total_samples"] == sum(counts),
         "total_samples and records": data["total_samples"]
@@ -176,7 +168,6 @@ def _contradiction(data: dict[str, Any]) -> str | None:
         "total_tokens and breakdown": data["total_tokens"]["sum"] == sum(data["breakdown"].values()),
         "distribution and histogram": data["distribution"] == {name: n for name, n in buckets.items() if n},
         "limits and total_samples": not counts or (limits and data["recommended_max_length"] is not None),
-        "limits and training": all(_optional_columns(row) == columns for row in limits),
         "the lists of loss_curves": all(
             len(curve["positions"]) == len(curve["weights"]) for curve in data.get("loss_curves", {}).values()
         ),
@@ -185,10 +176,3 @@ def _contradiction(data: dict[str, Any]) -> str | None:
         == {label: (len(bands["up_to"]), tokens) for label, tokens in data["breakdown"].items() if tokens},
     }
     return next((f"{what} disagree" for what, agree in agreements.items() if not agree), None)
-
-
-def _optional_columns(limit: dict[str, Any]) -> tuple[bool, bool, bool] | None:
-    """Whether a row of `limits` has training figures, steps and a cost."""
-    plan = limit.get("training", {})
-    steps = plan.get("packed_steps") is not None
-    return (bool(plan), steps, plan.get("cost") is not None) if steps == ("batch_fill" in limit) else None

@@ -6,6 +6,7 @@ from collections import Counter
 from typing import Any, NamedTuple
 
 from tokstat.findings import KINDS
+from tokstat.report.schema import BUCKETS
 from tokstat.text import excerpt, plural
 
 Data = dict[str, Any]
@@ -169,8 +170,6 @@ def finding_title(finding: Data) -> str:
 
 def bins(report: Data) -> list[tuple[str, int]]:
     """The buckets, with finer bins in the place of one that holds nearly everything."""
-    from tokstat.report.build import BUCKETS
-
     buckets, shown = report["distribution"], []
     for (name, low), high in zip(BUCKETS.items(), [*[*BUCKETS.values()][1:], None], strict=True):
         if buckets.get(name, 0) >= 0.9 * report["total_samples"] > 0:
@@ -210,7 +209,7 @@ def limit_columns(report: Data) -> dict[str, str]:
 
 def limits(report: Data, rows: list[Data] | None = None) -> Table:
     columns = {"max length": "max_length", **limit_columns(report)}
-    cells = [[f"{row[key]:,}" for key in columns.values()] for row in rows or report["limits"]]
+    cells = [[_cell(row[key]) for key in columns.values()] for row in rows or report["limits"]]
     return Table(
         "Limits", [*columns], cells, f"truncating on the {report['provenance']['settings']['truncate']}"
     )
@@ -219,18 +218,24 @@ def limits(report: Data, rows: list[Data] | None = None) -> Table:
 def packing(report: Data, rows: list[Data] | None = None) -> Table:
     cells: list[dict[str, str]] = []
     for row in rows or report["limits"]:
-        own = {"max length": f"{row['max_length']:,}", "packs": f"{row['packs']:,}"}
-        own |= {"packed fill": percent(row["pack_fill"]), "padded fill": percent(row["padded_fill"])}
         training = row.get("training") or {}
-        if "batch_fill" in row:
-            own |= {"batch fill": percent(row["batch_fill"]), "packed steps": f"{training['packed_steps']:,}"}
-        if training:
-            own["trained tokens"] = f"{training['tokens']:,}"
-        if training.get("cost") is not None:
-            own["cost"] = _money(training["cost"])
+        own = {"max length": _cell(row["max_length"]), "packs": _cell(row["packs"])}
+        own |= {
+            "packed fill": _cell(row["pack_fill"], percent),
+            "padded fill": _cell(row["padded_fill"], percent),
+        }
+        own["batch fill"] = _cell(row.get("batch_fill"), percent)
+        own["packed steps"] = _cell(training.get("packed_steps"))
+        own["trained tokens"] = _cell(training.get("tokens"))
+        own["cost"] = _cell(training.get("cost"), _money)
         cells.append(own)
-    headers, figures = [*cells[0]] if cells else [], [[*own.values()] for own in cells]
+    headers = [name for name in (cells[0] if cells else ()) if any(own[name] != "-" for own in cells)]
+    figures = [[own[name] for name in headers] for own in cells]
     return Table("Packing", headers, figures, "best-fit decreasing", note=_uncut(report["training"]))
+
+
+def _cell(value: float | None, write: Any = "{:,}".format) -> str:
+    return "-" if value is None else str(write(value))
 
 
 def _money(cost: float) -> str:
@@ -240,7 +245,7 @@ def _money(cost: float) -> str:
 def _uncut(training: Data | None) -> str:
     if training is None:
         return ""
-    parts = [plural(training["tokens"], "token")]
+    parts = [plural(training["tokens"], "token")] if training["tokens"] is not None else []
     parts += [plural(training["steps"], "step")] if training["steps"] is not None else []
     parts += [f"a cost of {_money(training['cost'])}"] if training["cost"] is not None else []
     return f"Uncut, {training['epochs']:g} epoch{'s' * (training['epochs'] != 1)}: {', '.join(parts)}."

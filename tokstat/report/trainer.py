@@ -1,65 +1,11 @@
-"""The report's `trainer` key, and its sentences."""
+"""The sentences about a trainer."""
 
 from typing import Any
 
-from tokstat.errors import TokstatError
 from tokstat.report.tables import Data, Table, percent
-from tokstat.stats.summary import Example, Summary
 from tokstat.text import plural
-from tokstat.trainers import TRAINERS
-from tokstat.trainers.rows import held_out_rows
-from tokstat.trainers.schedule import Schedule
 
 _FIGURES = ("records", "dropped", "cut", "kept", "kept_trainable")
-
-
-def build_trainer(summary: Summary, about: Data, whole: bool) -> Data:
-    """`about` is what the run knew before its pass. `whole` is false for one shard of many."""
-    sums, schedule = summary.sums, _schedule(about)
-    datasets = [
-        {"name": name, **{figure: sums[f"trainer:{at}:{figure}"] for figure in _FIGURES}}
-        for at, name in enumerate(about["datasets"])
-    ]
-    totals = {figure: sum(dataset[figure] for dataset in datasets) for figure in _FIGURES}
-    for dataset in datasets:
-        dataset["share"] = dataset["kept_trainable"] / max(totals["kept_trainable"], 1)
-    held_out = held_out_rows(about["held_out"], sums["trainer:rows"])
-    rows, packs = sums["trainer:rows"] - held_out, None
-    if about["pack_capacity"]:  # Shards pack the rows that will be held out too.
-        packs = -(-sums["trainer:packs"] * rows // max(sums["trainer:packed_rows"], 1))
-    if whole and rows < about["least_rows"]:
-        message = f"{plural(rows, 'valid example')}, and {about['name']} takes at least {about['least_rows']}"
-        summary.note("too_few_examples", 1, [Example(0, 1, 0, message)])
-    epochs = schedule.epochs_for(rows)
-    return {
-        **{key: about[key] for key in ("name", "version", "stage", "config", "max_length")},
-        **totals,
-        "rows": rows,
-        "held_out": held_out,
-        "packs": packs,
-        "pack_capacity": about["pack_capacity"],
-        "lost_in_packing": sums["trainer:lost"],
-        "steps": schedule.steps(rows if packs is None else packs),
-        "epochs": epochs,
-        "batch_size": schedule.batch_size * schedule.accumulation * schedule.devices or None,
-        "devices": schedule.devices,
-        "max_steps": schedule.max_steps,
-        "billed_tokens": round(totals["kept"] * epochs) if about["billed"] else None,
-        "one_draw": about["one_draw"],
-        "estimates": about["estimates"],
-        "datasets": datasets,
-    }
-
-
-def _schedule(about: Data) -> Schedule:
-    """By its class's name, since a shard's report must not be able to import anything else."""
-    TRAINERS.load(about["name"])
-    kinds = [Schedule]
-    for kind in kinds:
-        if f"{kind.__module__}.{kind.__qualname__}" == about["schedule_class"]:
-            return kind(**about["schedule"])
-        kinds += kind.__subclasses__()
-    raise TokstatError("a shard's report counts steps in a way that this tokstat lacks. Run it again.")
 
 
 def title(trainer: Data) -> str:

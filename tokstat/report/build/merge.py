@@ -6,9 +6,9 @@ from itertools import islice, zip_longest
 from typing import Any
 
 from tokstat.errors import TokstatError
-from tokstat.report.build import build
+from tokstat.report.build.report import build
 from tokstat.report.completeness import require_complete
-from tokstat.report.model import Report
+from tokstat.report.schema import RecordedInput, ReportData
 from tokstat.run.analysis import Analysis
 from tokstat.run.provenance import recorded_settings
 from tokstat.stats.summary import Summary
@@ -20,11 +20,11 @@ _UNSEEN_DUPLICATES = (
 _PACKED_APART = "Merged from shards: each was packed apart, so the trainer's packs and steps are estimates."
 
 
-def merge(parts: Mapping[str, Report]) -> Report:
+def merge(parts: Mapping[str, ReportData]) -> ReportData:
     """`parts` are by the names that errors should call them."""
     (first_name, first), *others = parts.items()
     for name, part in parts.items():
-        if not part["provenance"].get("shard"):
+        if not _shard(part):
             raise TokstatError(
                 f"{name} is not the report of a shard. Make each with --shard I/N --output FILE.json."
             )
@@ -44,7 +44,7 @@ def merge(parts: Mapping[str, Report]) -> Report:
             )
     _require_each_shard_once(parts)
     total = Summary()
-    in_order = sorted(parts.items(), key=lambda item: item[1]["provenance"]["shard"])
+    in_order = sorted(parts.items(), key=lambda item: _shard(item[1]))
     for name, part in in_order:
         try:
             total.add(Summary.from_json(part["state"]["summary"]))
@@ -53,8 +53,12 @@ def merge(parts: Mapping[str, Report]) -> Report:
     # A shard with no media has no notices about media.
     fullest_first = sorted((part["notices"] for _, part in in_order), key=len, reverse=True)
     notices = dict.fromkeys(notice for own in fullest_first for notice in own)
-    packed = (first.to_dict().get("trainer") or {}).get("packs") is not None
-    about = {key: first[key] for key in ("tokenizer_type", "model_name", "context_length")} | {
+    trainer = first.get("trainer")
+    packed = trainer and trainer["packs"] is not None
+    about = {
+        "tokenizer_type": first["tokenizer_type"],
+        "model_name": first["model_name"],
+        "context_length": first["context_length"],
         "exact_tokenizer": first["state"]["exact_tokenizer"],
         "trainer": first["state"].get("trainer"),
         "notices": [
@@ -62,16 +66,25 @@ def merge(parts: Mapping[str, Report]) -> Report:
             *[_UNSEEN_DUPLICATES] * bool(others),
             *[_PACKED_APART] * bool(others and packed),
         ],
-        "provenance": first["provenance"]
-        | {"settings": recorded_settings(first["provenance"]), "shard": None, "merged_shards": len(parts)},
+        "provenance": {
+            **first["provenance"],
+            "settings": recorded_settings({**first["provenance"]}),
+            "shard": None,
+            "merged_shards": len(parts),
+        },
     }
     try:
-        return Report(build(Analysis(total, about)))
+        return build(Analysis(total, about))
     except (LookupError, TypeError, ValueError, ArithmeticError) as error:
         raise TokstatError(f"the state in {first_name} is damaged. Run that shard again.") from error
 
 
-def _conditions(part: Report) -> dict[str, Any]:
+def _shard(part: ReportData) -> list[int]:
+    """I and N of `--shard I/N`, or nothing for the report of a whole run."""
+    return part["provenance"]["shard"] or []
+
+
+def _conditions(part: ReportData) -> dict[str, Any]:
     """All that the shards of one run have in common. The tokenizer counts by its hash, wherever it lies."""
     provenance = part["provenance"]
     return {
@@ -80,12 +93,12 @@ def _conditions(part: Report) -> dict[str, Any]:
         "context length": part["context_length"],
         "chat template": provenance["template_hash"],
         "tokstat version": provenance["versions"]["tokstat"],
-        "number of shards": provenance["shard"][1],
-        **{key.replace("_", "-"): value for key, value in recorded_settings(provenance).items()},
+        "number of shards": _shard(part)[1],
+        **{key.replace("_", "-"): value for key, value in recorded_settings({**provenance}).items()},
     }
 
 
-def _require_same_inputs(pair: Mapping[str, Report]) -> None:
+def _require_same_inputs(pair: Mapping[str, ReportData]) -> None:
     for sources in zip_longest(*(part["provenance"]["inputs"] for part in pair.values())):
         if sources[0] != sources[1]:
             shown = [f"\n  {name}: {_input(source)}" for name, source in zip(pair, sources, strict=True)]
@@ -95,18 +108,18 @@ def _require_same_inputs(pair: Mapping[str, Report]) -> None:
             )
 
 
-def _input(source: dict[str, Any] | None) -> str:
+def _input(source: RecordedInput | None) -> str:
     if source is None:
         return "no further file"
-    return str(source["name"]) + ("" if source["size"] is None else f" ({plural(source['size'], 'byte')})")
+    return source["name"] + ("" if source["size"] is None else f" ({plural(source['size'], 'byte')})")
 
 
 def _show(value: Any) -> str:
     return excerpt(repr(value), 100)
 
 
-def _require_each_shard_once(parts: Mapping[str, Report]) -> None:
-    shards = {name: part["provenance"]["shard"] for name, part in parts.items()}
+def _require_each_shard_once(parts: Mapping[str, ReportData]) -> None:
+    shards = {name: _shard(part) for name, part in parts.items()}
     (_, size), *_ = shards.values()
     present = Counter(index for index, _ in shards.values())
     for index, count in present.items():

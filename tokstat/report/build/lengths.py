@@ -1,28 +1,27 @@
 """The keys of the report from which any limit can be judged and explained later."""
 
-from typing import Any
-
 import numpy as np
 
 from tokstat.conversation import LABELS
+from tokstat.report.schema import BandBreakdown, LossCurve
 from tokstat.stats.limits import loss_curves
 from tokstat.stats.summary import Summary
 
 
-def curves_to_store(summary: Summary) -> dict[str, Any]:
+def curves_to_store(summary: Summary) -> dict[str, LossCurve]:
     """Without those that follow from the samples' lengths."""
     curves, lengths = loss_curves(summary), summary.histograms["length"]
     del curves["samples_over"]
     if summary.histograms["sequence"].count == lengths.count:
         del curves["tokens_lost"], curves["drop_tokens_lost"]
-    stored = {}
+    stored: dict[str, LossCurve] = {}
     for name, curve in curves.items():
         needed = (curve.weights != 0) & (curve.values > 0)
         stored[name] = {"positions": curve.values[needed].tolist(), "weights": curve.weights[needed].tolist()}
     return stored
 
 
-def breakdown_by_length(summary: Summary) -> dict[str, Any] | None:
+def breakdown_by_length(summary: Summary) -> BandBreakdown | None:
     """None without tokens, and for shards from before this was measured."""
     cells = summary.histograms["band_tokens"]
     if not cells.count or cells.count != summary.histograms["length"].sum:

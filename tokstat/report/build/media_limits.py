@@ -1,14 +1,11 @@
 """The highest limits on pixels and frames under which a max length keeps 99% of the samples whole."""
 
-from typing import Any
-
 from tokstat.media.limits import Limit
+from tokstat.report.schema import MediaLimit
 from tokstat.stats.summary import Summary
 
-Entry = dict[str, Any]
 
-
-def judge_media_limits(summary: Summary, max_length: int) -> list[Entry]:
+def judge_media_limits(summary: Summary, max_length: int) -> list[MediaLimit]:
     """One entry for each limit that would save any sample, unless 99% are whole already."""
     lengths = summary.histograms["length"]
     over, allowed = lengths.above(max_length), lengths.count // 100
@@ -17,7 +14,7 @@ def judge_media_limits(summary: Summary, max_length: int) -> list[Entry]:
         fitting = summary.histograms[f"lowered:{max_length}:{limit.measure}"]
         if not (saved := fitting.above(0)):
             continue
-        entry: Entry = {
+        entry: MediaLimit = {
             "measure": limit.measure,
             "value": None,
             "processor_args": [],

@@ -2,14 +2,32 @@
 
 import math
 from collections.abc import Collection
-from typing import Any
+from typing import Any, cast
 
 from tokstat.conversation import LABELS, MODALITIES
 from tokstat.findings import KINDS
 from tokstat.notices import CONVERSATION, relevant
-from tokstat.report.build_lengths import breakdown_by_length, curves_to_store
-from tokstat.report.media_limits import judge_media_limits
-from tokstat.report.trainer import build_trainer
+from tokstat.report.build.lengths import breakdown_by_length, curves_to_store
+from tokstat.report.build.media_limits import judge_media_limits
+from tokstat.report.build.trainer import build_trainer
+from tokstat.report.schema import (
+    BUCKETS,
+    SCHEMA_VERSION,
+    BudgetRow,
+    FindingEntry,
+    LimitRow,
+    LongestSample,
+    MaskSource,
+    PartFigures,
+    PreferenceFigures,
+    ReasoningFigures,
+    RecordCounts,
+    ReportData,
+    Statistics,
+    ToolFigures,
+    Total,
+    TrainingCost,
+)
 from tokstat.run.analysis import Analysis
 from tokstat.sources import is_array
 from tokstat.stats.histogram import Histogram
@@ -17,13 +35,8 @@ from tokstat.stats.limits import judge_budget, judge_limit, keeps_whole, powers_
 from tokstat.stats.summary import Example, Long, Part, Summary
 from tokstat.text import with_index
 
-SCHEMA_VERSION = 1
-BUCKETS = {"0-512": 0, "512-1K": 512, "1K-2K": 1024, "2K-4K": 2048, "4K-8K": 4096, "8K-16K": 8192,
-           "16K-32K": 16384, "32K+": 32768}  # fmt: skip
-"""Each bucket's lowest length."""
 
-
-def build(analysis: Analysis) -> dict[str, Any]:
+def build(analysis: Analysis) -> ReportData:
     summary, about = analysis.summary, analysis.about
     provenance = about["provenance"]
     settings, names = provenance["settings"], [source["name"] for source in provenance["inputs"]]
@@ -32,7 +45,7 @@ def build(analysis: Analysis) -> dict[str, Any]:
     # Tokens that the data brings need no tokenizer to be exact.
     estimated = sums["estimated"] if about["exact_tokenizer"] else counted - shapes.get("input_ids", 0)
 
-    def amount(tokens: int) -> dict[str, Any]:
+    def amount(tokens: int) -> Total:
         return {"mean": tokens / counted if counted else 0.0, "sum": tokens}
 
     known = about.get("trainer")
@@ -41,11 +54,16 @@ def build(analysis: Analysis) -> dict[str, Any]:
     only_documents = bool(shapes) and shapes.keys() <= {"text", "input_ids", "embedding"}
     present = [*summary.named("items"), *[CONVERSATION] * (not only_documents)]
     limits = sorted({*powers_of_two(lengths), *settings["max_length"]})
-    report = {
+    least_certain: tuple[MaskSource, ...] = ("inferred", "template", "data")
+    mask = (
+        "trainer" if trainer else next((name for name in least_certain if name in sources), least_certain[0])
+    )
+    positions, counts = lengths.to_lists()
+    report: ReportData = {
         "total_samples": counted,
         "tokenizer_type": about["tokenizer_type"],
         "model_name": about["model_name"],
-        "total_tokens": lengths.describe(),
+        "total_tokens": _statistics(lengths),
         "content_tokens": amount(lengths.sum - sums["label:template"]),
         "role_tokens": amount(sums["label:template"]),
         "distribution": _distribution(lengths),
@@ -57,29 +75,16 @@ def build(analysis: Analysis) -> dict[str, Any]:
         "estimated_samples": estimated,
         "formats": shapes,
         "breakdown": {label: sums[f"label:{label}"] for label in LABELS},
-        "trainable_tokens": amount(sums["trainable"])
-        | {
-            "source": "trainer"
-            if trainer
-            else next((name for name in ("inferred", "template", "data") if name in sources), "inferred")
-        },
-        "longest": [
-            {
-                "file": names[one.file],
-                "line": one.line,
-                "index": _index(summary, one),
-                "total": -one.negative_length,
-                **(one.makeup or {}),
-            }
-            for one in summary.longest
-        ],
+        "trainable_tokens": {**amount(sums["trainable"]), "source": mask},
+        "longest": [_longest(summary, names, one) for one in summary.longest],
         "context_length": context,
         "recommended_max_length": min(recommended, context) if recommended and context else recommended,
         "limits": [_limit(summary, limit, settings) for limit in limits],
         "training": _training(summary.histograms["sequence"].sum, counted, settings),
         "trainer": trainer,
         "preference": _preference(summary),
-        **{f"{name}_tokens": _if_any(summary.histograms[name]) for name in ("prompt", "completion")},
+        "prompt_tokens": _if_any(summary.histograms["prompt"]),
+        "completion_tokens": _if_any(summary.histograms["completion"]),
         "tools": _tools(summary),
         "unknown_tokens": sums["unknown_tokens"],
         "characters_per_token": _characters_per_token(summary.files.values()),
@@ -90,14 +95,14 @@ def build(analysis: Analysis) -> dict[str, Any]:
             if sums[f"items:{kind}"]
         },
         "files": [
-            {"name": name, "container": summary.containers[file], **_part(summary.files[file], settings)}
+            {**_part(name, summary.files[file], settings), "container": summary.containers[file]}
             for file, name in enumerate(names)
             if file in summary.containers
         ],
         "groups": _groups(summary, settings),
         "findings": _findings(summary, names, known["advice"] if known else {}),
         "notices": relevant(about["notices"], present),
-        "histogram": dict(zip(("lengths", "counts"), lengths.to_lists(), strict=True)),
+        "histogram": {"lengths": positions, "counts": counts},
         "loss_curves": curves_to_store(summary),
         "breakdown_by_length": breakdown_by_length(summary),
         "provenance": provenance,
@@ -118,7 +123,16 @@ def _index(summary: Summary, place: Example | Long) -> int | None:
     return place.position if place.line == 1 and is_array(summary.containers[place.file]) else None
 
 
-def _records(counted: int, failed: int) -> dict[str, int]:
+def _longest(summary: Summary, names: list[str], sample: Long) -> LongestSample:
+    place = {"file": names[sample.file], "line": sample.line, "index": _index(summary, sample)}
+    return cast(LongestSample, {**place, "total": -sample.negative_length, **(sample.makeup or {})})
+
+
+def _statistics(lengths: Histogram) -> Statistics:
+    return cast(Statistics, lengths.describe())
+
+
+def _records(counted: int, failed: int) -> RecordCounts:
     return {"read": counted + failed, "counted": counted, "failed": failed}
 
 
@@ -133,10 +147,11 @@ def _characters_per_token(parts: Collection[Part]) -> float | None:
     return sum(part.characters for part in parts) / tokens if tokens else None
 
 
-def _part(part: Part, settings: dict[str, Any]) -> dict[str, Any]:
+def _part(name: str, part: Part, settings: dict[str, Any]) -> PartFigures:
     return {
+        "name": name,
         "records": _records(part.lengths.count, part.failed),
-        "total_tokens": part.lengths.describe(),
+        "total_tokens": _statistics(part.lengths),
         "trainable": part.trainable,
         "trainable_share": part.trainable / (part.lengths.sum or 1),
         "limits": [{"max_length": n, "samples_over": part.lengths.above(n)} for n in settings["max_length"]],
@@ -145,12 +160,12 @@ def _part(part: Part, settings: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _groups(summary: Summary, settings: dict[str, Any]) -> list[dict[str, Any]]:
+def _groups(summary: Summary, settings: dict[str, Any]) -> list[PartFigures]:
     largest_first = sorted(summary.groups.items(), key=lambda item: (-item[1].lengths.sum, item[0]))
-    return [{"name": name, **_part(part, settings)} for name, part in largest_first]
+    return [_part(name, part, settings) for name, part in largest_first]
 
 
-def _training(tokens: int, samples: int, settings: dict[str, Any]) -> dict[str, Any] | None:
+def _training(tokens: int, samples: int, settings: dict[str, Any]) -> TrainingCost | None:
     epochs, batch_size, price = (settings[name] for name in ("epochs", "batch_size", "price_per_million"))
     if epochs is None and batch_size is None and price is None:
         return None
@@ -163,37 +178,40 @@ def _training(tokens: int, samples: int, settings: dict[str, Any]) -> dict[str, 
     }
 
 
-def _limit(summary: Summary, limit: int, settings: dict[str, Any]) -> dict[str, Any]:
-    row = judge_limit(summary, limit, settings["batch_size"])
-    if padded := _training(row["tokens_kept"], summary.histograms["length"].count, settings):
-        packed = _training(row["tokens_kept"], row["packs"], settings) or {}
-        row["training"] = padded | {"packed_steps": packed["steps"]}
+def _limit(summary: Summary, limit: int, settings: dict[str, Any]) -> LimitRow:
+    judged = judge_limit(summary, limit, settings["batch_size"])
+    row = cast(LimitRow, judged)
+    padded = _training(judged["tokens_kept"], summary.histograms["length"].count, settings)
+    packed = _training(judged["tokens_kept"], judged["packs"], settings)
+    if padded and packed:
+        row["training"] = {**padded, "packed_steps": packed["steps"]}
     if lowered := judge_media_limits(summary, limit):
         row["media_limits"] = lowered
     return row
 
 
-def _preference(summary: Summary) -> dict[str, Any] | None:
+def _preference(summary: Summary) -> PreferenceFigures | None:
     of = summary.histograms
     gaps = of["pair_gap"]
     if not gaps.count:
         return None
     return {
         "pairs": gaps.count,
-        "chosen": of["chosen"].describe(),
-        "rejected": of["rejected"].describe(),
-        **{name: _if_any(of[name]) for name in ("chosen_completion", "rejected_completion")},
+        "chosen": _statistics(of["chosen"]),
+        "rejected": _statistics(of["rejected"]),
+        "chosen_completion": _if_any(of["chosen_completion"]),
+        "rejected_completion": _if_any(of["rejected_completion"]),
         "chosen_longer": gaps.above(0),
         "rejected_longer": gaps.count - gaps.above(-1),
         "mean_difference": gaps.sum / gaps.count,
     }
 
 
-def _if_any(lengths: Histogram) -> dict[str, Any] | None:
-    return lengths.describe() if lengths.count else None
+def _if_any(lengths: Histogram) -> Statistics | None:
+    return _statistics(lengths) if lengths.count else None
 
 
-def _tools(summary: Summary) -> list[dict[str, Any]]:
+def _tools(summary: Summary) -> list[ToolFigures]:
     """The costliest first."""
     tokens = ("definition_tokens", "call_tokens", "result_tokens")
     figures = {key: summary.named(f"tool_{key}") for key in ("defined", "calls", *tokens)}
@@ -201,24 +219,24 @@ def _tools(summary: Summary) -> list[dict[str, Any]]:
         {"name": name, **{key: by_name.get(name, 0) for key, by_name in figures.items()}}
         for name in sorted({name for by_name in figures.values() for name in by_name})
     ]
-    return sorted(tools, key=lambda tool: -sum(tool[key] for key in tokens))
+    return cast(list[ToolFigures], sorted(tools, key=lambda tool: -sum(tool[key] for key in tokens)))
 
 
-def _reasoning(summary: Summary, budgets: list[int]) -> dict[str, Any] | None:
+def _reasoning(summary: Summary, budgets: list[int]) -> ReasoningFigures | None:
     of = summary.histograms
     stored, rendered = of["stored_turn"], of["rendered_turn"]
     if not (stored.count or budgets):
         return None
     return {
         "samples": of["stored_sample"].count,
-        "stored": {"turns": stored.count, **stored.describe()},
-        "rendered": {"turns": rendered.count, **rendered.describe()},
+        "stored": {"turns": stored.count, **_statistics(stored)},
+        "rendered": {"turns": rendered.count, **_statistics(rendered)},
         "share": rendered.sum / of["length"].sum if rendered.count else 0.0,
-        "budgets": [judge_budget(summary, budget) for budget in budgets],
+        "budgets": [cast(BudgetRow, judge_budget(summary, budget)) for budget in budgets],
     }
 
 
-def _findings(summary: Summary, names: list[str], advice: dict[str, str]) -> list[dict[str, Any]]:
+def _findings(summary: Summary, names: list[str], advice: dict[str, str]) -> list[FindingEntry]:
     """`advice` is a trainer's, by code."""
     return [
         {
@@ -226,10 +244,12 @@ def _findings(summary: Summary, names: list[str], advice: dict[str, str]) -> lis
             "severity": kind.severity,
             "count": summary.sums[f"finding:{code}"],
             "advice": f"{advice[code][:1].upper()}{advice[code][1:]}." if code in advice else kind.advice,
+            "remedy": {"action": kind.action, "flags": [], "trainer_options": {}},
             "examples": [
                 {
                     "file": names[one.file],
                     "line": one.line,
+                    "index": _index(summary, one),
                     "message": with_index(_index(summary, one), one.message),
                 }
                 for one in summary.examples[code]

@@ -1,0 +1,1 @@
+"""Building a report from a run's summary, or from the reports of its shards."""
