@@ -19,17 +19,17 @@ from datetime import date
 from fnmatch import fnmatch
 from pathlib import Path
 
-from tokenizers import Tokenizer
-
-from scripts.compare_trainers.compare import RECORDED, count, difference, digest, outcome, write_cases
-from tokstat.errors import TokstatError
+from comparisons.trainers.cases import GENERATORS, read_config, write_cases, write_shared_files
+from comparisons.trainers.counting import count
+from comparisons.trainers.outcomes import compact, difference, outcome, save
+from tokstat import TokstatError
 
 
 def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("trainer", choices=["llama-factory", "ms-swift", "axolotl"])
+    parser.add_argument("trainer", choices=GENERATORS)
     parser.add_argument("--python", required=True, help="the interpreter that has the trainer")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument(
@@ -44,10 +44,13 @@ def main():
     )
     parser.add_argument("--record", action="store_true", help="save the trainer's results for the test suite")
     options = parser.parse_args()
+    if options.record and options.only != "*":
+        parser.error("--record saves every case, so it cannot go with --only")
     with tempfile.TemporaryDirectory() as temporary:
         root = (options.keep or Path(temporary)).resolve()
-        folders = write_cases(root, options.trainer, options.seed, options.records)
-        folders = [folder for folder in folders if fnmatch(folder.name, options.only)]
+        write_shared_files(root)
+        cases = write_cases(root, options.trainer, options.seed, options.records)
+        folders = [folder for name, folder in cases.items() if fnmatch(name, options.only)]
         waiting = [folder for folder in folders if not (options.reuse and (folder / "real.json").exists())]
         if waiting:
             run_trainer(
@@ -80,45 +83,35 @@ def find_axolotl_templates(python, folder):
 
 
 def report(options, folders):
-    digests, different, rows, tokens, packs = {}, 0, 0, 0, 0
+    cases, days, different, rows, tokens, packs = {}, set(), 0, 0, 0, 0
     for folder in folders:
-        config, stored = (json.loads((folder / f"{name}.json").read_text()) for name in ("config", "real"))
+        path = folder / "real.json"
+        # Some formats write the day on which the trainer ran, which under --reuse need not be today.
+        days.add(day := str(date.fromtimestamp(path.stat().st_mtime)))
+        stored = json.loads(path.read_text())
         try:
-            counted = count(folder, options.trainer)
+            counted = count(folder, options.trainer, day)
         except TokstatError as error:
             counted = {"error": str(error)}
-        real, ours = outcome(stored, config), outcome(counted, config)
-        digests[folder.name] = digest(real)
+        real = outcome(stored, read_config(folder))
+        cases[folder.name] = compact(real)
         rows, packs = rows + len(stored.get("rows", ())), packs + stored.get("packs", 0)
         tokens += sum(len(ids) for sides in stored.get("rows", ()) for ids, _ in sides)
+        found = difference(folder, cases[folder.name], counted, real)
         # A case must not pass because both sides failed to run it.
-        if real == ours and ("stops" in real) == folder.name.startswith("stops-"):
-            continue
-        different += 1
-        if "stops" in real or "stops" in ours:
-            print(
-                f"{folder.name}: real: {stored.get('error', 'runs')}; tokstat: {counted.get('error', 'runs')}"
-            )
-        else:
-            model = next(
-                config[key] for key in ("model_name_or_path", "model", "base_model") if key in config
-            )
-            print(
-                f"{folder.name}:",
-                difference(real, ours, Tokenizer.from_file(str(folder / model / "tokenizer.json"))),
-            )
+        if ("stops" in real) != folder.name.startswith("stops-"):
+            found = f"real: {stored.get('error', 'runs')}; tokstat: {counted.get('error', 'runs')}"
+        if found:
+            different += 1
+            print(f"{folder.name}: {found}")
     print(
         f"{options.trainer}: {len(folders) - different} of {len(folders)} cases agree "
         f"({rows:,} rows of {tokens:,} tokens, and {packs:,} packs)"
     )
     if options.record:
-        recorded = {
-            "seed": options.seed,
-            "records": options.records,
-            "date": str(date.today()),
-            "cases": digests,
-        }
-        (RECORDED / f"{options.trainer}.json").write_text(json.dumps(recorded, indent=1) + "\n")
+        if len(days) > 1:
+            sys.exit("Nothing was recorded: the trainer's results are from several days. Run it again.")
+        save(options.trainer, options.seed, options.records, days.pop(), cases)
     return bool(different)
 
 

@@ -1,48 +1,103 @@
-"""Generated records and settings, against digests of what the real trainers made of them.
+"""Generated records and settings, against what the real trainers made of them.
 
-`python -m scripts.compare_trainers` shows a difference token by token, and records the digests anew.
+`python -m scripts.compare_trainers` runs the real trainers, and with `--record` saves their results anew.
 """
 
+import copy
 import datetime
-import json
-import re
+from functools import cache
 
 import pytest
 
-from scripts.compare_trainers.compare import RECORDED, count, digest, outcome, write_cases
-from tokstat.trainers.prompts import tools
+from comparisons.trainers import formats
+from comparisons.trainers.cases import GENERATORS, read_config, write_cases, write_shared_files
+from comparisons.trainers.counting import count
+from comparisons.trainers.outcomes import compact, difference, load, outcome
+from tests.support import ROOT
 
-TRAINERS = {path.stem: json.loads(path.read_text()) for path in sorted(RECORDED.glob("*.json"))}
-# To stay quick: each format whole, each shape under one tokenizer, and all the settings under a few formats.
-REPEATS = re.compile(r"(?!(qwen3|qwen3_vl|glm4|gemma3|packing)-).*-(cut|dpo|grpo|media|bytes|bare)\b")
-CHOSEN = [
-    (trainer, name) for trainer in TRAINERS for name in TRAINERS[trainer]["cases"] if not REPEATS.match(name)
-]
+RECORDED = {trainer: load(trainer) for trainer in GENERATORS}
+CASES = [(trainer, name) for trainer, recorded in RECORDED.items() for name in recorded["cases"]]
 
 
 @pytest.fixture(scope="session")
 def folders(tmp_path_factory):
+    """Gives a trainer's case folders by name, and writes them on first use."""
     root = tmp_path_factory.mktemp("cases")
-    return {
-        trainer: {own.name: own for own in write_cases(root, trainer, recorded["seed"], recorded["records"])}
-        for trainer, recorded in TRAINERS.items()
-    }
+    write_shared_files(root)
+
+    @cache
+    def of(trainer):
+        return write_cases(root, trainer, RECORDED[trainer]["seed"], RECORDED[trainer]["records"])
+
+    return of
 
 
-def test_every_case_is_recorded(folders):
-    assert {*TRAINERS} == {"llama-factory", "ms-swift", "axolotl"}
-    for trainer, recorded in TRAINERS.items():
-        assert [*folders[trainer]] == [*recorded["cases"]]
+@pytest.fixture
+def patched_date(monkeypatch, trainer):
+    """The prompt formats ignore the option `date`, so their clock is set as well."""
 
-
-@pytest.mark.parametrize(("trainer", "name"), CHOSEN)
-def test_a_case_gives_what_its_trainer_gave(folders, trainer_templates, monkeypatch, trainer, name):
     class RecordedDay(datetime.date):
         @classmethod
         def today(cls):
-            return cls.fromisoformat(TRAINERS[trainer]["date"])
+            return cls.fromisoformat(RECORDED[trainer]["date"])
 
-    monkeypatch.setattr(tools, "date", RecordedDay)
-    folder = folders[trainer][name]
-    config = json.loads((folder / "config.json").read_text())
-    assert digest(outcome(count(folder, trainer), config)) == TRAINERS[trainer]["cases"][name]
+    monkeypatch.setattr("tokstat.trainers.prompts.tools.date", RecordedDay)
+
+
+@pytest.mark.usefixtures("patched_date")
+@pytest.mark.parametrize(("trainer", "name"), CASES)
+def test_a_case_gives_what_its_trainer_gave(folders, trainer_templates, trainer, name):
+    folder, recorded = folders(trainer)[name], RECORDED[trainer]
+    if found := difference(folder, recorded["cases"][name], count(folder, trainer, recorded["date"])):
+        pytest.fail(found, pytrace=False)
+
+
+@pytest.mark.parametrize("trainer", GENERATORS)
+def test_every_case_is_recorded(folders, trainer):
+    assert [*folders(trainer)] == [*RECORDED[trainer]["cases"]]
+
+
+def test_every_format_in_the_manual_has_cases():
+    section = (
+        (ROOT / "docs" / "trainers.md").read_text("utf-8").split("## Prompt formats")[1].split("\n## ")[0]
+    )
+    *templates, tools = [line.split("|")[2:4] for line in section.splitlines() if line.startswith("|")][2:]
+
+    def names(rows, column):
+        return {name for row in rows for name in row[column].split("`")[1::2]}
+
+    assert (names(templates, 0), names([tools], 0)) == (
+        {*formats.LLAMA_FACTORY},
+        {*formats.LLAMA_FACTORY_TOOLS},
+    )
+    assert (names(templates, 1), names([tools], 1)) == ({*formats.MS_SWIFT}, {*formats.MS_SWIFT_TOOLS})
+
+
+def _pair(first):
+    return [[[*range(start, start + 40)], [-100] * 25 + [1] * 15] for start in (first, first + 1)]
+
+
+def _set(row, side, column, at, value):
+    return lambda result: result["rows"][row][side][column].__setitem__(at, value)
+
+
+@pytest.mark.parametrize(
+    ("change", "says"),
+    [
+        (_set(1, 1, 0, 20, 7), "d.jsonl:4, rejected side: the ids first differ in tokens 16 to 31"),
+        (_set(2, 0, 1, 24, 7), "d.jsonl:5, chosen side: the mask differs from token 24"),
+        (lambda result: result["rows"].insert(0, _pair(900)), "d.jsonl:1: tokstat keeps this record"),
+        (lambda result: result["rows"].pop(0), "the trainer keeps a record before this"),
+        (lambda result: result["rows"].pop(), "The trainer has more rows"),
+        (lambda result: result["rows"][0].pop(), "the trainer has 2 sides, not 1"),
+        (lambda result: result.update(steps=4), "tokstat: 3 rows, None packs, 4 steps"),
+        (lambda result: result.update(error="no"), "The trainer runs"),
+    ],
+)
+def test_a_difference_is_found_and_placed(folders, change, says):
+    folder = folders("llama-factory")["qwen3-dpo"]
+    real = {"steps": 3, "rows": [_pair(100), _pair(200), _pair(300)], "lines": [1, 4, 5]}
+    recorded, changed = compact(outcome(real, read_config(folder))), copy.deepcopy(real)
+    change(changed)
+    assert difference(folder, recorded, real) is None
+    assert says in difference(folder, recorded, changed)

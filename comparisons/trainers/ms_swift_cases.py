@@ -1,17 +1,15 @@
 import json
 
-from scripts.compare_trainers.data import Case, Data, sharegpt, with_media
-from scripts.compare_trainers.models import TEXT_MODELS
-from tokstat.trainers.ms_swift.weights import SCALES
-from tokstat.trainers.prompts.table import MS_SWIFT_FORMATS
-from tokstat.trainers.prompts.tools import MS_SWIFT_TOOLS
+from comparisons.trainers import formats
+from comparisons.trainers.data import Case, Data, sharegpt, with_media
+from comparisons.trainers.models import TEXT_MODELS
 
 PROCESSORS = {"gemma3_vision": "gemma3", "qwen3_5": "qwen3_vl"}
 MODEL_TYPES = {"gemma3": "gemma3_vision"}
 
 
 def _case(name, model, records, command="sft", **config):
-    if (template := config.get("template")) and MS_SWIFT_FORMATS[template].media:
+    if (template := config.get("template")) in formats.MS_SWIFT_MEDIA:
         model = PROCESSORS.get(template, template)
         config.setdefault("lazy_tokenize", False)
     usual = {
@@ -55,11 +53,14 @@ def _dialogue(data, tools=True):
 
 
 def _settings(data, template):
-    base, scale = data.pick(["default", "last_round", "all"]), data.pick([None, None, None, *SCALES])
+    base, scale = (
+        data.pick(["default", "last_round", "all"]),
+        data.pick([None, None, None, *formats.LOSS_SCALES]),
+    )
     return {"loss_scale": f"{base}+{scale}" if scale else base} | data.options(
         max_length=[None, 40, 120, 300],
         truncation_strategy=[None, "left", "right"],
-        system=[None, None, "Be\\nkind."] if MS_SWIFT_FORMATS[template].system else [None],
+        system=[None] if template in formats.NO_SYSTEM_OPTION else [None, None, "Be\\nkind."],
         enable_thinking=[None, None, True, False],
         preserve_thinking=[None, None, None, True, False],
         add_non_thinking_prefix=[None, None, None, False],
@@ -80,7 +81,7 @@ def cases(seed, records):
     def many(make, *arguments, count=records):
         return [make(*arguments) for _ in range(count)]
 
-    for template, prompt in MS_SWIFT_FORMATS.items():
+    for template in formats.MS_SWIFT:
         yield _case(f"{template}-whole", "pieces", many(_dialogue, data), template=template, max_length=9999)
         model, settings = data.pick(TEXT_MODELS), _settings(data, template)
         yield _case(f"{template}-cut", model, many(_dialogue, data), template=template, **settings)
@@ -88,7 +89,7 @@ def cases(seed, records):
         yield _case(
             f"{template}-dpo", data.pick(TEXT_MODELS), many(_pair, data), "dpo", template=template, **cut
         )
-        if prompt.thinking:
+        if template in formats.THINKING:
             settings = data.options(enable_thinking=[None, True, False], truncation_strategy=[None, "delete"])
             listed = many(_dialogue, data)
             yield _case(
@@ -103,13 +104,13 @@ def cases(seed, records):
                 reward_funcs=["format"],
                 **settings,
             )
-        if prompt.media:
+        if media := formats.MS_SWIFT_MEDIA.get(template):
             for number, strategy in enumerate(("delete", "left", "right")):
                 variables = data.options(
                     MAX_PIXELS=[None, 20_000], FPS=[None, 1], VIDEO_MAX_TOKEN_NUM=[None, 140]
                 )
                 settings = data.options(max_pixels=[None, 9000], loss_scale=[None, "all"])
-                listed = many(with_media, data, prompt.media, count=6)
+                listed = many(with_media, data, media, count=6)
                 listed[0]["messages"] = data.chat()
                 yield _case(
                     f"{template}-media-{strategy}",
@@ -121,7 +122,7 @@ def cases(seed, records):
                     truncation_strategy=strategy,
                     max_length=90 if number else 9999,
                 )
-    for name in MS_SWIFT_TOOLS:
+    for name in formats.MS_SWIFT_TOOLS:
         template = data.pick(["qwen3", "llama3", "glm4"])
         scale = data.pick(["default", "hermes", "react", "all+hermes"])
         yield _case(

@@ -1,7 +1,7 @@
 import json
 
-from scripts.compare_trainers.data import Case, Data, sharegpt
-from scripts.compare_trainers.models import TEXT_MODELS
+from comparisons.trainers.data import Case, Data, sharegpt
+from comparisons.trainers.models import TEXT_MODELS
 
 TEMPLATES = {
     "tokenizer_default": "<|im_end|>",

@@ -1,9 +1,8 @@
 import json
 
-from scripts.compare_trainers.data import Case, Data, sharegpt, with_media
-from scripts.compare_trainers.models import TEXT_MODELS
-from tokstat.trainers.prompts.table import LLAMA_FACTORY_FORMATS
-from tokstat.trainers.prompts.tools import LLAMA_FACTORY_TOOLS
+from comparisons.trainers import formats
+from comparisons.trainers.data import Case, Data, sharegpt, with_media
+from comparisons.trainers.models import TEXT_MODELS
 
 ROLES = {"role_tag": "role", "content_tag": "content", "user_tag": "user", "assistant_tag": "assistant"}
 ROLES |= {"system_tag": "system", "observation_tag": "tool", "function_tag": "function"}
@@ -13,7 +12,7 @@ ALPACA = {"prompt": "instruction", "query": "input", "response": "output"}
 
 
 def _model(template, usual):
-    media = LLAMA_FACTORY_FORMATS[template].media
+    media = formats.LLAMA_FACTORY_MEDIA.get(template)
     if not media:
         return usual
     if "video" in media:
@@ -28,12 +27,11 @@ def _case(name, model, records, entry, **config):
 
 
 def _dialogue(data, template, tool_format=None):
-    prompt = LLAMA_FACTORY_FORMATS[template]
     turns, tools = sharegpt(data.chat()), ""
     if data.chance(0.4):
-        calls = data.calls(1 if (tool_format or prompt.tools) == "glm4" else 2)
+        calls = data.calls(1 if (tool_format or template) in formats.ONE_CALL_A_TURN else 2)
         text = json.dumps(calls if len(calls) > 1 else calls[0])
-        if prompt.system_in == "own turn":
+        if template not in formats.CALLS_WITHOUT_TEXT:
             opening, closing = (
                 ("<think>", "</think>") if template == "glm4_7" else ("<think>\n", "\n</think>\n\n")
             )
@@ -64,7 +62,7 @@ def _settings(data, template):
         default_system=[None, None, "", "Be kind."],
     )
     mask = data.pick(
-        [None, "mask_history", None if LLAMA_FACTORY_FORMATS[template].single_eos else "train_on_prompt"]
+        [None, "mask_history", None if template in formats.NO_TRAIN_ON_PROMPT else "train_on_prompt"]
     )
     return {key: None if value == "null" else value for key, value in settings.items()} | (
         {mask: True} if mask else {}
@@ -77,7 +75,7 @@ def cases(seed, records):
     def many(make, *arguments, count=records):
         return [make(*arguments) for _ in range(count)]
 
-    for template, prompt in LLAMA_FACTORY_FORMATS.items():
+    for template in formats.LLAMA_FACTORY:
         whole = many(_dialogue, data, template)
         yield _case(
             f"{template}-whole",
@@ -102,15 +100,15 @@ def cases(seed, records):
             stage="dpo",
             **settings,
         )
-        if prompt.media:
-            columns = {"messages": "messages"} | {f"{kind}s": f"{kind}s" for kind in prompt.media}
+        if media := formats.LLAMA_FACTORY_MEDIA.get(template):
+            columns = {"messages": "messages"} | {f"{kind}s": f"{kind}s" for kind in media}
             entry = {"formatting": "sharegpt", "columns": columns, "tags": ROLES}
             pixels = data.options(
                 image_max_pixels=[None, 20_000], video_fps=[None, 1.0], video_maxlen=[None, 4]
             )
-            listed = many(with_media, data, prompt.media, count=6)
+            listed = many(with_media, data, media, count=6)
             yield _case(f"{template}-media", _model(template, ""), listed, entry, template=template, **pixels)
-    for name in LLAMA_FACTORY_TOOLS:
+    for name in formats.LLAMA_FACTORY_TOOLS:
         template = data.pick(["qwen3", "glm4", "phi4_mini"])
         listed = many(_dialogue, data, template, name)
         yield _case(f"tool-format-{name}", "pieces", listed, SHAREGPT, template=template, tool_format=name)

@@ -1,0 +1,1 @@
+"""Generated inputs and their comparison with a reference, which both `tests/` and `scripts/` use."""

@@ -1,0 +1,69 @@
+"""Runs a case through tokstat. Only `_kept_tokens` goes beyond the documented API."""
+
+import json
+from contextlib import chdir
+from pathlib import Path
+
+import tokstat
+from comparisons.trainers.cases import model_folder
+
+
+def count(folder, trainer, date):
+    """Returns the result in the form of a trainer's `real.json`, and in `lines` the line of each row."""
+    model = str(model_folder(folder))
+    options = {"trainer_config": "config.json", "trainer": trainer, "model": model, "date": date}
+    with chdir(folder):
+        report = tokstat.analyze(**options, per_sample="per-sample.jsonl", workers=1)
+        if any(finding["code"] == "trainer_stops" for finding in report["findings"]):
+            return {"error": "a record stops the run"}
+        result = {key: report["trainer"][key] for key in ("steps", "packs")}
+        if result["packs"] is not None:
+            return result
+        stored, samples = _read("d.jsonl"), _read("per-sample.jsonl")
+        records = [stored[sample["line"] - 1] for sample in samples]
+        tokens = _kept_tokens(tokstat.TokenCounter(**options), records)
+    rows, lines = [], []
+    for sample, sides in zip(samples, tokens, strict=True):
+        _check_counts(sample, sides)
+        if sides:
+            rows.append(sides)
+            lines.append(sample["line"])
+    return result | {"rows": rows, "lines": lines}
+
+
+def _kept_tokens(counter, records):
+    """Returns each record's sides as [ids, labels] after the cut, or no sides if the record is left out.
+
+    `counter.inspect` gives the same, but the cases take five times as long with it.
+    """
+    measured = counter.measure_batch(records, str(Path.cwd()))
+
+    def side(sequence):
+        ids, (kept, trained) = measured.counted.ids(sequence), measured.examples.flags(sequence)
+        labels = ids.astype(int)
+        labels[~trained] = -100
+        return [ids[kept].tolist(), labels[kept].tolist()]
+
+    return [
+        []
+        if at in measured.errors or measured.examples.dropped[at]
+        else [side(sequence) for sequence in sorted({at, measured.rejected.get(at, at)})]
+        for at in range(len(records))
+    ]
+
+
+def _check_counts(sample, sides):
+    """The counts that users get must be those of the tokens that are compared."""
+    reported = [
+        (sample[f"{side}kept"], sample[f"{side}kept_trainable"])
+        for side in ("", "rejected_")
+        if sample[f"{side}kept"] is not None
+    ]
+    actual = [(len(ids), len(ids) - labels.count(-100)) for ids, labels in sides]
+    assert reported == actual, (
+        f"line {sample['line']}: the per-sample row has {reported} kept and trained tokens, not {actual}"
+    )
+
+
+def _read(name):
+    return [json.loads(line) for line in Path(name).read_bytes().splitlines()]
