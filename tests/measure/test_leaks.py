@@ -2,6 +2,7 @@
 
 import json
 import random
+import shlex
 import shutil
 import unicodedata
 
@@ -9,6 +10,7 @@ import pytest
 
 import tokstat
 from tests.support import SAMPLES, SMOL, chat, invoke, read_jsonl, write_jsonl
+from tokstat.report.commands import Commands
 
 FERRY = "A ferry carries 48 cars on each trip and makes 7 trips a day. How many cars does it carry a week?"
 PROMPTS = [
@@ -349,3 +351,13 @@ def test_a_config_names_only_a_local_evaluation_set(tmp_path, monkeypatch):
     assert failed.exit_code == 1 and "holds the prompt" in failed.stdout
     (tmp_path / "tokstat.toml").write_text('against = "memory://test.jsonl"')
     assert "local path" in invoke("check", "train.jsonl").stderr
+
+
+def test_the_suggested_filter_looks_in_the_same_column(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_jsonl(tmp_path / "train.jsonl", [chat("Hi", "Hello"), chat(FERRY, "2352")])
+    write_jsonl(tmp_path / "test.jsonl", [{"ctx": FERRY}])
+    invoke("check", "train.jsonl", "--against", "test.jsonl", "--against-field", "ctx", "-o", "report.json")
+    command = Commands(tokstat.Report.load("report.json").to_dict()).set_aside("leaked")
+    assert invoke(*shlex.split(command)[1:]).exit_code == 0
+    assert read_jsonl(tmp_path / "train.leaked.jsonl") == [chat(FERRY, "2352")]

@@ -103,6 +103,7 @@ def test_the_rules_apply_before_the_draw(tmp_path):
     write_jsonl(tmp_path / "c.jsonl", bad + good)
     rules = {
         "max_length": 50,
+        "tokenizer": "simple",
         "dedupe": True,
         "against": write_jsonl(tmp_path / "test.jsonl", [{"prompt": leaked}]),
     }

@@ -53,8 +53,9 @@ class Commands:
 
     def set_aside(self, code: str) -> str | None:
         """All the records that have a finding go into one file, and the others into another."""
-        against = self._arguments["against"] if self._arguments and code == "leaked" else ()
-        flags = [word for path in against for word in ("--against", _path(path))]
+        given = self._arguments if self._arguments and code == "leaked" else {}
+        flags = [word for path in given.get("against", ()) for word in ("--against", _path(path))]
+        flags += [word for field in given.get("against_fields", ()) for word in ("--against-field", field)]
         return self.filter(code, *flags, "--fail-on", code, "--ignore", "error")
 
     def expand(self, place: dict[str, Any]) -> str | None:

@@ -290,6 +290,7 @@ class RecordedArguments(TypedDict):
     paths: list[str] | None  #: As they were given. Null for a pipe or records in memory.
     options: list[str]  #: The flags, with their values, that say how a record is read and counted.
     against: list[str]  #: Each --against.
+    against_fields: NotRequired[list[str]]  #: Each --against-field.
 
 
 class RecordedInput(TypedDict):

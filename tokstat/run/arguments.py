@@ -25,6 +25,7 @@ def recorded_arguments(run: Run) -> dict[str, Any]:
         "paths": None if gone else [os.fspath(path) for path in run.paths],
         "options": [word for one in counting if not one.python_only for word in _words(settings, one)],
         "against": [os.fspath(path) for path in getattr(settings, "against", ())],
+        "against_fields": list(getattr(settings, "against_field", ())),
     }
 
 
