@@ -1,10 +1,8 @@
-"""Describes the public surface. `stored/surface.json` has that of the first release."""
+"""Describes the flags and the JSON keys. `stored/surface.json` has those of the first release."""
 
-import inspect
 import json
 import os
 import re
-from importlib import import_module
 from unittest import mock
 
 from tests.gates.data import SIMPLE
@@ -12,33 +10,6 @@ from tests.support import ROOT, SAMPLES, SMOL, invoke, read_jsonl
 
 STORED = ROOT / "tests" / "released" / "stored"
 COMMANDS = ("analyze", "expand", "check", "filter", "compare", "merge", "stream")
-NAMES = {
-    "tokstat": "analyze Report Report.load Report.save Report.to_dict RecordError TokstatError __version__",
-    "tokstat.errors": "RecordError TokstatError",
-    "tokstat.conversation": "Conversation",
-    "tokstat.backends": "Backend Backend.encode Backend.count Encoding Request Resolved",
-    "tokstat.media": "Audio Image Video MediaError Expansion Expansions Place load_processor Processor "
-    "Processor.expand Processor.expand_all Processor.image Processor.copies",
-    "tokstat.reasoning": "ThinkingBudgetProcessor ThinkingBudgetProcessor.get_thinking_stats "
-    "ThinkingStreamParser ThinkingStreamParser.process_chunk ThinkingStreamParser.finish "
-    "ThinkingStreamParser.stats",
-}
-
-
-def parameters(module, name):
-    """Each named parameter with whether it goes by position and whether it is required."""
-    found = import_module(module)
-    for part in name.split("."):
-        found = getattr(found, part)
-    try:
-        signature = inspect.signature(found)
-    except (TypeError, ValueError):
-        return {}
-    return {
-        one.name: {"positional": one.kind != one.KEYWORD_ONLY, "required": one.default is one.empty}
-        for one in signature.parameters.values()
-        if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)
-    }
 
 
 def flags(command):

@@ -1,19 +1,63 @@
-"""What the first release promised. Later releases may add to it, so nothing here should need to change.
+"""What the manuals of the releases show. Nothing else is pinned, so it may change freely.
 
-The files in `stored/` were written by that release.
+`test_stored.py` has the reports, shards and baselines that users have stored.
 """
 
+import inspect
 import json
+import pkgutil
 import shutil
 from pathlib import Path
 
 import pytest
 
 import tokstat
-from tests.released.surface import COMMANDS, STORED, flags, keys, outputs, parameters
+from tests.released.surface import COMMANDS, STORED, flags, keys, outputs
 from tests.support import SMOL, chat, cli, invoke, read_jsonl, write_jsonl
 
 RELEASED = json.loads((STORED / "surface.json").read_text("utf-8"))
+# Each call as the manual writes it. A `_` is an argument by position, which for a method includes `self`.
+CALLS = {
+    "tokstat:analyze": "_ output per_sample progress",
+    "tokstat:table": "_ model",
+    "tokstat:check": "_ model max_length max_over fail_on",
+    "tokstat:filter": "_ model max_length dedupe output",
+    "tokstat:compare": "_ model group_by",
+    "tokstat:fit": "_ model max_length output",
+    "tokstat:mix": "_ budget output",
+    "tokstat:Report.load": "_",
+    "tokstat:Report.save": "_ _",
+    "tokstat:Report.to_dict": "_",
+    "tokstat:TokenCounter": "_ trainer trainer_args",
+    "tokstat:TokenCounter.count": "_ _",
+    "tokstat:TokenCounter.measure": "_ _",
+    "tokstat:TokenCounter.inspect": "_ _ side",
+    "tokstat:RecordError": "_ _",
+    "tokstat.errors:RecordError": "_",
+    "tokstat.conversation:Conversation": "_ _",
+    "tokstat.backends:Encoding": "_ _",
+    "tokstat.backends:Resolved": "kind name open method templates named_tokens special_tokens context exact",
+    "tokstat.media:Audio": "samples sample_rate",
+    "tokstat.media:Image": "width height",
+    "tokstat.media:Video": "width height frames fps sound",
+    "tokstat.media:load_processor": "_ max_pixels",
+    "tokstat.media:Processor.expand": "_ _",
+    "tokstat.media:Processor.expand_all": "_ _",
+    "tokstat.media:Processor.copies": "_ _ _",
+    "tokstat.reasoning:ThinkingBudgetProcessor": "_ max_thinking_tokens think_tags nudge_from newline_bias "
+    "close_bias",
+    "tokstat.reasoning:ThinkingBudgetProcessor.get_thinking_stats": "_ row sequences",
+    "tokstat.reasoning:ThinkingBudgetProcessor.reset": "_",
+    "tokstat.reasoning:ThinkingStreamParser": "tokenizer exact think_tags starts_inside choice clock",
+    "tokstat.reasoning:ThinkingStreamParser.process_chunk": "_ _",
+    "tokstat.reasoning:ThinkingStreamParser.finish": "_",
+    "tokstat.reasoning:ThinkingStreamParser.stats": "_",
+}
+BY_POSITION_TOO = {
+    "tokstat.media:Audio": "_ _",
+    "tokstat.media:Image": "_ _",
+    "tokstat.reasoning:ThinkingBudgetProcessor.get_thinking_stats": "_ _ _",
+}
 PLUGINS = """
 from tokstat import RecordError
 from tokstat.backends import Backend, Encoding, Resolved
@@ -74,13 +118,16 @@ def printed(*arguments):
     return json.loads(invoke(*arguments, "--json").stdout)
 
 
-@pytest.mark.parametrize("name", RELEASED["names"])
-def test_a_call_that_worked_still_fits_the_signature(name):
-    then, now = RELEASED["names"][name], parameters(*name.split(":"))
-    in_order = [one for one in then if then[one]["positional"]]
-    assert [one for one in now if now[one]["positional"]][: len(in_order)] == in_order
-    assert then.keys() <= now.keys()
-    assert [one for one in now if now[one]["required"] and not then.get(one, {}).get("required")] == []
+@pytest.mark.parametrize(("name", "call"), [*CALLS.items(), *BY_POSITION_TOO.items()])
+def test_a_call_in_the_manual_still_fits_the_signature(name, call):
+    words = call.split()
+    keywords = dict.fromkeys(word for word in words if word != "_")
+    inspect.signature(pkgutil.resolve_name(name)).bind(*[None] * words.count("_"), **keywords)
+
+
+@pytest.mark.parametrize("name", ["backends:Request", "media:Expansion", "media:MediaError"])
+def test_a_class_that_the_manual_names_is_still_there(name):
+    assert inspect.isclass(pkgutil.resolve_name(f"tokstat.{name}"))
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -150,26 +197,6 @@ def test_finding_codes_and_their_severities():
 def test_exit_codes(code, line):
     Path("cut.jsonl.gz").write_bytes(Path("data.jsonl.gz").read_bytes()[:-9])
     assert invoke(*line.split()).exit_code == code
-
-
-def test_a_stored_report_opens_in_every_form():
-    report = tokstat.Report.load("report.json")
-    assert report.to_dict() == json.loads(Path("report.json").read_text())
-    for name in ("again.html", "again.md"):
-        report.save(name)
-        assert f"{report['total_tokens']['sum']:,}" in Path(name).read_text("utf-8")
-    tokstat.analyze("data.jsonl", model=SMOL, group_by="source", output="today.json")
-    assert invoke("compare", "report.json", "today.json", "-o", "changes.md").exit_code == 0
-    samples = printed("compare", "report.json", "today.json")["figures"][0]
-    assert (samples["name"], samples["values"]) == ("samples", [7, 7])
-
-
-def test_stored_shards_merge():
-    whole, merged = tokstat.Report.load("report.json"), printed("merge", "shard0.json", "shard1.json")
-    for key in ("records", "total_tokens", "breakdown", "trainable_tokens", "histogram"):
-        assert whole[key].items() <= merged[key].items()
-    assert invoke("merge", "shard0.json", "shard1.json", "-o", "all.json", "-o", "all.html").exit_code == 0
-    assert tokstat.Report.load("all.json")["total_samples"] == 7
 
 
 def test_a_stored_baseline_still_judges():
