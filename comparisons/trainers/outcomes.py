@@ -66,6 +66,11 @@ def _expand_side(side):
     return mask, [hashes[at : at + 2] for at in range(0, len(hashes), 2)]
 
 
+def masks(recorded):
+    """Returns, for each row of a recorded case, which tokens of each side are trained."""
+    return [[_expand_side(side)[0] for side in row.split()] for row in recorded["rows"]]
+
+
 def load(trainer):
     return json.loads((RECORDED / f"{trainer}.json").read_text())
 

@@ -6,6 +6,7 @@ from collections import defaultdict
 import pytest
 
 import tokstat
+from comparisons.trainers.outcomes import load, masks
 from tests.support import ROOT, SMOL
 from tokstat.trainers.prompts.table import LLAMA_FACTORY_FORMATS, MS_SWIFT_FORMATS
 from tokstat.trainers.prompts.tools import LLAMA_FACTORY_TOOLS, MS_SWIFT_TOOLS
@@ -82,29 +83,38 @@ def test_a_format_for_another_tokenizer_gets_a_notice(trainer):
     assert not notices("qwen3")
 
 
+def _known_fault(trainer, name, reason):
+    mark = pytest.mark.xfail(reason=reason, raises=(AssertionError, tokstat.TokstatError), strict=True)
+    return pytest.param(trainer, name, marks=mark)
+
+
 @pytest.mark.parametrize(
-    ("trainer", "arguments", "record"),
+    ("trainer", "name"),
     [
-        ("llama-factory", {}, {"instruction": "Count.", "input": "To two.", "output": "One, two."}),
-        (
-            "llama-factory",
-            {"stage": "dpo"},
-            {"instruction": "Count.", "chosen": "One, two.", "rejected": "No."},
-        ),
-        ("llama-factory", {"stage": "pt"}, {"text": "One, two."}),
-        ("ms-swift", {}, RECORD),
-        ("ms-swift", {}, {"query": "Count.", "response": "One, two.", "rejected_response": "No."}),
-        ("ms-swift", {}, {"text": "One, two."}),
+        *(("llama-factory", f"{shape}-bytes") for shape in ("history", "openai", "reward", "kto")),
+        ("llama-factory", "pt-bytes-qwen"),
+        *(("ms-swift", f"{shape}-bytes") for shape in ("history", "anthropic", "orpo")),
+        ("ms-swift", "qwen3-whole"),
+        ("ms-swift", "pt-bytes-qwen3"),
+        _known_fault("llama-factory", "qwen3-whole", "the rewritten records have other tokens"),
+        _known_fault("llama-factory", "qwen3-dpo", "mix leaves out pairs that the trainer keeps"),
+        _known_fault("ms-swift", "sharegpt-bytes", "mix leaves out records that the trainer keeps"),
+        _known_fault("ms-swift", "qwen3-dpo", "mix draws pairs that the trainer drops"),
+        _known_fault("ms-swift", "turns-bytes", "mix cannot read this shape"),
     ],
 )
-def test_a_record_counts_the_same_in_the_shape_that_mix_writes(trainer, arguments, record, tmp_path):
-    (path := tmp_path / "d.jsonl").write_text(json.dumps(record))
-    options = {"model": SMOL, "trainer": trainer, "trainer_args": {"template": "qwen3", **arguments}}
-    (stored,) = tokstat.table(path, **options).to_pylist()
-    (mixed,) = tokstat.mix({path: 1}, budget=1, by="samples", output=tmp_path / "o.jsonl", **options)[
-        "sources"
-    ]
-    assert (mixed["tokens"], mixed["trainable"]) == (stored["kept"], stored["kept_trainable"])
+def test_a_mixture_of_all_the_records_has_the_tokens_that_the_real_trainer_kept(
+    trainer_cases, trainer, name, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(trainer_cases(trainer)[name])
+    recorded = load(trainer)
+    kept = [sides[0] for sides in masks(recorded["cases"][name])]  # Of a pair, mix counts the chosen side.
+    samples = recorded["records"] if name.startswith("pt-") else len(kept)  # Sliced documents are one row.
+    options = {"trainer": trainer, "trainer_config": "config.json", "workers": 1}
+    mixed = tokstat.mix({"d.jsonl": 1}, budget=samples, by="samples", output=tmp_path / "o.jsonl", **options)
+    (source,) = mixed["sources"]
+    assert source["available"] == samples
+    assert (source["tokens"], source["trainable"]) == (sum(map(len, kept)), sum(map(sum, kept)))
 
 
 ODD_VALUES = [None, 1, True, "", "x", "[1]", "{}", [], [None], [[]], ["x"], {}, {"type": "image"}, [{}]]

@@ -5,31 +5,17 @@
 
 import copy
 import datetime
-from functools import cache
 
 import pytest
 
 from comparisons.trainers import formats
-from comparisons.trainers.cases import GENERATORS, read_config, write_cases, write_shared_files
+from comparisons.trainers.cases import GENERATORS, read_config
 from comparisons.trainers.counting import count
 from comparisons.trainers.outcomes import compact, difference, load, outcome
 from tests.support import ROOT
 
 RECORDED = {trainer: load(trainer) for trainer in GENERATORS}
 CASES = [(trainer, name) for trainer, recorded in RECORDED.items() for name in recorded["cases"]]
-
-
-@pytest.fixture(scope="session")
-def folders(tmp_path_factory):
-    """Gives a trainer's case folders by name, and writes them on first use."""
-    root = tmp_path_factory.mktemp("cases")
-    write_shared_files(root)
-
-    @cache
-    def of(trainer):
-        return write_cases(root, trainer, RECORDED[trainer]["seed"], RECORDED[trainer]["records"])
-
-    return of
 
 
 @pytest.fixture
@@ -46,15 +32,15 @@ def patched_date(monkeypatch, trainer):
 
 @pytest.mark.usefixtures("patched_date")
 @pytest.mark.parametrize(("trainer", "name"), CASES)
-def test_a_case_gives_what_its_trainer_gave(folders, trainer_templates, trainer, name):
-    folder, recorded = folders(trainer)[name], RECORDED[trainer]
+def test_a_case_gives_what_its_trainer_gave(trainer_cases, trainer_templates, trainer, name):
+    folder, recorded = trainer_cases(trainer)[name], RECORDED[trainer]
     if found := difference(folder, recorded["cases"][name], count(folder, trainer, recorded["date"])):
         pytest.fail(found, pytrace=False)
 
 
 @pytest.mark.parametrize("trainer", GENERATORS)
-def test_every_case_is_recorded(folders, trainer):
-    assert [*folders(trainer)] == [*RECORDED[trainer]["cases"]]
+def test_every_case_is_recorded(trainer_cases, trainer):
+    assert [*trainer_cases(trainer)] == [*RECORDED[trainer]["cases"]]
 
 
 def test_every_format_in_the_manual_has_cases():
@@ -94,8 +80,8 @@ def _set(row, side, column, at, value):
         (lambda result: result.update(error="no"), "The trainer runs"),
     ],
 )
-def test_a_difference_is_found_and_placed(folders, change, says):
-    folder = folders("llama-factory")["qwen3-dpo"]
+def test_a_difference_is_found_and_placed(trainer_cases, change, says):
+    folder = trainer_cases("llama-factory")["qwen3-dpo"]
     real = {"steps": 3, "rows": [_pair(100), _pair(200), _pair(300)], "lines": [1, 4, 5]}
     recorded, changed = compact(outcome(real, read_config(folder))), copy.deepcopy(real)
     change(changed)
