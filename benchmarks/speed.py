@@ -43,7 +43,7 @@ def rival(name: str, *arguments: object) -> Command:
 class Bench:
     def __init__(self, folder: Path, rounds: int) -> None:
         self.folder, self.rounds = folder, rounds
-        self.assets = Path(run(["-m", "tests.assets"]).output.strip())
+        self.assets = Path(run(["-m", "comparisons.assets"]).output.strip())
         self.model = self.assets / "qwen3"
         os.environ["TIKTOKEN_CACHE_DIR"] = str(self.assets / "tiktoken")
         self.head = self.rewrite("head.jsonl", lambda lines: islice(lines, 500))

@@ -177,7 +177,7 @@ FILES = {
 
 if __name__ == "__main__":
     sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
-    from tests.assets import build_assets
+    from comparisons.assets import build_assets
 
     folder, megabytes = Path(sys.argv[1]), float(sys.argv[2]) if sys.argv[2:] else 200
     folder.mkdir(parents=True, exist_ok=True)

@@ -10,7 +10,7 @@ import random
 from functools import partial
 from itertools import chain, cycle, islice
 
-from tests.backends.odd_text import clauses, differences, every_character, odd_texts
+from comparisons.odd_text import clauses, differences, every_character, odd_texts
 from tokstat.backends import resolve
 from tokstat.backends.huggingface import TransformersBackend
 from tokstat.backends.stored import TokenizersBackend

@@ -1,11 +1,12 @@
 import os
 from dataclasses import replace
+from functools import cache
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import tokstat
-from tests.assets import build_assets
+from comparisons.assets import build_assets
 from tests.support import SHARED, read_jsonl
 
 settings.register_profile(
@@ -57,6 +58,23 @@ def rows(tmp_path_factory):
         return read_jsonl(path)
 
     return analyze
+
+
+@pytest.fixture(scope="session")
+def trainer_cases(tmp_path_factory):
+    """Gives the folders of a trainer's recorded cases by name, and writes them on first use."""
+    from comparisons.trainers.cases import write_cases, write_shared_files
+    from comparisons.trainers.outcomes import load
+
+    root = tmp_path_factory.mktemp("cases")
+    write_shared_files(root)
+
+    @cache
+    def folders(trainer):
+        recorded = load(trainer)
+        return write_cases(root, trainer, recorded["seed"], recorded["records"])
+
+    return folders
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ import zstandard
 from PIL import Image
 
 import tokstat
-from tests.backends.odd_text import differences, odd_texts
+from comparisons.odd_text import differences, odd_texts
 from tests.gates.data import SIMPLE
 from tests.support import SAMPLES, SMOL, chat, cli, read_jsonl, reference_length, write_jsonl
 from tokstat.backends import resolve

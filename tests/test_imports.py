@@ -13,7 +13,6 @@ FORBIDDEN = {
     "comparisons": {"scripts", "tests"},
     "tokstat": {"comparisons", "scripts", "tests"},
 }
-EXCEPTIONS = [("scripts/compare_engines.py", "tests.backends.odd_text")]
 
 
 def imports(path):
@@ -32,4 +31,4 @@ def test_imports_between_the_top_folders_run_one_way():
         for module in imports(path)
         if module.partition(".")[0] in forbidden
     ]
-    assert found == EXCEPTIONS
+    assert found == []

@@ -9,9 +9,9 @@ import psutil
 import pytest
 from tokenizers import Tokenizer
 
+from comparisons.odd_text import clauses, differences, odd_texts
 from tests.backends import models
 from tests.backends.models import BERT, BYTE_LEVEL_VARIANTS, SENTENCEPIECE_VARIANTS, T5
-from tests.backends.odd_text import clauses, differences, odd_texts
 from tests.support import SMOL, auto_tokenizer
 from tokstat.backends import engines, resolve
 from tokstat.backends.added import WithTokens

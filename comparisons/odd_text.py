@@ -8,7 +8,7 @@ from functools import cache
 
 import numpy as np
 
-from tests.assets import build_assets
+from comparisons.assets import build_assets
 from tokstat.backends.base import Cuts
 
 PIECES = [
