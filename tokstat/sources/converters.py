@@ -1,13 +1,11 @@
 """Write records into another container than they came from, or records that are new."""
 
-import base64
+import codecs
 import csv
-import io
-import json
 import pickle
 import re
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, compress
 from typing import Any, BinaryIO
@@ -19,30 +17,14 @@ from tokstat.sources.delimited import decode_row, split_cells
 from tokstat.sources.headers import Columns
 from tokstat.sources.jsonl import long_line
 from tokstat.sources.model import BOM, MAX_RECORDS, MIB, Damage, LongLine, Raw, ReadOptions
+from tokstat.sources.sink import Sink, to_cell, to_json
 from tokstat.text import plural
 
 UNPARSED = "unparsed"
 """The column for what is not a record, such as a broken line."""
 
-Chunks = Callable[[], Iterator[list[dict[str, Any]]]]
-"""Goes through all the records, a few at a time, as often as it is called."""
 
-
-def to_json(value: Any) -> bytes:
-    # A lone surrogate becomes the escape that JSON has for it.
-    return json.dumps(value, ensure_ascii=False, default=_as_text).encode(errors="backslashreplace")
-
-
-def _as_text(value: Any) -> Any:
-    if isinstance(value, bytes):
-        try:
-            return value.decode()
-        except UnicodeDecodeError:
-            return base64.b64encode(value).decode()
-    return value.tolist() if hasattr(value, "tolist") else str(value)
-
-
-class Converter:
+class Converter(Sink):
     """JSON is written as it comes. A table's columns are known only at the end, so its rows wait on disk."""
 
     def __init__(self, file: BinaryIO, container: str, options: ReadOptions) -> None:
@@ -110,7 +92,7 @@ class Converter:
         self._file.write((b",\n" if self._count else b"[\n") + text.removeprefix(BOM).strip())
 
     def _write_long(self, pieces: Iterable[bytes]) -> None:
-        """More of a record that is too large to decode."""
+        """Append to a record that is too large to decode."""
         if self._spool:
             raise self._too_large()
         for piece in pieces:
@@ -139,6 +121,7 @@ class Converter:
         return {UNPARSED: text.rstrip("\r\n")}
 
     def _chunks(self) -> Iterator[list[dict[str, Any]]]:
+        """Read the spooled rows back from the start, a few at a time."""
         assert self._spool is not None
         self._spool.seek(0)
         rows, start = [], 0
@@ -152,16 +135,24 @@ class Converter:
 
     def finish(self) -> None:
         file, container, columns = self._file, self._container, list(self._columns)
+        rows = chain.from_iterable(self._chunks())
+        cells = ([to_cell(row.get(name)) for name in columns] for row in rows)
         if container == "jsonl":
             file.write(b"\n" * bool(self._count))
         elif container == "json":
             file.write(b"\n]\n" if self._count else b"[]\n")
         elif container in ("csv", "tsv"):
-            _write_csv(file, "," if container == "csv" else "\t", columns, self._chunks)
+            table = csv.writer(codecs.getwriter("utf-8")(file), delimiter="," if container == "csv" else "\t")
+            table.writerows(chain([columns] if columns else [], cells))
         elif container == "excel":
-            self._write_workbook(columns)
+            self._write_workbook(columns, cells)
         elif container == "webdataset":
-            _write_samples(file, self._chunks)
+            from tokstat.sources.webdataset import SampleCopier
+
+            archive = SampleCopier(file)
+            for number, row in enumerate(rows):
+                archive.add([(f"{number:09}.json", to_json(row))])
+            archive.finish()
         else:
             from tokstat.sources.table_writers import write_table
 
@@ -173,10 +164,9 @@ class Converter:
             self.notes.append(f"{count} could not be converted: see the column {UNPARSED!r}.")
         self.abandon()
 
-    def _write_workbook(self, columns: list[str]) -> None:
+    def _write_workbook(self, columns: list[str], rows: Iterable[list[str]]) -> None:
         from tokstat.sources.sheet_writer import write_workbook
 
-        rows = ([_cell(row.get(name)) for name in columns] for rows in self._chunks() for row in rows)
         if escaped := write_workbook(self._file, chain([columns], rows), self._count + 1, len(columns)):
             self.notes.append(
                 f"control characters in {plural(escaped, 'cell')} are stored as Excel's escapes, such as "
@@ -187,28 +177,3 @@ class Converter:
         if self._spool:
             with suppress(OSError):
                 self._spool.close()
-
-
-def _cell(value: Any) -> str:
-    value = _as_text(value) if isinstance(value, bytes) else value
-    return "" if value is None else value if isinstance(value, str) else to_json(value).decode()
-
-
-def _write_csv(file: BinaryIO, delimiter: str, columns: list[str], chunks: Chunks) -> None:
-    def write(rows: Iterable[Iterable[str]]) -> None:
-        text = io.StringIO()
-        csv.writer(text, delimiter=delimiter).writerows(rows)
-        file.write(text.getvalue().encode())
-
-    write([columns] if columns else [])
-    for rows in chunks():
-        write([_cell(row.get(name)) for name in columns] for row in rows)
-
-
-def _write_samples(file: BinaryIO, chunks: Chunks) -> None:
-    from tokstat.sources.webdataset import SampleCopier
-
-    archive = SampleCopier(file)
-    for number, row in enumerate(row for rows in chunks() for row in rows):
-        archive.add([(f"{number:09}.json", to_json(row))])
-    archive.finish()

@@ -3,7 +3,7 @@
 import mmap
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, BinaryIO
 
@@ -12,16 +12,18 @@ import pyarrow.parquet as pq
 
 from tokstat.errors import describe
 from tokstat.sources import hints
-from tokstat.sources.converters import Chunks, to_json
-from tokstat.sources.copiers import Copier
 from tokstat.sources.model import Damage, Layout, Raw
 from tokstat.sources.rows import cast, map_types, to_values, without_views
+from tokstat.sources.sink import Sink, to_json
+
+RowChunks = Callable[[], Iterator[list[dict[str, Any]]]]
+"""Each call iterates over all the rows again, a few at a time."""
 
 _NO_ARROW_TYPE = (pa.ArrowException, ValueError, TypeError, OverflowError)
 
 
 def common_schema(schema: Any) -> Any:
-    """Without what differs between files with the same columns: string views, and the width of codes."""
+    """Normalize string views and dictionary index types, which differ among files with equal columns."""
 
     def widen(kind: Any) -> Any:
         is_dictionary = pa.types.is_dictionary(kind)
@@ -36,7 +38,7 @@ def _open(file: BinaryIO, container: str, schema: Any) -> Any:
     return (pa.ipc.new_stream if container == "stream" else pa.ipc.new_file)(file, schema)
 
 
-class TableCopier(Copier):
+class TableCopier(Sink):
     def __init__(self, file: BinaryIO, layout: Layout, schemas: list[Any], inputs: int) -> None:
         container = layout.kind if layout.kind == "parquet" or layout.arrow_file else "stream"
         # An Arrow file has one dictionary for a column, so the rows wait on disk until all are known.
@@ -79,7 +81,7 @@ def _refusal() -> Iterator[None]:
         ) from error
 
 
-def write_table(file: BinaryIO, container: str, columns: list[str], chunks: Chunks) -> list[str]:
+def write_table(file: BinaryIO, container: str, columns: list[str], chunks: RowChunks) -> list[str]:
     """Write Python records. Returns the columns that had to be stored as JSON."""
     types = _column_types(columns, chunks)
     schema = pa.schema((name, types.get(name, pa.json_())) for name in columns)
@@ -95,7 +97,7 @@ def write_table(file: BinaryIO, container: str, columns: list[str], chunks: Chun
     return [name for name in columns if name not in types]
 
 
-def _column_types(columns: list[str], chunks: Chunks) -> dict[str, Any]:
+def _column_types(columns: list[str], chunks: RowChunks) -> dict[str, Any]:
     """The type of each column that comes back from Arrow as it went in.
 
     A struct orders its keys in one way, and a number column turns 1 into 1.0. In a tool's arguments either

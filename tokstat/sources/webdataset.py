@@ -12,10 +12,10 @@ from typing import Any, BinaryIO
 from tokstat.errors import RecordError, describe
 from tokstat.sources import hints
 from tokstat.sources.compression import SUFFIXES, decompress
-from tokstat.sources.copiers import Copier
 from tokstat.sources.decode import bad_bytes, decode_carefully, too_large
 from tokstat.sources.headers import known_names
 from tokstat.sources.model import MAX_RECORDS, MIB, Batch, Damage, Raw, ReadOptions, Ready, Work, size_text
+from tokstat.sources.sink import Sink
 from tokstat.sources.stream import Chunks, Stream, as_utf8
 from tokstat.text import plural
 
@@ -294,7 +294,7 @@ class _ForwardFile:
         return data
 
 
-class SampleCopier(Copier):
+class SampleCopier(Sink):
     def __init__(self, file: BinaryIO) -> None:
         self._file, self._last_key = file, ""
 

@@ -1,20 +1,21 @@
-"""Write records in the container that the output's name says, as they were stored where that is possible."""
+"""Write records in the container that the output's suffix names. They are copied unchanged where possible."""
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import Any, BinaryIO
 
 from tokstat.errors import TokstatError, describe
-from tokstat.files import atomic_write
+from tokstat.files import Opener, atomic_write
 from tokstat.sources.compression import SUFFIXES, compressing
 from tokstat.sources.converters import Converter
-from tokstat.sources.copiers import Copier, open_copier
 from tokstat.sources.inputs import identity
 from tokstat.sources.model import Batch, Damage, Input, Layout, ReadOptions
 from tokstat.sources.planner import layout_of
+from tokstat.sources.sink import Sink
+from tokstat.sources.text_copier import TextCopier
 
 _CONTAINERS = {
     ".jsonl": "jsonl", ".ndjson": "jsonl", ".jsonlines": "jsonl", ".json": "json", ".csv": "csv",
@@ -30,12 +31,12 @@ def open_writer(
     options: ReadOptions,
     *,
     new_records: bool = False,
-    opener: Callable[[Any], AbstractContextManager[BinaryIO]] = atomic_write,
+    opener: Opener = atomic_write,
 ) -> Iterator["Writer"]:
     """The output appears only if the block ends without an exception. `-` is stdout.
 
-    A name that says no container gets that of the inputs, which must be alike. With `new_records` the
-    writer also takes `write_records`, the inputs may differ, and such a name gets JSONL.
+    A name without a known suffix gets the container of the inputs, which must be alike. With
+    `new_records` the writer also takes `write_records`, the inputs may differ, and such a name gets JSONL.
     """
     name = os.fspath(path)
     _check_target(name, inputs)
@@ -58,7 +59,7 @@ def open_writer(
 
 
 def _named_by(name: str) -> tuple[str | None, str | None]:
-    """The container and the compression that a file's name says."""
+    """The container and the compression that a file's suffixes name."""
     stem, suffix = os.path.splitext(name.lower())
     if suffix == ".tgz":
         return "webdataset", "gzip"
@@ -140,9 +141,9 @@ class Writer:
         ]
         for other in self._layouts[1:]:
             _check_alike(self._layouts[0], other)
-        self._sink: Copier | Converter | None = None
+        self._sink: Sink | None = None
         self.notes: list[str] = []
-        """What would surprise the next reader of the file. Complete once the writer is closed."""
+        """Warnings about how the records were stored. The list is complete once the writer is closed."""
 
     def write(self, batch: Batch, keep: Sequence[bool]) -> None:
         """Takes every batch in order, read with `raw=True`, also those without values."""
@@ -166,17 +167,31 @@ class Writer:
             assert isinstance(sink, Converter)
             sink.write_records(records)
 
-    def _open(self) -> Copier | Converter:
+    def _open(self) -> Sink:
         if self._sink is None:
             container = self._container
             if self._layouts and (layout := _copied_layout(container, *self._layouts[0])):
-                layouts = [layout for _, layout in self._layouts]
-                self._sink = open_copier(self._file, layout, layouts, self._inputs)
+                self._sink = self._open_copier(layout)
             else:
                 from_workbook = self._layouts and self._layouts[0][1].kind == "excel" and self._name != "-"
                 container = container or ("excel" if from_workbook else "jsonl")
                 self._sink = Converter(self._file, container, self._options)
         return self._sink
+
+    def _open_copier(self, layout: Layout) -> Sink:
+        known = [other for _, other in self._layouts]  # A pipe's layout is not known in advance.
+        if layout.schema is not None:
+            from tokstat.sources.table_writers import TableCopier
+
+            return TableCopier(self._file, layout, [other.schema for other in known], self._inputs)
+        if layout.kind == "webdataset":
+            from tokstat.sources.webdataset import SampleCopier
+
+            return SampleCopier(self._file)
+        alike = len({other.encoding for other in known}) == 1 and len(known) == self._inputs
+        if not alike and not (layout.encoding or "").startswith("utf"):
+            layout = replace(layout, encoding=None)  # Only Unicode can hold the text of them all.
+        return TextCopier(self._file, layout)
 
     def finish(self) -> None:
         sink = self._open()

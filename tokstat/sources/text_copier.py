@@ -1,7 +1,6 @@
-"""Copy chosen records as they were stored, into a file of the same kind."""
+"""Copy chosen records of a JSON or CSV file as they were stored, into a file of the same kind."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import compress
 from typing import BinaryIO
 
@@ -9,39 +8,11 @@ import orjson
 
 from tokstat.sources.jsonl import long_line
 from tokstat.sources.model import BOM, Layout, LongLine, Raw
+from tokstat.sources.sink import Sink
 from tokstat.sources.stream import Encoder
 
 
-class Copier:
-    notes: Sequence[str] = ()
-
-    def write(self, raw: Raw, keep: Sequence[bool]) -> None:
-        raise NotImplementedError
-
-    def finish(self) -> None:
-        raise NotImplementedError
-
-    def abandon(self) -> None:
-        """The output will be thrown away."""
-
-
-def open_copier(file: BinaryIO, layout: Layout, layouts: list[Layout], inputs: int) -> Copier:
-    """`layouts` are those of the inputs, as far as they are known: a pipe's is not."""
-    if layout.schema is not None:
-        from tokstat.sources.table_writers import TableCopier
-
-        return TableCopier(file, layout, [other.schema for other in layouts], inputs)
-    if layout.kind == "webdataset":
-        from tokstat.sources.webdataset import SampleCopier
-
-        return SampleCopier(file)
-    alike = len({other.encoding for other in layouts}) == 1 and len(layouts) == inputs
-    if not alike and not (layout.encoding or "").startswith("utf"):
-        layout = replace(layout, encoding=None)  # Only Unicode can hold the text of them all.
-    return _TextCopier(file, layout)
-
-
-class _TextCopier(Copier):
+class TextCopier(Sink):
     def __init__(self, file: BinaryIO, layout: Layout) -> None:
         self._file, self._layout = file, layout
         self._encoder = Encoder(layout.encoding) if layout.encoding else None
@@ -68,7 +39,7 @@ class _TextCopier(Copier):
         self._put(layout.header)
 
     def write(self, raw: Raw, keep: Sequence[bool]) -> None:
-        # Of several wrappers, the first lends its other members to the output.
+        # If several inputs wrap their records in an object, the output keeps the other keys of the first.
         self._wrappers += bool(raw.opening)
         if self._wrappers == 1:
             self._opening, self._closing = self._opening or raw.opening, self._closing or raw.closing

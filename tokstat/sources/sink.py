@@ -1,0 +1,42 @@
+"""What the writers of all containers share."""
+
+import base64
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from tokstat.sources.model import Raw
+
+
+class Sink:
+    """Writes the chosen records of each batch to one open file."""
+
+    notes: Sequence[str] = ()
+
+    def write(self, raw: Raw, keep: Sequence[bool]) -> None:
+        raise NotImplementedError
+
+    def finish(self) -> None:
+        raise NotImplementedError
+
+    def abandon(self) -> None:
+        """Release what is open, because the output will be thrown away."""
+
+
+def to_json(value: Any) -> bytes:
+    # A lone surrogate becomes the escape that JSON has for it.
+    return json.dumps(value, ensure_ascii=False, default=_as_text).encode(errors="backslashreplace")
+
+
+def to_cell(value: Any) -> str:
+    value = _as_text(value) if isinstance(value, bytes) else value
+    return "" if value is None else value if isinstance(value, str) else to_json(value).decode()
+
+
+def _as_text(value: Any) -> Any:
+    if isinstance(value, bytes):
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            return base64.b64encode(value).decode()
+    return value.tolist() if hasattr(value, "tolist") else str(value)
