@@ -117,11 +117,7 @@ class Summary:
         self.sums.update(other.sums)
         for file, part in other.files.items():
             self.files[file].add(part)
-        for file, container in other.containers.items():
-            # A shard can only add to what is known of its file, such as the encoding.
-            self.containers[file] = max(
-                container, self.containers.get(file, ""), key=lambda text: (len(text), text)
-            )
+        self.containers.update(other.containers)
         for name, part in other.groups.items():
             self.groups[name].add(part)
         for code, examples in other.examples.items():
