@@ -1,6 +1,7 @@
 """No gate passes, and no record goes, on a guess."""
 
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -67,7 +68,7 @@ def test_a_rule_that_cannot_fail_is_refused(code):
 
 def test_a_bound_that_judges_no_record_gives_no_verdict():
     write_jsonl(Path("ids.jsonl"), [{"input_ids": [5, 6, 7]}])
-    assert "could judge no record" in refusal("check", "ids.jsonl", "--max-prompt-length", 1)
+    assert "cannot judge ids.jsonl:1" in refusal("check", "ids.jsonl", "--max-prompt-length", 1)
 
 
 def test_a_lost_turn_blocks_check_and_not_filter(qwen3):
@@ -130,6 +131,18 @@ def test_a_trainers_config_outranks_the_config_file(qwen3):
     Path("tokstat.toml").write_text("trainer-arg = { sequence_len = 4096, num_epochs = 7 }\n")
     assert [analyzed(*config)["trainer"][key] for key in ("max_length", "epochs")] == [64, 7]
     assert analyzed(*config, "--trainer-arg", "sequence_len=99")["trainer"]["max_length"] == 99
+
+
+@pytest.mark.skipif(not os.path.isdir("/dev/fd"), reason="needs /dev/fd")
+@pytest.mark.parametrize("settings", ["", "model = 'gpt-4o'"])
+def test_a_trainers_config_can_be_a_pipe(settings):
+    Path("tokstat.toml").write_text(settings)
+    reading, writing = os.pipe()
+    with open(reading, "rb"):
+        with open(writing, "wb") as pipe:
+            pipe.write(Path(axolotl("drop")[1]).read_bytes())
+        report = analyzed("--trainer-config", f"/dev/fd/{reading}")
+    assert (report["model_name"], report["trainer"]["max_length"]) == (SMOL, 64)
 
 
 def test_the_config_file_names_the_model_that_a_trainers_config_lacks(qwen3):

@@ -4,13 +4,14 @@ import inspect
 import sys
 from collections.abc import Mapping
 from functools import wraps
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from tokstat.cli.config_file import find, keys_of
 from tokstat.cli.options import Command, flag, set_parameters
-from tokstat.cli.precedence import beside_flags, beside_trainer
+from tokstat.cli.precedence import beside_flags, beside_trainer, readable_twice
 from tokstat.errors import TokstatError
 from tokstat.text import printable
 
@@ -44,6 +45,10 @@ def configurable(name: str, commands: Mapping[str, Command]) -> Command:
                     raise TokstatError(f"give --{key} or --no-{key}, not both.")
                 flags[key] = False
         unflagged = beside_flags(name, settings, flags)
+        if unflagged and (path := flags.get("trainer-config")):
+            flags["trainer-config"] = given["trainer_config"] = context.with_resource(
+                readable_twice(Path(path))
+            )
         standing = beside_trainer(name, unflagged, flags)
         if unused := ", ".join(sorted(unflagged.keys() - standing.keys())):
             sys.stderr.write(f"The trainer's config takes the place of: {unused}\n")

@@ -1,5 +1,10 @@
 """Which keys of a config file still hold beside the flags and a trainer's config, which outrank it."""
 
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 _MODEL = {"model", "tokenizer", "revision"}
@@ -38,7 +43,7 @@ def beside_trainer(command: str, settings: dict[str, Any], flags: dict[str, Any]
     """The file's settings that a trainer's config leaves open."""
     given = settings | flags
     overrides = {item.partition("=")[0].strip() for item in flags.get("trainer-arg", ())}
-    if not (path := given.get("trainer-config")):
+    if not (settings and (path := given.get("trainer-config"))):
         return _without(settings, _MODEL if overrides.intersection(_MODEL_OPTIONS) else set())
     from tokstat.trainers.choose import likely_trainers
     from tokstat.trainers.config import read_mapping
@@ -53,6 +58,19 @@ def beside_trainer(command: str, settings: dict[str, Any], flags: dict[str, Any]
     if arguments := left.get("trainer-arg"):
         left["trainer-arg"] = [item for item in arguments if item.partition("=")[0].strip() not in options]
     return left
+
+
+@contextmanager
+def readable_twice(path: Path) -> Iterator[Path]:
+    """A trainer's config, or a copy of it if it is a pipe. `beside_trainer` reads it before the run does."""
+    if not (os.path.exists(path) and path.is_fifo()):
+        yield path
+        return
+    from tokstat.trainers.config import MOST_BYTES
+
+    with tempfile.TemporaryDirectory(prefix="piped-") as folder, path.open("rb") as pipe:
+        (copy := Path(folder, path.name)).write_bytes(pipe.read(MOST_BYTES + 1))
+        yield copy
 
 
 def _without(settings: dict[str, Any], keys: set[str]) -> dict[str, Any]:
