@@ -201,6 +201,7 @@ def test_a_baseline_that_cannot_serve(tmp_path, data, baseline, qwen3):
         ("--ignore damaged_file", "cannot be ignored"),
         ("--max-drift 5%", "need a --baseline"),
         ("--min-samples 1 --shard 0/2", "whole dataset"),
+        ("--fail-on duplicate --shard 0/2", "whole dataset"),
         ("--json --output-format junit", "disagree"),
     ],
 )

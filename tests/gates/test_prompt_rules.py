@@ -13,7 +13,6 @@ RECORDS = [
     chat("Why?", LONG),
     {"prompt": "Why?", "chosen": "No.", "rejected": LONG},
     {"prompt": [{"role": "user", "content": LONG}]},
-    text(500),
 ]
 
 
@@ -36,12 +35,20 @@ def test_check(lengths):
     prompts, completions = verdict["rules"][:2]
     assert (prompts["rule"], prompts["measured"], lines(prompts)) == ("max-prompt-length", prompt, [2, 5])
     assert (completions["measured"], lines(completions)) == (completion, [3, 4])
-    assert "--max-prompt-length did not judge 1 sample" in " ".join(verdict["notes"])
 
 
 def test_filter(lengths, tmp_path):
     _, completion, short = lengths
     rules = {"max_prompt_length": short, "max_completion_length": completion - 1}
-    summary = tokstat.filter(RECORDS, model=SMOL, **rules, output=tmp_path / "kept.jsonl")
-    assert read_jsonl(tmp_path / "kept.jsonl") == [RECORDS[0], RECORDS[5]]
-    assert "did not judge 1 sample" in " ".join(summary["notes"])
+    tokstat.filter(RECORDS, model=SMOL, **rules, output=tmp_path / "kept.jsonl")
+    assert read_jsonl(tmp_path / "kept.jsonl") == [RECORDS[0]]
+
+
+@pytest.mark.parametrize("rule", ["max_prompt_length", "max_completion_length"])
+def test_a_document_cannot_pass_unjudged(rule, tmp_path):
+    records, options = [RECORDS[0], text(500)], {"model": SMOL, rule: 100}
+    with pytest.raises(tokstat.TokstatError, match=r"cannot judge .*:2"):
+        tokstat.check(records, **options)
+    with pytest.raises(tokstat.TokstatError, match=r"cannot judge .*:2"):
+        tokstat.filter(records, **options, output=tmp_path / "kept.jsonl")
+    assert not [*tmp_path.iterdir()]

@@ -51,7 +51,7 @@ def filter_records(data: Data, settings: FilterSettings) -> tuple[dict[str, Any]
             run, files, [sieve.observe], reports=reports, per_sample=settings.per_sample, raw=True
         )
     figures, counts = report.to_dict(), sieve.counts
-    notes = [*figures["notices"], *caveats(figures, rules, sieve.bounds)]
+    notes = [*figures["notices"], *caveats(figures, rules)]
     notes += output_notes(run, figures, writers, kept, rejected)
     if not (counts["kept"] or settings.part):
         notes.append("No record passed the rules, so the output holds none.")

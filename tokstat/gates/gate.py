@@ -75,6 +75,7 @@ class Gate:
         self._whole.bounds += self._rules.trainer_bounds(self._trainer)
         whole = ["max-over"] * bool(self._over) + ["baseline"] * bool(self._baseline)
         whole += [name for name, _, _ in [*self._percentiles, *self._totals]]
+        whole += ["fail-on duplicate"] * ("duplicate" in self._rules.forbidden)
         if run.settings.part and whole:
             raise TokstatError(
                 f"--{whole[0]} judges the whole dataset, and --shard sees a part of it. "
@@ -100,7 +101,7 @@ class Gate:
             *self._judge_groups(report),
             *(_judge_finding(code, report) for code in self._rules.codes()),
         ]
-        notes = [*report["notices"], *caveats(report, self._rules, self._whole.bounds)]
+        notes = [*report["notices"], *caveats(report, self._rules)]
         choices = self._rules.choices()
         choices |= dict.fromkeys(TRAINER_LOSSES, True)
         others = [one for one in report["findings"] if choices.get(one["code"], False) is None]
@@ -145,11 +146,6 @@ class Gate:
 
     def _judge_bound(self, bound: Bound, report: Data) -> Result:
         samples, allowed, wanted, share = report["total_samples"], 0, "none", ""
-        if bound.unjudged == samples > 0:
-            raise TokstatError(
-                f"--{bound.name} could judge no record, since documents and token ids have no prompt or "
-                "completion. Use --max-length."
-            )
         if bound.name in _WITH_ALLOWANCE and self._over:
             allowed = int(self._over * samples / 100 if self._over_is_share else self._over)
             wanted = f"{float(self._over):g}% ({allowed:,})" if self._over_is_share else f"{allowed:,}"

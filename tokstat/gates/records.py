@@ -50,8 +50,6 @@ class Bound:
     column: str = "total"
     """Of `Rows`."""
     count: int = 0
-    unjudged: int = 0
-    """Samples that have no such length, as a document has no prompt."""
     extreme: int | None = None
     """The value that came closest to the bound, or went furthest past it."""
     offenders: list[Offender] = field(default_factory=list)
@@ -63,8 +61,11 @@ class Bound:
         if self.column == "completion":  # Either side of a pair can be too long.
             values = np.maximum(values, np.maximum(rows.chosen, rows.rejected)[chosen])
         counted = rows.total[chosen] >= 0
-        self.unjudged += int((counted & (values < 0)).sum())
-        counted &= values >= 0
+        if (unjudged := chosen[counted & (values < 0)]).size:
+            raise TokstatError(
+                f"--{self.name} cannot judge {source.name}:{rows.line[unjudged[0]]}, since documents and "
+                "token ids have no prompt or completion. Use --max-length, or judge such records apart."
+            )
         beyond: Mask = counted & self._beyond(values, rows.flags[chosen])
         if counted.any():
             value = int(values[counted].max() if self.upper else values[counted].min())
@@ -124,7 +125,6 @@ class RecordRules:
         self._settings, self._blocking = settings, blocking
         self.forbidden = _names("--fail-on", [*settings.fail_on, *["duplicate"] * dedupe])
         """Finding codes and severities."""
-        self.has_evaluation = bool(settings.against)
         self._ignored = _names("--ignore", settings.ignore)
         if "leaked" in self.forbidden and not settings.against:
             raise TokstatError("--fail-on leaked needs an evaluation set to look for. Pass --against FILE.")
@@ -217,22 +217,15 @@ def scope(report: dict[str, Any]) -> str | None:
     )
 
 
-def caveats(report: dict[str, Any], rules: RecordRules, bounds: Iterable[Bound] = ()) -> list[str]:
+def caveats(report: dict[str, Any], rules: RecordRules) -> list[str]:
     """What weakens any judgement of this report's records."""
     notes = []
     if not report["exact"]:
         notes.append(f"Lengths are estimates for {plural(report['estimated_samples'], 'sample')}.")
-    notes += [
-        f"--{one.name} did not judge {plural(one.unjudged, 'sample')} without roles, such as documents."
-        for one in bounds
-        if one.unjudged
-    ]
     choices = rules.choices()
     errors = [code for code, fails in choices.items() if not fails and KINDS[code].severity == "error"]
     if unjudged := sum(examples(report, code)[0] for code in errors):
         notes.append(f"No length was judged for {plural(unjudged, 'record')} that could not be counted.")
-    if choices["leaked"] and rules.has_evaluation and "input_ids" in report["formats"]:
-        notes.append("Records of token ids have no text, so no leak was sought in them.")
     if report["provenance"]["shard"] and choices["duplicate"]:
         notes.append("Duplicates were sought within this shard, and not across shards.")
     return notes
