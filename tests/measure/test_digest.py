@@ -34,6 +34,10 @@ DIFFERENT = {
     "nested score": [PLAIN | {"metadata": {"id": 1, "score": one}} for one in (1, 2)],
     "a label's id": [PLAIN | {"label_id": one} for one in (1, 2)],
     "source text": [QUESTION | {"source": one} for one in ("He go home.", "They is here.")],
+    "source phrase": [QUESTION | {"source": one} for one in ("Good morning", "Good day")],
+    "source in Chinese": [QUESTION | {"src": one} for one in ("早上好", "你好")],
+    **{name: [PLAIN | {name: one} for one in "12"] for name in ("date", "model", "method", "gold_answer_id")},
+    "a picture's id": [{"text": "A cat", "imageId": one} for one in (1, 2)],
     "picture": [{"text": "A cat", "url": f"https://example.com/{one}.jpg"} for one in "ab"],
     "second answer": [{"problem": "Sum?", "solution": "Add them.", "answer": one} for one in "12"],
     "second input": [{"instruction": "Do", "input": "it", "output": "Ok", "context": one} for one in "ab"],
@@ -73,7 +77,8 @@ def test_records_that_differ_are_no_copies(records):
         {"prompt": PLAIN["messages"][:1], "completion": PLAIN["messages"][1:]},
         chat([{"type": "text", "text": "Add\n1 and 2"}], "3"),
         {"contents": [{"parts": [{"text": "Add\n1 and 2"}]}, {"role": "model", "parts": [{"text": "3"}]}]},
-        {"custom_id": "a", "method": "POST", "url": "/v1/chat/completions", "body": PLAIN | {"model": "m"}},
+        {"custom_id": "a", "url": "/v1/chat/completions", "body": PLAIN},
+        PLAIN | {"post_id": 1, "articleId": "a7", "filename": "a.txt", "src": "web", "source": "Acme Inc."},
     ],
 )
 def test_another_shape_or_bookkeeping_is_a_copy(record):
@@ -85,6 +90,11 @@ def test_pairs_and_tools_are_copies_in_another_shape():
     whole = {"chosen": chat("Hi", "Ho")["messages"], "rejected": chat("Hi", "No")["messages"]}
     with_tools = [PLAIN | {"tools": [TOOL]}, {"conversations": SHAREGPT, "tools": json.dumps([TOOL])}]
     assert copies([pair, whole, *with_tools]) == 2
+
+
+def test_requests_that_differ_only_in_their_ids_are_copies():
+    request = {"method": "POST", "url": "/v1/chat/completions", "body": PLAIN | {"model": "m"}}
+    assert copies([request | {"custom_id": one} for one in "ab"]) == 1
 
 
 def test_the_rest_of_a_field_is_compared():

@@ -8,10 +8,13 @@ from tokstat.conversation import MODALITIES, Conversation, MediaRef, Modality
 from tokstat.formats.layout import MEDIA_KEYS
 from tokstat.formats.refs import media_error, read_item, with_sizes
 from tokstat.formats.values import Record, as_list, filled, loose_json
+from tokstat.suffixes import IMAGE_SUFFIXES
 from tokstat.text import plural
 
 _MARKER = re.compile("(<image>|<video>|<audio>)")
-_FRAME_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp")
+_FRAME_SUFFIXES = tuple(
+    suffix for suffix in IMAGE_SUFFIXES if suffix != ".gif"
+)  # A GIF can be a whole video.
 
 
 def place_media(draft: Conversation, record: Record) -> None:

@@ -12,21 +12,19 @@ from tokstat.conversation import Conversation
 from tokstat.formats import layout
 from tokstat.formats.calls import REQUEST_KEYS
 from tokstat.formats.values import filled, fold_key, loose_json
+from tokstat.suffixes import MEDIA_SUFFIXES
 
 _BOOKKEEPING = re.compile(
-    r"((custom|sample|example|record|row|item|data|unique|original|source|conv|conversation|chat|dialog"
-    r"|dialogue|message|prompt|question|problem|task|instance|doc|document|request|session|trace|q)_?)?"
-    r"(id|uid|uuid|guid|idx|index|hash)"
-    r"|(original_|data_?)?source(_(name|file|url|dataset))?|origin|dataset(_name)?|subset|split|dump|url"
-    r"|file_path|licen[cs]e|model|method|date|timestamp|(created|updated)(_at)?"
-    r"|_id|__key__|__url__|__index_level_\d+__|unnamed:_\d+|"
+    r"(\w*_|q|doc)?(id|uid|uuid|guid)|((sample|example|row)_)?(idx|index|hash)"
+    r"|(original_|data_?)?(source|src)(_(name|file|url|dataset))?|origin|dataset(_name)?|subset|split|dump"
+    r"|url|file_?(name|path)|licen[cs]e|(created|updated)_at"
+    r"|__key__|__url__|__index_level_\d+__|unnamed:_\d+|"
 )
-_LONGEST_NAME = 2000
-_UNSPACED_SENTENCE = re.compile(r"[\u0e00-\u109f\u3040-\u9fff]{12}|[。？！]")
-_MEDIA_SUFFIXES = (
-    *(".jpg", ".jpeg", ".png", ".gif", ".webp", ".bmp", ".tif", ".tiff", ".wav", ".mp3", ".flac", ".ogg"),
-    *(".m4a", ".mp4", ".avi", ".mov", ".mkv", ".webm"),
+_CONTENT_ID = re.compile(
+    r"(\w*_)?(label|class|category|intent|topic|answer|target|choice|option|correct|gold|chosen|rejected"
+    r"|winner|speaker|lang|language|model|db|image|img|video|audio)_\w*id"
 )
+"""The id of a label, or of something that the record is about."""
 _WRAPPERS = ("meta", "metadata", "extra_info", *REQUEST_KEYS)
 """Their keys are judged as columns are."""
 _REPLIES = (*layout.RESPONSE_KEYS, *layout.CHOSEN_KEYS)
@@ -63,30 +61,23 @@ def leftovers(stored: Any, conversation: Conversation) -> dict[str, Any]:
 
 @lru_cache(maxsize=4096)
 def _column(key: Any) -> tuple[str, Test]:
-    name = fold_key(str(key))
-    return name, _is_a_name if _BOOKKEEPING.fullmatch(name) else _TESTS.get(name, lambda *_: False)
+    name = fold_key(re.sub(r"(?<=[a-z])I[dD]$", "_id", str(key)))
+    if _BOOKKEEPING.fullmatch(name) and not _CONTENT_ID.fullmatch(name):
+        return name, _is_a_name
+    return name, _TESTS.get(name, lambda *_: False)
 
 
 def _is_a_name(value: Any, conversation: Conversation, stored: Columns) -> bool:
-    if type(value) is int:
-        return True
-    if type(value) is str:
-        return len(value) <= _LONGEST_NAME and (
-            (value.isascii() and value.isalnum()) or not _is_content(value)
-        )
+    """The `source` of a translation is its text, and the `url` of a picture is a media file."""
     if isinstance(value, dict):
         return value.keys() == {"$oid"}  # MongoDB's id.
-    return not isinstance(value, (list, bytes))
-
-
-@lru_cache(maxsize=1024)
-def _is_content(text: str) -> bool:
-    """The `source` of a translation is a sentence, and the `url` of a picture is a media file."""
-    if text.partition("?")[0].lower().endswith(_MEDIA_SUFFIXES):
-        return True
-    if " " in text:
-        return text.count(" ") >= 4 or text.endswith((".", "?", "!", "。", "？", "！"))
-    return not text.isascii() and bool(_UNSPACED_SENTENCE.search(text))
+    if type(value) is not str:
+        return not isinstance(value, (list, bytes))
+    if value.partition("?")[0].lower().endswith(MEDIA_SUFFIXES) or value.endswith(("?", "!")):
+        return False
+    if len(words := value.split()) > 1:
+        return all(word[0].isupper() or word[0].isdigit() for word in words)
+    return value.isascii() and not value.endswith(".")
 
 
 def _is_held(value: Any, conversation: Conversation, stored: Columns) -> bool:

@@ -18,6 +18,7 @@ from tokstat.sources.compression import SUFFIXES, compression_of
 from tokstat.sources.model import MIB, Damage, Input, ReadOptions
 from tokstat.sources.remote import filesystem, retrying, version_of
 from tokstat.sources.storage import read_range, stamp
+from tokstat.suffixes import MEDIA_SUFFIXES
 from tokstat.text import suggest
 
 _DATA = {
@@ -28,8 +29,7 @@ _DATA_IF_ALONE = {".xlsx", ".xlsm", ".tar", ".tgz"}
 """Beside other data files, these tend to be their source or their media."""
 _TOOL_FOLDER = re.compile(r"\.(git|hg|svn|dvc|venv|tox|idea|vscode|(\w+_)?cache)")
 _NOT_DATA = re.compile(
-    r"(?i).*\.(md|rst|py|pyc|sh|ipynb|ya?ml|toml|lock|crc|pdf|jpe?g|png|gif|webp|bmp|tiff?|svg|avif|heic"
-    r"|mp[34]|m4[av]|mkv|webm|mov|avi|wav|flac|ogg|opus|aac)"
+    rf"(?i).*\.(md|rst|py|pyc|sh|ipynb|ya?ml|toml|lock|crc|pdf|svg)|.*({'|'.join(map(re.escape, MEDIA_SUFFIXES))})"
     r"|(readme|licen[sc]e|notice)(\.txt)?|dataset_(infos?|dict)\.json|(\._|~\$).*"
     r"|_success|_(common_)?metadata|_(committed|started)_\w+"
 )

@@ -17,18 +17,14 @@ from tokstat.sources.headers import known_names
 from tokstat.sources.model import MAX_RECORDS, MIB, Batch, Damage, Raw, ReadOptions, Ready, Work, size_text
 from tokstat.sources.sink import Sink
 from tokstat.sources.stream import Chunks, Stream, as_utf8
+from tokstat.suffixes import MEDIA_KINDS
 from tokstat.text import plural
 
 Sample = list[tuple[str, bytes | None]]
 """Each member's name and content. None stands for content that was not kept."""
 
-_MEDIA = {
-    "image": {"jpg", "jpeg", "png", "gif", "webp", "bmp", "tif", "tiff", "avif", "heic", "ppm"},
-    "video": {"mp4", "m4v", "mkv", "webm", "mov", "avi"},
-    "audio": {"wav", "flac", "mp3", "m4a", "ogg", "opus", "aac"},
-}
-_KIND = {suffix: kind for kind, suffixes in _MEDIA.items() for suffix in suffixes}
-_PATH_KEYS = {"url", "path", *(kind + ending for kind in _MEDIA for ending in ("", "s", "_url"))}
+_KIND = {suffix[1:]: kind for suffix, kind in MEDIA_KINDS.items()}
+_PATH_KEYS = {"url", "path", *(kind + ending for kind in _KIND.values() for ending in ("", "s", "_url"))}
 _DATA_FILES = {"jsonl", "ndjson", "csv", "tsv", "parquet", "arrow", "feather", "xlsx"}
 _PASSED_OVER = re.compile(r"__[^/]*__(/.*)?|(.*/)?(\.[^/]*|[^./]*)", re.DOTALL)
 """As in the webdataset library: its metadata, hidden files, and names without an extension."""
