@@ -82,3 +82,21 @@ def mock_repository(root, cache):
         finally:
             server.shutdown()
             HfFileSystem.clear_instance_cache()
+
+
+@contextmanager
+def file_server(body):
+    """Serves `body` at any path. Gives its URL, and a list of the Authorization header of each request."""
+    requests = []
+
+    class Handler(_Handler):
+        def _answer(self, url):
+            requests.append(self.headers.get("Authorization"))
+            return 200, "", body
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}", requests
+        finally:
+            server.shutdown()

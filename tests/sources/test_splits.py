@@ -8,7 +8,7 @@ import pytest
 
 import tokstat
 from tests.sources.layouts import card, reference_texts, texts_read, write_layout
-from tests.sources.mock_datasets import REPOSITORY, mock_repository
+from tests.sources.mock_datasets import REPOSITORY, file_server, mock_repository
 from tests.support import invoke, read_jsonl
 from tokstat import TokstatError
 from tokstat.run.runner import Run
@@ -120,3 +120,48 @@ def test_a_file_can_be_expanded_with_the_options_of_its_run():
     assert result.stdout.strip() == "main/test-0.parquet row 1"
     result = invoke(*shlex.split("expand set --split 'test[1:]' --subset main"))
     assert result.exit_code == 2
+
+
+LOGIN = {"headers": {"Authorization": "Bearer mine"}}
+
+
+@pytest.mark.parametrize("path", ["set", URL])
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"data_files": "{url}/a.jsonl"},
+        {"data_files": "{folder}/outside/a.jsonl"},
+        {"data_files": "file:{folder}/outside/a.jsonl"},
+        {"data_files": "../outside/a.jsonl"},
+        {"data_files": "a.jsonl", "data_dir": "{folder}/outside"},
+        {"data_dir": "../outside"},
+    ],
+)
+def test_a_card_names_only_files_of_its_dataset(tmp_path, path, config):
+    write_layout("outside", ["a.jsonl"])
+    with file_server(b'{"text": "a"}\n') as (url, requests):
+        config = {key: value.format(url=url, folder=tmp_path) for key, value in config.items()}
+        Path("set/README.md").write_text(card(subset("main"), {"config_name": "other"} | config))
+        with pytest.raises(TokstatError, match="not a path within the dataset"):
+            read(path, split="train", subset="other", storage_options=LOGIN)
+    assert not requests
+
+
+def test_a_card_cannot_have_the_urls_in_its_rows_fetched():
+    features = [{"name": "text", "dtype": "string"}, {"name": "scan", "dtype": "image"}]
+    write_layout("scans", {"README.md": card({"data_files": "a.jsonl"}, dataset_info={"features": features})})
+    with file_server(b"") as (url, requests):
+        Path("scans/a.jsonl").write_text(
+            json.dumps({"text": "a", "scan": {"path": f"{url}/a.png", "bytes": None}})
+        )
+        assert read(None, trainer="trl", tokenizer="simple", trainer_args={"dataset_name": "scans"}) == ["a"]
+    assert not requests
+
+
+def test_a_trainers_url_gets_the_storage_options():
+    with file_server(b'{"text": "a"}\n') as (url, requests):
+        arguments = {"datasets": [{"path": "json", "data_files": f"{url}/a.jsonl?v=1"}]}
+        assert read(
+            None, trainer="trl", tokenizer="simple", trainer_args=arguments, storage_options=LOGIN
+        ) == ["a"]
+    assert {*requests} == {"Bearer mine"} and [*LOGIN] == ["headers"]

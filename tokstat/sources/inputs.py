@@ -29,7 +29,8 @@ _DATA_IF_ALONE = {".xlsx", ".xlsm", ".tar", ".tgz"}
 """Beside other data files, these tend to be their source or their media."""
 _TOOL_FOLDER = re.compile(r"\.(git|hg|svn|dvc|venv|tox|idea|vscode|(\w+_)?cache)")
 _NOT_DATA = re.compile(
-    rf"(?i).*\.(md|rst|py|pyc|sh|ipynb|ya?ml|toml|lock|crc|pdf|svg)|.*({'|'.join(map(re.escape, MEDIA_SUFFIXES))})"
+    r"(?i).*\.(md|rst|py|pyc|sh|ipynb|ya?ml|toml|lock|crc|pdf|svg)"
+    rf"|.*({'|'.join(map(re.escape, MEDIA_SUFFIXES))})"
     r"|(readme|licen[sc]e|notice)(\.txt)?|dataset_(infos?|dict)\.json|(\._|~\$).*"
     r"|_success|_(common_)?metadata|_(committed|started)_\w+"
 )

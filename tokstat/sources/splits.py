@@ -5,6 +5,7 @@ rows, and otherwise `datasets` streams it. It takes seconds to import, so files 
 are found without it.
 """
 
+import copy
 import dataclasses
 import glob
 import logging
@@ -16,6 +17,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
@@ -31,6 +33,7 @@ from tokstat.text import excerpt, suggest
 _BUILDERS = ("json", "csv", "parquet", "arrow", "text")
 _REPOSITORY = re.compile(r"hf://datasets/([\w.-]+/[\w.-]+)(?:@(refs/\w+/\w+|[^/]+))?/?")
 _PLAIN_SLICE = re.compile(r"(\w+(?:\.\w+)*)(?:\[([0-9]{0,15}):([0-9]{0,15})\])?")
+_CLIMBS = re.compile(r"(^|[/\\])\.\.([/\\]|$)")
 _NOT_PARAMETERS = ("name", "version", "description", "data_dir", "data_files")
 
 
@@ -114,7 +117,7 @@ class Splits:
         import datasets
 
         access = _access(self._options.storage_options)
-        with _asking(), tempfile.TemporaryDirectory() as cache:
+        with _asking(), _confined(path, arguments), tempfile.TemporaryDirectory() as cache:
             builder = datasets.load_dataset_builder(path, cache_dir=cache, **access, **arguments)
         config = builder.config
         parameters = {
@@ -290,6 +293,8 @@ def _stream(source: Input, builder: _Builder) -> Iterator[dict[str, Any]]:
         )
         if builder.name == "csv" and builder.features:  # pandas has read the cells by then.
             dataset = dataset.cast(builder.features)
+        if dataset.features:  # Decoding a picture would fetch any URL or path that its row gives.
+            dataset = dataset.decode(False)
         batches = dataset.iter(1024)
     while True:
         with _asking(failure):
@@ -300,24 +305,58 @@ def _stream(source: Input, builder: _Builder) -> Iterator[dict[str, Any]]:
 
 
 def _access(storage_options: dict[str, Any] | None) -> dict[str, Any]:
-    return {"storage_options": storage_options, "token": (storage_options or {}).get("token")}
+    """With a copy of the options, since `datasets` adds to them."""
+    return {"storage_options": copy.deepcopy(storage_options), "token": (storage_options or {}).get("token")}
+
+
+@contextmanager
+def _confined(path: str, arguments: Mapping[str, Any]) -> Iterator[None]:
+    """Keeps `datasets` to the dataset at `path`, and to the files and the folder that `arguments` name.
+
+    Any other pattern or folder is from a card, whose author could send the user's credentials anywhere.
+    """
+    from unittest.mock import patch
+
+    from datasets import data_files
+    from datasets.packaged_modules import _PACKAGED_DATASETS_MODULES
+
+    resolve, given = data_files.resolve_pattern, arguments.get("data_files")
+    named = [one for some in data_files.sanitize_patterns(given).values() for one in some] if given else []
+    roots = [os.path.realpath(os.path.join(path, one)) for one in ("", arguments.get("data_dir") or "")]
+    has_card = path not in _PACKAGED_DATASETS_MODULES
+
+    def is_inside(folder: str) -> bool:
+        if "://" not in folder:
+            return any(Path(folder).resolve().is_relative_to(root) for root in roots)
+        in_repository = re.match(rf"hf://datasets/{re.escape(path)}(@|/|$)", folder)
+        return bool(in_repository) and not _CLIMBS.search(unquote(folder))
+
+    def resolve_inside(pattern: str, base_path: str, *others: Any, **options: Any) -> Any:
+        require_plain(pattern)
+        require_plain(base_path)
+        leaves = pattern not in named and (
+            not data_files.is_relative_path(pattern) or _CLIMBS.search(unquote(pattern))
+        )
+        if has_card and (leaves or not is_inside(base_path)):
+            raise TokstatError(
+                f"its card names {excerpt(pattern if leaves else base_path, 200)}, which is not a path "
+                "within the dataset. If you trust it, name those files yourself."
+            )
+        return resolve(pattern, base_path, *others, **options)
+
+    with patch.object(data_files, "resolve_pattern", resolve_inside):
+        yield
 
 
 @contextmanager
 def _asking(failure: str = "datasets says") -> Iterator[None]:
-    """Keeps `datasets` quiet and to plain URLs, and turns its exceptions into messages."""
+    """Keeps `datasets` quiet, and turns its exceptions into messages."""
     from unittest.mock import patch
 
     import datasets
 
-    resolve, logger = datasets.data_files.resolve_pattern, logging.getLogger("datasets")
-
-    def resolve_plain(pattern: str, *others: Any, **named: Any) -> Any:
-        require_plain(pattern)  # The pattern may be from a stranger's card.
-        return resolve(pattern, *others, **named)
-
+    logger = logging.getLogger("datasets")
     with ExitStack() as stack:
-        stack.enter_context(patch.object(datasets.data_files, "resolve_pattern", resolve_plain))
         # These two would contact further hosts, and neither changes a row.
         for feature in ("HF_UPDATE_DOWNLOAD_COUNTS", "USE_PARQUET_EXPORT"):
             stack.enter_context(patch.object(datasets.config, feature, False))
