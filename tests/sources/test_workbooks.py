@@ -5,7 +5,9 @@ import zipfile
 
 import openpyxl
 import pytest
+from openpyxl.utils.datetime import CALENDAR_MAC_1904, CALENDAR_WINDOWS_1900
 
+import tokstat
 from tests.sources.containers import workbook
 from tests.sources.reading import BAD, read, read_bytes
 
@@ -60,8 +62,7 @@ def test_numbers_are_shown_in_their_formats(tmp_path):
         (0.25, "0%", "25%"), (501, "00000", "00501"), (1234567.891, "#,##0.00", "1,234,567.89"),
         (2.675, "0.00", "2.68"), (-1234.5, '"$"#,##0.00_);[Red]("$"#,##0.00)', "($1,234.50)"),
         (-1234.5, "[$£-809]#,##0.00", "-£1,234.50"), (501, "#,##0.00 [$€-407]", "501.00 €"),
-        (1234567.891, '0.0,,"M"', "1.2M"), (0.005, "0.00E+00", "5.00E-03"), (2.675, "# ?/?", "2 2/3"),
-        (5551234567, "[<=9999999]###-####;(###) ###-####", "(555) 123-4567"), (0, '"yes";"neg";"no"', "no"),
+        (1234567.891, '0.0,,"M"', "1.2M"), (0.005, "0.00E+00", "5.00E-03"), (0, '"yes";"neg";"no"', "no"),
         (45323.75, "dd/mm/yyyy", "01/02/2024"), (45323.75, "[$-409]mmmm d, yyyy;@", "February 1, 2024"),
         (45323.75, "h:mm AM/PM", "6:00 PM"), (2.675, "[h]:mm:ss", "64:12:00"), ("a", '"Q: "@', "Q: a"),
         (45323.75, 'yyyy"年"m"月"d"日"', "2024年2月1日"), (0.005, "hh:mm:ss.000", "00:07:12.000"),
@@ -74,13 +75,43 @@ def test_numbers_are_shown_in_their_formats(tmp_path):
 
 @pytest.mark.parametrize(
     ("value", "number_format"),
-    [(45323, "[$-407]mmmm"), (45323, "[$-411]ggge"), (12, "[DBNum1]0"), (12, ";;;"), ("=1+1", "General")],
-)
+    [
+        (45323, "[$-407]mmmm"), (45323, "[$-411]ggge"), (12, "[DBNum1]0"), (12, ";;;"), ("=1+1", "General"),
+        (2.675, "# ?/?"), (2.675, "# ?/8"), (12345, "##0.0E+0"),
+        (5551234, "[<=9999999]###-####;(###) ###-####"),
+    ],
+)  # fmt: skip
 def test_a_cell_that_cannot_be_shown_is_never_silently_wrong(tmp_path, value, number_format):
     rows = [["text", "day"], [value, "a"], ["b", value]]
     result = read_bytes(tmp_path, edited(rows, formats={"A2": number_format, "B3": number_format}))
     assert result.values == [BAD, {"text": "b", "day": str(value)}]
     assert "column A" in result.errors[0] and "column B" in result.notices.pop()
+
+
+@pytest.mark.parametrize("epoch", [CALENDAR_WINDOWS_1900, CALENDAR_MAC_1904])
+def test_a_filtered_workbook_keeps_values_and_formats(tmp_path, epoch):
+    moment = datetime.datetime(2024, 2, 17, 18, 30)
+    cases = [
+        (0.8567, "0.0"), (moment, "mmm-yy"), (moment, "yyyy"), (501, "00000"), (1 / 3, "General"),
+        (2.675, "# ?/?"), (True, "General"), ("#N/A", "General"), ("a", '"<Q> "@'), ("007", "General"),
+    ]  # fmt: skip
+    book = openpyxl.Workbook()
+    book.epoch = epoch
+    book.active.append(["text", "value"])
+    for row, (value, number_format) in enumerate(cases, 2):
+        book.active.append([f"Row {row}", value])
+        book.active.cell(row, 2).number_format = number_format
+    book.save(source := tmp_path / "in.xlsx")
+    tokstat.filter(source, dedupe=True, output=(output := tmp_path / "out.xlsx"))
+
+    def cells(path):
+        return [
+            (cell.value, cell.data_type, cell.number_format)
+            for cell in openpyxl.load_workbook(path).active["B"]
+        ]
+
+    assert cells(output) == cells(source)
+    assert read(output).values == read(source).values
 
 
 def test_a_formula_is_its_saved_result(tmp_path):

@@ -61,6 +61,10 @@ class Converter(Sink):
                     yield columns.record(split_cells(decode_row(row), layout.delimiter))
                 except RecordError:
                     yield self._unparsed_row(row.decode(errors="backslashreplace"))
+        elif layout.kind == "excel" and self._container != "excel":  # Only a workbook has number formats.
+            yield from (
+                {name: str(cell) for name, cell in row.items()} for row in compress(raw.records, keep)
+            )
         elif layout.kind.startswith("json "):  # JSON has line breaks only between its values.
             for text in compress(raw.records, keep):
                 yield re.sub(rb"[\r\n][ \t\r\n]*", b"", text).strip()

@@ -4,10 +4,8 @@ Padding that only aligns a column is left out.
 """
 
 import datetime
-import operator
 import re
 from decimal import ROUND_HALF_UP, Decimal
-from fractions import Fraction
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -15,11 +13,6 @@ SYSTEM_DATE = "[$-x-sysdate]"
 """Shown as the viewer's system prefers, which the file does not say. It is read in ISO order."""
 
 _TOKEN = re.compile(r'(?is)"[^"]*"|[\\_*].|\[[^\]]*\]|general|am/pm|a/p|e[+-]|y+|m+|d+|h+|s+|.')
-_CONDITION = re.compile(r"\[(<=|>=|<>|<|>|=)(-?\d+(?:\.\d+)?)\]")
-_COMPARE = {
-    "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "=": operator.eq,
-    "<>": operator.ne,
-}  # fmt: skip
 _COLOUR = re.compile(r"\[(black|blue|cyan|green|magenta|red|white|yellow|color ?\d+)\]")
 _DATE_CODE = re.compile(r"[ymdhs]+|\[(h+|m+|s+)\]|am/pm|a/p")
 _DIGITS = ("0", "#", "?")
@@ -88,15 +81,10 @@ def _choose(sections: list[tuple[str, ...]], value: Decimal) -> tuple[tuple[str,
     """The section for a number, and whether it takes a minus sign."""
     if len(sections) > 1 and "@" in sections[-1]:
         sections = sections[:-1]
-    conditions = [next(filter(None, map(_CONDITION.fullmatch, section)), None) for section in sections]
-    if not any(conditions):
-        index = 1 if value < 0 else 0 if value else 2
-        return (sections[index], False) if index < len(sections) else (sections[0], True)
-    if value >= 0 and conditions[0] and (len(sections) < 3 or conditions[1]):
-        for section, condition in zip(sections, conditions, strict=True):
-            if not condition or _COMPARE[condition[1]](value, Decimal(condition[2])):
-                return section, False
-    raise UnknownFormat
+    if any(piece.startswith(("[<", "[>", "[=")) for section in sections for piece in section):
+        raise UnknownFormat
+    index = 1 if value < 0 else 0 if value else 2
+    return (sections[index], False) if index < len(sections) else (sections[0], True)
 
 
 @lru_cache(1024)
@@ -104,7 +92,7 @@ def _tokens(section: tuple[str, ...]) -> list[_Token]:
     tokens = []
     for piece in section:
         code = piece.lower()
-        if piece[0] in "_*" or _COLOUR.fullmatch(code) or _CONDITION.fullmatch(code):
+        if piece[0] in "_*" or _COLOUR.fullmatch(code):
             continue
         if piece[0] in '"\\':
             tokens.append(_Token("", piece[1:-1] if piece[0] == '"' else piece[1:]))
@@ -131,19 +119,16 @@ def _number(tokens: list[_Token], value: Decimal) -> str:
     value *= 100 ** shape.count("%")
     if re.fullmatch("[^a-z\\[0-9#?E]*", shape):
         return "".join(_general(value) if code in ("general", "@") else text for code, text in tokens)
-    if found := re.fullmatch(r"'*(?:([#0])'+)?[?#]+/([?#]+|[1-9]\d*)'*", shape):
-        return _around(tokens, shape, _fraction(Fraction(value), found[1], found[2]))
-    found = re.fullmatch(r"['%]*([0#?,'/]*?)(,*)(?:\.([0#?]*)(,*))?(?:E([0#]+))?['%]*", shape)
+    found = re.fullmatch(r"['%]*([0#?,']*?)(,*)(?:\.([0#?]*)(,*))?(?:E([0#]+))?['%]*", shape)
     if not found:
         raise UnknownFormat
     whole, decimals, exponent = found[1], found[3] or "", ""
     value /= 1000 ** (len(found[2]) + len(found[4] or ""))
     if found[5]:
-        step = len(whole)
-        if step != 1 and not whole.startswith("#"):
+        if len(whole) != 1:
             raise UnknownFormat
-        power = value.adjusted() // step * step if value else 0
-        power += step * (_round(value.scaleb(-power), len(decimals)) >= 10**step)
+        power = value.adjusted() if value else 0
+        power += _round(value.scaleb(-power), len(decimals)) >= 10
         value, mark = value.scaleb(-power), tokens[shape.index("E")].text
         sign = "-" if power < 0 else mark[1].strip("-")
         exponent = f"{mark[0]}{sign}{abs(power):0{found[5].count('0')}}"
@@ -174,17 +159,6 @@ def _whole(tokens: list[_Token], digits: str) -> str:
     if any(token.code not in (*_DIGITS, ",") for token in tokens):
         raise UnknownFormat
     return re.sub(r"(?<=\d)(?=(\d{3})+$)", ",", "".join(texts).replace(",", ""))
-
-
-def _fraction(value: Fraction, whole_place: str | None, below: str) -> str:
-    """`below` is a fixed denominator, or a place for each of its digits."""
-    nearest = value.limit_denominator(10 ** len(below) - 1)
-    denominator = int(below) if below.isdigit() else nearest.denominator
-    numerator = int(value * denominator + Fraction(1, 2))
-    if whole_place is None:
-        return f"{numerator}/{denominator}"
-    whole, numerator = divmod(numerator, denominator)
-    return f"{whole or _EMPTY_PLACE[whole_place]} {numerator}/{denominator}" if numerator else str(whole)
 
 
 def _date(tokens: list[_Token], value: Decimal, epoch: datetime.datetime, is_english: bool) -> str:

@@ -22,6 +22,7 @@ from tokstat.text import excerpt
 
 MAX_ROWS = 1 << 20
 """Excel's own limit."""
+FIRST_CUSTOM_FORMAT, INLINE = 164, "inlineStr"
 AS_CSV = 'Save the sheet as "CSV UTF-8".'
 _ROW, _VALUE, _FORMULA, _INLINE, _SHARED, _RUN, _TEXT = (
     f"{{{SHEET_MAIN_NS}}}{tag}" for tag in ("row", "v", "f", "is", "si", "r", "t")
@@ -37,10 +38,18 @@ _BUILT_IN = {
 """The formats that openpyxl lacks or misspells, by their number."""
 
 
-class Unshown(str):
-    """What a cell stores, where it is not known what Excel shows."""
+class Cell(str):
+    """What Excel shows, with what a cell stores that is no plain text."""
 
-    cause: str
+    kind: str
+    """As in the sheet's XML: `n` for a number, `b` for a boolean, `e` for an error, or `inlineStr`."""
+    stored: str
+    number_format: int | str
+    """The number of one that is built in, or its code."""
+    is_1904: bool
+    """Whether its workbook counts days from 1904."""
+    fault: str = ""
+    """Why it is not known what Excel shows. The text is then what is stored."""
 
 
 class Merge(NamedTuple):
@@ -115,37 +124,50 @@ class Workbook(ExcelReader):  # type: ignore[misc]
 
     def _shown(self, cell: Element) -> str:
         kind, stored = cell.get("t", "n"), cell.findtext(_VALUE) or ""
-        number_format = self._format(int(cell.get("s") or 0))
+        style = int(cell.get("s") or 0)
         lacks_result = kind == "n" and (not stored or (stored == "0" and self._stores_zeros))
         if lacks_result and (formula := cell.findtext(_FORMULA)) is not None:
-            return _unshown(f"={formula}", "a formula that was never calculated")
+            return self._cell(f"={formula}", INLINE, f"={formula}", 0, "a formula that was never calculated")
         if (inline := cell.find(_INLINE)) is not None:
-            return show_text(_text(inline), number_format)
-        if not stored or kind == "e":
+            return self._shown_text(_text(inline), style)
+        if not stored:
             return stored
-        if kind == "b":
-            return "TRUE" if stored in ("1", "true") else "FALSE"
         if kind in ("s", "str"):
-            return show_text(self._strings[int(stored)] if kind == "s" else _unescape(stored), number_format)
+            return self._shown_text(self._strings[int(stored)] if kind == "s" else _unescape(stored), style)
+        if kind == "e":
+            return self._cell(stored, kind, stored, style)
+        if kind == "b":
+            return self._cell("TRUE" if stored in ("1", "true") else "FALSE", kind, stored, style)
+        code = self._format(style)[0]
+        if kind == "d" and code == "General":
+            return stored
+        number = str(to_excel(from_ISO8601(stored), self.wb.epoch)) if kind == "d" else stored
         try:
-            number = str(to_excel(from_ISO8601(stored), self.wb.epoch)) if kind == "d" else stored
-            is_bare_date = kind == "d" and number_format == "General"
-            return stored if is_bare_date else show_number(number, number_format, self.wb.epoch)
+            return self._cell(show_number(number, code, self.wb.epoch), "n", number, style)
         except UnknownFormat:
-            return _unshown(stored, f"a number that tokstat cannot show as {excerpt(number_format)!r}")
+            return self._cell(
+                stored, "n", number, style, f"a number that tokstat cannot show as {excerpt(code)!r}"
+            )
 
-    def _format_of(self, style: int) -> str:
+    def _shown_text(self, stored: str, style: int) -> str:
+        shown = show_text(stored, self._format(style)[0])
+        return stored if shown == stored else self._cell(shown, INLINE, stored, style)
+
+    def _cell(self, shown: str, kind: str, stored: str, style: int, fault: str = "") -> Cell:
+        cell = Cell(shown)
+        cell.kind, cell.stored, cell.number_format, cell.fault = kind, stored, self._format(style)[1], fault
+        cell.is_1904 = self.wb.epoch.year == 1904
+        return cell
+
+    def _format_of(self, style: int) -> tuple[str, int | str]:
+        """The code that a style's numbers are shown by, and their format as a `Cell` holds it."""
         cell = ReadOnlyCell(self.sheets[0], 1, 1, None, style_id=style)
         try:
-            return _BUILT_IN.get(cell.style_array.numFmtId) or cell.number_format or "General"
+            number = cell.style_array.numFmtId
+            code = _BUILT_IN.get(number) or cell.number_format or "General"
         except IndexError:  # Excel shows a cell whose style is missing in the default one.
-            return "General"
-
-
-def _unshown(stored: str, cause: str) -> Unshown:
-    text = Unshown(stored)
-    text.cause = cause
-    return text
+            return "General", 0
+        return code, number if number < FIRST_CUSTOM_FORMAT else code
 
 
 def _merges(sheet: Any) -> Iterator[Merge]:

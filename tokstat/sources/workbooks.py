@@ -15,7 +15,7 @@ from tokstat.errors import RecordError, TokstatError, describe
 from tokstat.sources.decode import too_large
 from tokstat.sources.headers import SEARCHED_ROWS, Columns, column_names, find_header_row, known_names
 from tokstat.sources.model import MAX_RECORDS, MIB, Batch, Damage, Raw, ReadOptions, Ready, Work, size_text
-from tokstat.sources.sheets import AS_CSV, Row, Unshown, Workbook
+from tokstat.sources.sheets import AS_CSV, Cell, Row, Workbook
 from tokstat.text import suggest
 
 _NEVER_LOADED = re.compile(r"(?i)/(calcChain|(threaded)?comments|pivot|media|embed|external|model/)")
@@ -167,8 +167,9 @@ def _batches(tables: list[_Table], notices: list[str], options: ReadOptions) -> 
                         if (record := _record(columns, len(names), cells)) is not None:
                             error = _check_shown(cells, counted, batch.notices)
                             is_long = length > options.max_record_bytes
+                            shown = {name: str(cell) for name, cell in record.items()}
                             batch.values.append(
-                                too_large(options.max_record_bytes) if is_long else error or record
+                                too_large(options.max_record_bytes) if is_long else error or shown
                             )
                             batch.lines.append(line)
                             stored.append(record)
@@ -194,7 +195,6 @@ def _spread(row: Row, names: tuple[str, ...]) -> list[str]:
 
 
 def _record(columns: Columns, width: int, cells: list[str]) -> dict[str, str] | None:
-    cells = [*map(str, cells)]
     beside = {f"column {index + 1}": cell for index, cell in enumerate(cells) if index >= width and cell}
     return (columns.record(cells[:width]) or {}) | beside or None
 
@@ -202,8 +202,8 @@ def _record(columns: Columns, width: int, cells: list[str]) -> dict[str, str] | 
 def _check_shown(cells: list[str], counted: set[int], notices: list[str]) -> RecordError | None:
     """Where it is not known what Excel shows, a known column costs the record and any other gets a notice."""
     for index, cell in enumerate(cells):
-        if isinstance(cell, Unshown):
-            fault = f"column {get_column_letter(index + 1)} holds {cell.cause}"
+        if isinstance(cell, Cell) and cell.fault:
+            fault = f"column {get_column_letter(index + 1)} holds {cell.fault}"
             if index in counted:
                 return RecordError(f'{fault}; open the workbook and save it as "CSV UTF-8"')
             if (notice := f"{fault}, so that is read as it is stored. {AS_CSV}") not in notices:
