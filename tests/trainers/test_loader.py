@@ -71,6 +71,17 @@ def test_just_the_records_that_the_loader_changes_are_estimates(qwen3, name, tex
     assert "".join(Path(f"kept.{name}").read_text().split()) == "".join(text.split())
 
 
+@pytest.mark.parametrize("at", [0, 9])
+def test_the_order_of_the_rows_changes_nothing(at):
+    inputs = [*"123456789"]
+    inputs.insert(at, "007")
+    Path("a.csv").write_text(
+        "instruction,input,output\n" + "".join(f"Spell it.,{one},Ok.\n" for one in inputs)
+    )
+    arguments = {"datasets": [{"path": "a.csv", "type": "alpaca"}], "sequence_len": 512}
+    assert tokstat.analyze(trainer="axolotl", model=SMOL, trainer_args=arguments)["estimated_samples"] == 1
+
+
 def test_ms_swift_keeps_the_words_for_missing_values():
     Path("a.csv").write_text("query,response\nAny?,None\nWho?,Me\n")
     arguments = {"dataset": "a.csv", "template": "chatml", "max_length": 99}

@@ -1,7 +1,10 @@
 """Finding the records whose counts change with the values that a trainer's loader gives them."""
 
-from collections.abc import Iterator
-from itertools import islice
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import compress
+from operator import ne
 from typing import Any
 
 from tokstat.measure.counter import TokenCounter
@@ -9,37 +12,60 @@ from tokstat.sources import Batch
 from tokstat.text import excerpt
 from tokstat.trainers.loader import Change
 
-_TRIED = 8
-"""How many records of a batch decide whether a change matters. Most are to columns that nothing reads."""
+Outcomes = Callable[[list[Any]], list[Any]]
 
 
 def mark_estimates(counter: TokenCounter, batch: Batch, folder: str | None, dataset: int) -> None:
     """Adds to the batch's `estimated` and `notices`. Its values stay as they are stored."""
     if not (trainer := counter.recipe.trainer) or not trainer.loader:
         return
+    outcomes = partial(_outcomes, counter, folder, dataset)
+    kinds: dict[tuple[str, ...], list[int]] = {}
     for change in trainer.loader.changes(batch.values, batch.container):
-        changed = _changed(batch.values, change)
-        if not (tried := dict(islice(changed, _TRIED))):
-            continue
-        stored, loaded = [batch.values[at] for at in tried], [*tried.values()]
-        if _outcome(counter, stored, folder, dataset) != _outcome(counter, loaded, folder, dataset):
-            batch.estimated = sorted({*batch.estimated, *tried, *(at for at, _ in changed)})
+        kinds = kinds or _by_filled_columns(batch.values)
+        name, differing = str(change.keys[0]), list[int]()
+        for places in kinds.values():
+            if _reads(outcomes, batch.values[places[0]], name):
+                loaded = dict(_changed(batch.values, places, change))
+                before, after = outcomes([batch.values[at] for at in loaded]), outcomes([*loaded.values()])
+                differing += compress(loaded, map(ne, before, after))
+        if differing:
+            batch.estimated = sorted({*batch.estimated, *differing})
             batch.notices.append(
-                f"in {excerpt(str(change.keys[0]))!r}, the trainer's loader {change.cause}. Such records are "
+                f"in {excerpt(name)!r}, the trainer's loader {change.cause}. Such records are "
                 "counted as stored, which is an estimate. Parquet keeps values as they are."
             )
 
 
-def _changed(records: list[Any], change: Change) -> Iterator[tuple[int, Any]]:
+def _by_filled_columns(records: list[Any]) -> dict[tuple[str, ...], list[int]]:
+    """A reader takes the same columns from the records of each group."""
+    groups = defaultdict(list)
     for at, record in enumerate(records):
-        if type(record) is dict and (name := change.keys[0]) in record:
+        if type(record) is dict:
+            groups[tuple(compress(record, record.values()))].append(at)
+    return groups
+
+
+def _reads(outcomes: Outcomes, record: dict[str, Any], name: str) -> bool:
+    """Most changes are to columns that nothing reads. A record that fails does not show which those are."""
+    stored, *others = outcomes([record, record | {name: None}, record | {name: "Another value"}])
+    return isinstance(stored, str) or any(other != stored for other in others)
+
+
+def _changed(records: list[Any], places: list[int], change: Change) -> Iterator[tuple[int, Any]]:
+    for at in places:
+        if (name := change.keys[0]) in (record := records[at]):
             loaded = change.apply(record)
             if repr(loaded[name]) != repr(record[name]):  # Equality would miss 1.0 for 1, and a new order.
                 yield at, loaded
 
 
-def _outcome(counter: TokenCounter, records: list[Any], folder: str | None, dataset: int) -> object:
+def _outcomes(counter: TokenCounter, folder: str | None, dataset: int, records: list[Any]) -> list[Any]:
+    """For each record the code of its error, or the ids and the trained tokens of its sequences."""
+    if not records:
+        return []
     measured = counter.measure_batch(records, folder, dataset)
-    errors = {at: error.code for at, error in measured.errors.items()}
-    ids = [measured.counted.ids(at).tolist() for at in range(len(measured.sequences))]
-    return errors, ids, measured.trainable.tolist()
+    sequences: list[list[Any]] = [[] for _ in records]
+    for at, trainable in enumerate(measured.trainable.tolist()):
+        sequences[measured.record_of(at)].append((measured.counted.ids(at).tobytes(), trainable))
+    return [measured.errors[at].code if at in measured.errors else own for at, own in enumerate(sequences)]

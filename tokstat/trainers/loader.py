@@ -23,6 +23,9 @@ _MISSING = frozenset({
 })  # fmt: skip
 """The cells that `pandas.read_csv` takes for missing values."""
 
+_TURN_KEYS = frozenset(("role", "content", "from", "value"))
+"""Templates read these by name, so their order changes nothing."""
+
 Keys = tuple[str | None, ...]
 """The way to a value. None stands for every item of a list."""
 
@@ -105,7 +108,7 @@ def _column(keys: Keys, values: list[Any]) -> Iterator[Change]:
         yield from _column((*keys, None), [*chain.from_iterable(values)])
     elif types == {dict} and (orders := _orders_of_same_keys(values)):
         names = [*values[0]]
-        if orders > 1:
+        if orders > 1 and not _TURN_KEYS.issuperset(names):
             yield Change(keys, lambda one: {key: one[key] for key in names}, "puts keys into one order")
         for name in names:
             yield from _column((*keys, name), [*map(dict.get, values, repeat(name))])
