@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import count
 
-from tokstat.backends.base import Backend, Cuts, Encoding, Run, Tokens
+from tokstat.backends.base import Backend, Cuts, Encoding, TokenRun, Tokens
+from tokstat.text import any_of
 
 
 class WithTokens(Backend):
@@ -19,15 +20,14 @@ class WithTokens(Backend):
         """`known` are the added tokens that the backend has already."""
         self._backend, self._known = backend, known
         self._ids = tokens if isinstance(tokens, Mapping) else dict(zip(tokens, count(first_id)))
-        longest_first = sorted(tokens, key=len, reverse=True)
-        self._pattern = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
+        self._pattern = re.compile(f"({found.pattern})" if (found := any_of(tokens)) else "(?!)")
 
     @cached_property
     def _lead(self) -> str:
         """A token to put before a later part, which SentencePiece would else mark as the start of a text."""
         return next((token for token in self._known[:8] if _stands_alone(self._backend, token)), "")
 
-    def spell(self, ids: list[int]) -> list[Run]:
+    def spell(self, ids: list[int]) -> list[TokenRun]:
         return self._backend.spell(ids)
 
     def encode(self, text: str) -> Encoding:
@@ -51,9 +51,8 @@ class WithTokens(Backend):
 
     def tokenize(self, texts: list[str], cuts: Cuts | None) -> Tokens:
         tokens = self._backend.tokenize(texts, cuts)
-        self._redo(
-            tokens, [index for index, text in enumerate(texts) if self._pattern.search(text)], texts, cuts
-        )
+        with_tokens = [index for index, text in enumerate(texts) if self._pattern.search(text)]
+        self._redo(tokens, with_tokens, texts, cuts)
         return tokens
 
 

@@ -1,4 +1,4 @@
-"""What a backend provides."""
+"""The interface of a tokenizer backend, and the types that it takes and returns."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from tokstat.errors import RecordError, describe
 
 Ints = NDArray[np.int64]
-Run = tuple[str, tuple[int, ...], bool]
+TokenRun = tuple[str, tuple[int, ...], bool]
 """A control token or a stretch of ordinary ones: its text, its ids, and whether it is a control token."""
 WORD_LETTER = "[A-Za-z\u0410-\u044f\u0621-\u063a\u0641-\u064a\u3041-\u3096\u4e00-\u9fa5]"
 """A pattern for the basic letters of Latin, Cyrillic, Arabic, hiragana and Chinese."""
@@ -46,7 +46,7 @@ class Cuts(NamedTuple):
 
     @classmethod
     def join(cls, each: Sequence[Sequence[int]]) -> "Cuts":
-        """From each text's own positions."""
+        """Join the positions of each text."""
         return cls(np.fromiter(chain.from_iterable(each), np.int64), np.cumsum([0, *map(len, each)]))
 
     def of(self, index: int) -> slice:
@@ -110,7 +110,7 @@ class Backend(ABC):
         """A conversation's ids, for a tokenizer that does more than render and encode."""
         return None
 
-    def spell(self, ids: list[int]) -> list[Run]:
+    def spell(self, ids: list[int]) -> list[TokenRun]:
         """The ids from `chat_ids` as text, for a format that is built in ids."""
         raise NotImplementedError
 

@@ -19,7 +19,7 @@ from tokstat.errors import TokstatError
 from tokstat.files import atomic_write
 
 _INDEX = "entry.json"
-_LAYOUT = 8
+_LAYOUT = 9
 _DISTRIBUTIONS = {"splintr": "splintr_rs"}
 _spare: list[Path] = []
 
@@ -38,20 +38,19 @@ def root() -> Path:
 
 
 def notices() -> tuple[str, ...]:
-    return ("The tokenizer cache is not writable, so every run starts cold. Set TOKSTAT_CACHE_DIR.",) * len(
-        _spare
-    )
+    notice = "The tokenizer cache is not writable, so every run starts cold. Set TOKSTAT_CACHE_DIR."
+    return (notice,) if _spare else ()
 
 
 def versions(*packages: str) -> dict[str, str]:
-    """Of those packages that are installed."""
+    """The version of each of these packages that is installed."""
     specs = {package: find_spec(package) for package in packages}
     return {name: _version(name, Path(spec.origin)) for name, spec in specs.items() if spec and spec.origin}
 
 
 def _version(package: str, origin: Path) -> str:
     package = _DISTRIBUTIONS.get(package, package)
-    # The folder's name tells, and importlib.metadata would take a tenth of a small run.
+    # The folder's name has the version. Importing importlib.metadata would take a tenth of a small run.
     folders = [*origin.parent.parent.glob(f"{package}-*.dist-info")]
     if len(folders) == 1:
         return folders[0].stem.partition("-")[2]
@@ -90,8 +89,12 @@ def _index(key: str, facts: dict[str, Any], files: dict[str, str]) -> dict[str, 
 
 
 def load(key: str) -> dict[str, Any] | None:
-    index = _read_index(key)
-    return dict(index["facts"]) if index else None
+    """An entry's facts, in which each list is a tuple."""
+    if index := _read_index(key):
+        return {
+            name: tuple(fact) if isinstance(fact, list) else fact for name, fact in index["facts"].items()
+        }
+    return None
 
 
 def store(key: str, facts: dict[str, Any], files: dict[str, bytes]) -> None:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from tokstat.backends.base import Ints
 from tokstat.backends.long_words import Breaker
 
-Ids = NDArray[np.uint32]
+IdArray = NDArray[np.uint32]
 
 SEPARATOR = "<|\uffffnext text\uffff|>"
 """An added token of our own, since one long text encodes much faster than many short ones."""
@@ -24,7 +24,7 @@ _WORTH_JOINING = 1 << 15
 
 
 class Engine(Protocol):
-    def encode(self, texts: list[str]) -> tuple[Ids, Ints]:
+    def encode(self, texts: list[str]) -> tuple[IdArray, Ints]:
         """All the ids, and where each text's begin. Takes at least one text."""
 
 
@@ -50,7 +50,7 @@ class Gigatoken:
         self._unchecked = 0
         self._memory_limit: int | None = None
 
-    def encode(self, texts: list[str]) -> tuple[Ids, Ints]:
+    def encode(self, texts: list[str]) -> tuple[IdArray, Ints]:
         with self._lock:
             ids, first = self._encode_joined(texts) or self._encode_each(texts)
             self._unchecked += len(ids)
@@ -58,11 +58,11 @@ class Gigatoken:
                 self._limit_memory()
         return ids, first
 
-    def _encode_each(self, texts: list[str]) -> tuple[Ids, Ints]:
+    def _encode_each(self, texts: list[str]) -> tuple[IdArray, Ints]:
         parts = [*map(self._tokenizer.encode, texts)]
         return np.concatenate(parts), _starts(parts)
 
-    def _encode_joined(self, texts: list[str]) -> tuple[Ids, Ints] | None:
+    def _encode_joined(self, texts: list[str]) -> tuple[IdArray, Ints] | None:
         if self._separator is None or (len(texts) < 4 and sum(map(len, texts)) < _WORTH_JOINING):
             return None
         data = SEPARATOR.encode().join([b"", *map(str.encode, texts), b""])
@@ -98,7 +98,7 @@ class Splintr:
 
         self._tokenizer = splintr.from_json(str(pipeline))
 
-    def encode(self, texts: list[str]) -> tuple[Ids, Ints]:
+    def encode(self, texts: list[str]) -> tuple[IdArray, Ints]:
         # Its batch method starts threads, which a process that is forked later would wait for in vain.
         parts = [*map(self._tokenizer.encode_flat, texts)]
         return np.frombuffer(b"".join(parts), "<u4"), _starts(parts) // 4

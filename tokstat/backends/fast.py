@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tokstat.backends import engines
 from tokstat.backends.base import Backend, Cuts, Encoding, Ints, Tokens
-from tokstat.backends.engines import Engine, Ids
+from tokstat.backends.engines import Engine, IdArray
 from tokstat.backends.long_words import Breaker
 from tokstat.backends.placement import AddedToken, Offsets, Placer, Prefix
 from tokstat.backends.screening import Window, compose, screen, windows_around
@@ -26,7 +26,7 @@ BREAKS = "breaks.bin"
 
 
 @dataclass
-class Plan:
+class EnginePlan:
     """How an engine stands in for one tokenizer."""
 
     engine: str
@@ -53,7 +53,7 @@ class Plan:
 class FastBackend(Backend):
     def __init__(self, folder: Path, reference: Callable[[], Backend]) -> None:
         self._folder, self._open_reference = folder, reference
-        self._plan = plan = Plan(**json.loads((folder / PLAN).read_bytes()))
+        self._plan = plan = EnginePlan(**json.loads((folder / PLAN).read_bytes()))
         plan.added = [AddedToken(*token) for token in plan.added]
         self._kinds = np.fromfile(folder / KINDS, np.uint8)
         if plan.spelled:
@@ -157,8 +157,8 @@ class FastBackend(Backend):
             *dict.fromkeys(Window(w.text, 0, len(texts[w.text])) if w.text in lost else w for w in windows)
         ]
 
-    def _encode(self, texts: list[str], doubtful: set[int]) -> tuple[Ids, Ints]:
-        def encode_others() -> tuple[Ids, Ints]:
+    def _encode(self, texts: list[str], doubtful: set[int]) -> tuple[IdArray, Ints]:
+        def encode_others() -> tuple[IdArray, Ints]:
             return self._engine.encode(["" if at in doubtful else text for at, text in enumerate(texts)])
 
         try:

@@ -56,7 +56,7 @@ def load(path: Path) -> tuple[Any, list[str]]:
 def read_header(path: Path) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
-            reader = _Reader(file)
+            reader = _HeaderReader(file)
             if reader.take(4) != b"GGUF" or reader.number("I") not in (2, 3):
                 raise ValueError("it does not start as a little-endian file of version 2 or 3 does")
             _tensors, entries = reader.number("Q"), reader.number("Q")
@@ -67,7 +67,7 @@ def read_header(path: Path) -> dict[str, Any]:
         ) from error
 
 
-class _Reader:
+class _HeaderReader:
     def __init__(self, file: BinaryIO) -> None:
         self._file, self._left = file, min(os.fstat(file.fileno()).st_size, _LARGEST_HEADER)
 

@@ -1,7 +1,7 @@
 """Hugging Face tokenizers, resolved through AutoTokenizer once and then started from the cache.
 
 A model's raw tokenizer.json is not the reference: AutoTokenizer rebuilds the pipeline from the class
-and its settings. What is cached is the pipeline that it built, which `stored` looks after.
+and its settings. The module `stored` caches the pipeline that it built.
 """
 
 from collections.abc import Callable, Mapping
@@ -17,12 +17,13 @@ from tokstat.backends.base import Backend, Encoding, Request, Resolved, refusal
 from tokstat.errors import RecordError, TokstatError, describe
 from tokstat.locks import loading_transformers
 
-DEFAULT = "HuggingFaceTB/SmolLM2-135M-Instruct"
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _INPUTS = (*hub.FILES, "*.py")
 # A class that overrides one of these does something that its serialized pipeline does not.
 _ENCODING_METHODS = ("__call__", "encode", "_encode_plus", "tokenize")
-# In no vocabulary, and different in their last bytes.
+# No vocabulary has these characters, and their last bytes differ.
 _RARE_CHARACTERS = "\U00013141\U00012232\U0002a6a5"
+_MISTRAL = {"engine": "mistral-common"}
 
 
 class TransformersBackend(Backend):
@@ -51,10 +52,10 @@ class TransformersBackend(Backend):
 
 
 def resolve(request: Request) -> Resolved:
-    model = request.model or DEFAULT
+    model = request.model or DEFAULT_MODEL
     path = Path(model).expanduser()
     if path.exists():
-        # Beside its settings, a tokenizer.json means the model; alone, it is all there is.
+        # A tokenizer.json beside a tokenizer_config.json stands for the whole folder.
         whole = path.name == "tokenizer.json" and (path.parent / "tokenizer_config.json").exists()
         path = (path.parent if whole else path).absolute()
         snapshot, source, revision = hub.Snapshot(path), str(path), None
@@ -68,24 +69,26 @@ def resolve(request: Request) -> Resolved:
     load = partial(_load, source, revision, snapshot, request.trust_remote_code)
     tekken, folder = path if mistral.is_tekken(path) else path / mistral.FILE, path if path.is_dir() else None
     only_tekken = tekken.is_file() and not (path / "tokenizer.json").exists()
-    facts: dict[str, Any] = {"mistral": True, "doubts": []} if only_tekken else _facts(path, request, load)
-    if facts.get("mistral"):
+    facts = _MISTRAL if only_tekken else _facts(path, request, load)
+    if facts == _MISTRAL:
         resolved = mistral.resolve(model, tekken, request.reference, request.templated)
         resolved = replace(resolved, folder=str(folder) if folder else None, context=_context(folder, None))
     else:
         resolved = _resolved(model, facts, partial(_open, load), folder)
-    default = [f"Counted with {DEFAULT}. Pass your own model with --model."] if request.model is None else []
-    notices = (*default, *snapshot.notices, *facts["doubts"], *resolved.notices)
-    return replace(resolved, exact=not facts["doubts"], notices=notices, unfetched=snapshot.unfetched)
+    default = (
+        [f"Counted with {DEFAULT_MODEL}. Pass your own model with --model."] if request.model is None else []
+    )
+    notices = (*default, *snapshot.notices, *resolved.notices)
+    return replace(resolved, notices=notices, unfetched=snapshot.unfetched)
 
 
 def _facts(path: Path, request: Request, load: Callable[[], tuple[Any, list[str]]]) -> dict[str, Any]:
     facts = None if request.reference else cache.load(_key(path, request))
-    if facts is None or (facts.get("key") and cache.load(facts["key"]) is None):
+    if facts is None or (facts.get("cache_key") and cache.load(facts["cache_key"]) is None):
         tokenizer, doubts = load()
         key = _key(path, request)  # Loading may have downloaded more files.
-        facts = {"mistral": True} if _is_mistral(tokenizer) else _inspect(tokenizer, key, request.reference)
-        facts["doubts"] = doubts
+        doubted = {"exact": not doubts, "notices": tuple(doubts)}
+        facts = _MISTRAL if _is_mistral(tokenizer) else _inspect(tokenizer, key, request.reference) | doubted
         if not request.reference:
             cache.store(key, facts, {})
     return facts
@@ -101,7 +104,7 @@ def _key(path: Path, request: Request) -> str:
         return cache.make_key((_versions(), str(path), path.stat().st_size, path.stat().st_mtime_ns))
     files = {file for pattern in _INPUTS for file in path.glob(pattern) if file.is_file()}
     # transformers chooses some models' classes by their names.
-    name = None if Path(request.model or DEFAULT).exists() else request.model or DEFAULT
+    name = None if Path(request.model or DEFAULT_MODEL).exists() else request.model or DEFAULT_MODEL
     return cache.make_key((_versions(), name, request.trust_remote_code), files if path.is_dir() else [path])
 
 
@@ -119,7 +122,7 @@ def resolve_loaded(tokenizer: Any, reference: bool, templated: bool) -> Resolved
             raise TokstatError(f"{tekken} is no tekken.json. Pass the model's name or folder instead.")
         return replace(mistral.resolve(name, tekken, reference, templated), folder=str(tekken.parent))
     facts = _inspect(tokenizer, cache.make_key((name, len(tokenizer))), reference)
-    if facts["key"] is None:
+    if facts["cache_key"] is None:
         tokenizer = deepcopy(tokenizer)  # The caller may go on to change theirs.
     snapshot = hub.Snapshot(Path(name)) if Path(name).is_dir() else hub.cached_snapshot(name)
     resolved = _resolved(name, facts, partial(TransformersBackend, tokenizer), snapshot and snapshot.folder)
@@ -133,30 +136,11 @@ def _versions() -> dict[str, str]:
 def _resolved(
     name: str, facts: dict[str, Any], open_whole: Callable[[], Backend], folder: Path | None
 ) -> Resolved:
-    folder = folder and folder.absolute()
-    return Resolved(
-        "transformers",
-        name,
-        partial(stored.open_engine, facts["key"], facts["engine"]) if facts["key"] else open_whole,
-        method="template",
-        engine=facts["engine"],
-        digest=facts["digest"],
-        templates=facts["templates"],
-        named_tokens=facts["named"],
-        special_tokens=tuple(facts["special"]),
-        added_tokens=tuple(facts["added"]),
-        vocabulary_size=facts["size"],
-        prefix=tuple(facts["prefix"]),
-        suffix=tuple(facts["suffix"]),
-        own_chat=facts["own_chat"],
-        context=_context(folder, facts["model_max_length"]),
-        folder=str(folder) if folder else None,
-        cache_key=facts["key"],
-        versions=_versions(),
-        notices=cache.notices(),
-        unknown_id=facts["unknown"],
-        splits_before_spaces=facts["splits"],
-    )
+    key, folder = facts["cache_key"], folder and folder.absolute()
+    open_backend = partial(stored.open_engine, key, facts["engine"]) if key else open_whole
+    resolved = Resolved("transformers", name, open_backend, "template", versions=_versions(), **facts)
+    context, notices = _context(folder, resolved.context), resolved.notices + cache.notices()
+    return replace(resolved, context=context, folder=str(folder) if folder else None, notices=notices)
 
 
 def _context(folder: Path | None, tokenizer_limit: Any) -> int | None:
@@ -176,7 +160,7 @@ def _load(
 ) -> tuple[Any, list[str]]:
     """The tokenizer, and the reasons why it may not be the model's own."""
     folder = snapshot.folder
-    # With all its files at hand, a model is spared the requests whose failures transformers hides.
+    # transformers hides failed requests, so it makes none if all the files are here.
     local = not snapshot.online or ((folder / "tokenizer.json").exists() and not trust_remote_code)
     with loading_transformers():
         from transformers import AutoTokenizer, PreTrainedTokenizerFast
@@ -232,12 +216,13 @@ def _complete_templates(tokenizer: Any, folder: Path) -> None:
 
 
 def _inspect(tokenizer: Any, digest: str, reference: bool) -> dict[str, Any]:
-    """The facts of a tokenizer. Unless only the `reference` is wanted, its pipeline is stored too."""
+    """The fields of `Resolved` that can be cached. Unless `reference` is set, the pipeline is cached too."""
     from transformers import PreTrainedTokenizerBase
 
     backend = TransformersBackend(tokenizer)
     templates = getattr(tokenizer, "chat_template", None) or {}
     added = list(getattr(tokenizer, "added_tokens_decoder", {}).values())
+    special = {*tokenizer.all_special_tokens, *(token.content for token in added if token.special)}
     # These calls also turn off any truncation and padding that was saved with the pipeline.
     bare, wrapped = list(backend.encode("a").ids), list(tokenizer("a")["input_ids"])
     start = next((at for at in range(len(wrapped)) if wrapped[at : at + len(bare)] == bare), 0)
@@ -247,21 +232,18 @@ def _inspect(tokenizer: Any, digest: str, reference: bool) -> dict[str, Any]:
     serialized = None if own_chat else _serialize(tokenizer)
     facts = {
         "engine": "transformers",
-        "key": None,
-        "splits": False,
+        "cache_key": None,
         "digest": cache.digest(serialized) if serialized else digest,
-        "unknown": _unknown_id(backend),
+        "unknown_id": _unknown_id(backend),
         "templates": dict(templates) if isinstance(templates, dict) else {"default": templates},
-        "named": {name: str(token) for name, token in tokenizer.special_tokens_map.items()},
-        "special": sorted(
-            {*tokenizer.all_special_tokens, *(token.content for token in added if token.special)}
-        ),
-        "added": [token.content for token in added],
-        "size": len(tokenizer),
-        "prefix": wrapped[:start],
-        "suffix": wrapped[start + len(bare) :],
+        "named_tokens": {name: str(token) for name, token in tokenizer.special_tokens_map.items()},
+        "special_tokens": tuple(sorted(special)),
+        "added_tokens": tuple(token.content for token in added),
+        "vocabulary_size": len(tokenizer),
+        "prefix": tuple(wrapped[:start]),
+        "suffix": tuple(wrapped[start + len(bare) :]),
         "own_chat": own_chat,
-        "model_max_length": tokenizer.model_max_length,
+        "context": tokenizer.model_max_length,
     }
     if serialized and not reference:
         facts |= stored.store(serialized, tokenizer.backend_tokenizer, backend, _versions())
@@ -289,7 +271,7 @@ def _serialize(tokenizer: Any) -> bytes | None:
 
 
 def _unknown_id(backend: Backend) -> int | None:
-    """Found by trying, since many tokenizers name an unknown token that they never need."""
+    """The id that unknown characters get. Many tokenizers name an unknown token that they never use."""
     tokens = backend.tokenize([*_RARE_CHARACTERS], None)
     endings = {tuple(tokens.ids(at)[-1:]) for at in range(len(_RARE_CHARACTERS))}
     return int(ending[0]) if len(endings) == 1 and (ending := endings.pop()) else None

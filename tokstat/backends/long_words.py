@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Bytes = NDArray[np.uint8]
-Codes = NDArray[Any]
+CodePoints = NDArray[Any]
 
 _LETTERS = range(0x3040, 0xA000)
 """The letters in this range are kana and ideographs. Each takes three bytes, the first from 0xE3 to 0xE9."""
@@ -107,13 +107,13 @@ def _leads(text: Bytes) -> NDArray[Any]:
     return np.flatnonzero(text - np.uint8(0xE3) < 7)
 
 
-def _codes(text: Bytes, at: NDArray[Any]) -> Codes:
+def _codes(text: Bytes, at: NDArray[Any]) -> CodePoints:
     """The code points of the three-byte characters that start there."""
     first, second, third = (text[offset:].take(at, mode="clip").astype(np.uint32) for offset in range(3))
     return (first & 0x0F) << 12 | (second & 0x3F) << 6 | third & 0x3F
 
 
-def _hash(left: Codes, right: Codes) -> Codes:
+def _hash(left: CodePoints, right: CodePoints) -> CodePoints:
     """Of a pair of letters. A collision only keeps a word whole."""
-    slots: Codes = (left << 16 | right) * np.uint32(0x9E3779B1) >> 32 - _PAIR_BITS
+    slots: CodePoints = (left << 16 | right) * np.uint32(0x9E3779B1) >> 32 - _PAIR_BITS
     return slots

@@ -8,8 +8,8 @@ from typing import Any
 
 from tokstat.backends import cache
 from tokstat.backends.added import WithTokens
-from tokstat.backends.base import Backend, Encoding, Resolved, Run, refusal
-from tokstat.backends.placement import offsets_from_widths, width_table
+from tokstat.backends.base import Backend, Resolved, TokenRun
+from tokstat.backends.placement import ByteBackend
 from tokstat.errors import RecordError, TokstatError, describe
 
 FILE = "tekken.json"
@@ -19,20 +19,6 @@ _MEDIA_TOKENS = ("[IMG]", "[IMG_BREAK]", "[IMG_END]", "[AUDIO]", "[BEGIN_AUDIO]"
 
 def is_tekken(path: Path) -> bool:
     return "tekken" in path.name and path.suffix == ".json" and path.is_file()
-
-
-class _OrdinaryText(Backend):
-    def __init__(self, tekken: Any) -> None:
-        self._tekken = tekken
-        ordinary = range(tekken.num_special_tokens, tekken.n_words)
-        self._widths = width_table([b""] * ordinary.start + [*map(tekken.id_to_byte_piece, ordinary)])
-
-    def encode(self, text: str) -> Encoding:
-        try:
-            ids = self._tekken.encode(text, bos=False, eos=False)
-        except ValueError as error:
-            raise refusal("", error) from error
-        return Encoding(ids, offsets_from_widths(self._widths[ids]))
 
 
 class MistralBackend(WithTokens):
@@ -52,12 +38,14 @@ class MistralBackend(WithTokens):
         self.added = {
             text: token for text, token in self.control.items() if templated or text in _MEDIA_TOKENS
         }
-        super().__init__(_OrdinaryText(tekken), self.added)
+        ordinary = range(tekken.num_special_tokens, tekken.n_words)
+        spellings = [b""] * ordinary.start + [*map(tekken.id_to_byte_piece, ordinary)]
+        super().__init__(ByteBackend(partial(tekken.encode, bos=False, eos=False), spellings), self.added)
 
     def chat_ids(self, messages: list[Any], tools: list[Any] | None, **arguments: Any) -> list[int]:
         from mistral_common.protocol.instruct.request import ChatCompletionRequest
 
-        # The format has no cue. Only a conversation with no reply at all is taken for a prompt unasked.
+        # The format has no generation prompt. By default, only a conversation without replies is a prompt.
         replies = [message["role"] == "assistant" for message in messages]
         prompt = not any(replies) or (arguments.get("add_generation_prompt") and not replies[-1])
         try:
@@ -67,8 +55,8 @@ class MistralBackend(WithTokens):
         except Exception as error:
             raise RecordError(f"mistral-common refuses it: {describe(error)}", "template_error") from error
 
-    def spell(self, ids: list[int]) -> list[Run]:
-        runs: list[Run] = []
+    def spell(self, ids: list[int]) -> list[TokenRun]:
+        runs: list[TokenRun] = []
         for control, run in groupby(ids, lambda token: token < len(self.control)):
             if control:
                 runs += [(self.tekken.id_to_piece(token), (token,), True) for token in run]
@@ -89,12 +77,14 @@ def resolve(name: str, path: Path, reference: bool, templated: bool) -> Resolved
     facts = None if reference else cache.load(key)
     if facts is None:
         backend = _load(path, templated)
+        tekken, added = backend.tekken, tuple(backend.added)
+        bos, eos = map(tekken.id_to_piece, (tekken.bos_id, tekken.eos_id))
         facts = {
-            "control": [*backend.control],
-            "added": [*backend.added],
-            "size": backend.tekken.n_words,
-            "bos": backend.tekken.bos_id,
-            "eos": backend.tekken.eos_id,
+            "named_tokens": {"bos_token": bos, "eos_token": eos},
+            "special_tokens": added,
+            "added_tokens": added,
+            "vocabulary_size": tekken.n_words,
+            "prefix": (tekken.bos_id,),
         }
         if not reference:
             cache.store(key, facts, {FILE: data})
@@ -105,16 +95,12 @@ def resolve(name: str, path: Path, reference: bool, templated: bool) -> Resolved
         method="template",
         engine="mistral-common",
         digest=cache.digest(data),
-        named_tokens={f"{role}_token": facts["control"][facts[role]] for role in ("bos", "eos")},
-        special_tokens=tuple(facts["added"]),
-        added_tokens=tuple(facts["added"]),
-        vocabulary_size=facts["size"],
-        prefix=(facts["bos"],),
         own_chat=not templated,
         spells_chat=not templated,
         cache_key=None if reference else key,
         versions=versions,
         notices=cache.notices(),
+        **facts,
     )
 
 

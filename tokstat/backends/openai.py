@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from tokstat.backends import cache
-from tokstat.backends.base import Backend, Encoding, Request, Resolved, refusal
-from tokstat.backends.fast import RANKS, FastBackend, Plan
+from tokstat.backends.base import Backend, Request, Resolved
+from tokstat.backends.fast import RANKS, EnginePlan, FastBackend
 from tokstat.backends.pipeline import pattern_splits_before_spaces
-from tokstat.backends.placement import AddedToken, offsets_from_widths, width_table
+from tokstat.backends.placement import AddedToken, ByteBackend
 from tokstat.errors import TokstatError, describe
 from tokstat.text import suggest
 
-DEFAULT = "cl100k_base"
+DEFAULT_ENCODING = "cl100k_base"
 DOWNLOAD_SECONDS = 120
 _SCHEMES = {"cl100k_base": "gpt4", "o200k_base": "o200k", "o200k_harmony": "o200k"}
 """gigatoken's names for the encodings' split patterns."""
@@ -24,20 +24,12 @@ _SCHEMES = {"cl100k_base": "gpt4", "o200k_base": "o200k", "o200k_harmony": "o200
 _LONGEST_FAST_TEXT = 200_000
 
 
-class TiktokenBackend(Backend):
-    def __init__(self, encoding: Any, special: dict[str, int]) -> None:
-        """The `special` tokens are recognized in the text. Any other is ordinary text, as to the API."""
-        self._encoding, self._special = encoding, set(special)
-        spellings = {rank: text.encode() for text, rank in reversed(special.items())}
-        spellings |= {rank: data for data, rank in encoding._mergeable_ranks.items()}
-        self._widths = width_table([spellings.get(rank, b"") for rank in range(encoding.n_vocab)])
-
-    def encode(self, text: str) -> Encoding:
-        try:
-            ids = self._encoding.encode(text, allowed_special=self._special, disallowed_special=())
-        except ValueError as error:
-            raise refusal("", error) from error
-        return Encoding(ids, offsets_from_widths(self._widths[ids]))
+def _tiktoken_backend(encoding: Any, special: dict[str, int]) -> Backend:
+    """The `special` tokens are recognized in the text. Any other is ordinary text, as it is to the API."""
+    spellings = {rank: text.encode() for text, rank in reversed(special.items())}
+    spellings |= {rank: data for data, rank in encoding._mergeable_ranks.items()}
+    encode = partial(encoding.encode, allowed_special=set(special), disallowed_special=())
+    return ByteBackend(encode, [spellings.get(rank, b"") for rank in range(encoding.n_vocab)])
 
 
 def is_openai_name(model: str) -> bool:
@@ -45,10 +37,7 @@ def is_openai_name(model: str) -> bool:
         return True
     if model == "gpt2" or "/" in model or Path(model).exists():
         return False
-    return (
-        bool(re.match(r"ft:|(chat)?gpt-|o\d($|-)|text-|\w+k_\w+$", model))
-        or _encoding_name(model) is not None
-    )
+    return bool(re.match(r"ft:|(chat)?gpt-|o\d($|-)|text-|\w+k_\w+$", model) or _encoding_name(model))
 
 
 def _encoding_name(model: str) -> str | None:
@@ -63,16 +52,13 @@ def _encoding_name(model: str) -> str | None:
 
 
 def resolve(request: Request) -> Resolved:
-    model = request.model or DEFAULT
+    model = request.model or DEFAULT_ENCODING
     file = Path(model) if model.endswith(".tiktoken") else None
     if file and not file.is_file():
         raise TokstatError(f"the file {model} does not exist. Check the path given to --model.")
-    # A ranks file does not say how to split the text first.
-    name = (
-        (file.stem if file.stem in ("cl100k_base", "o200k_base") else DEFAULT)
-        if file
-        else _encoding_name(model)
-    )
+    name = file.stem if file else _encoding_name(model)
+    if file and name not in ("cl100k_base", "o200k_base"):  # A ranks file has no split pattern.
+        name = DEFAULT_ENCODING
     if name is None:
         import tiktoken.model
 
@@ -93,7 +79,7 @@ def resolve(request: Request) -> Resolved:
     guessed = bool(file and file.stem != name)
     notices = [f"{model} names no split pattern, so that of {name} is assumed."] if guessed else []
     if request.model is None:
-        notices.append(f"Counted with {DEFAULT}. Pass your own model with --model.")
+        notices.append(f"Counted with {DEFAULT_ENCODING}. Pass your own model with --model.")
     return Resolved(
         "tiktoken",
         model,
@@ -118,7 +104,7 @@ def _load(name: str, file: Path | None) -> Any:
 
 
 def _open_uncached(name: str, file: Path | None, special: dict[str, int]) -> Backend:
-    return TiktokenBackend(_load(name, file), special)
+    return _tiktoken_backend(_load(name, file), special)
 
 
 def _inspect(encoding: Any, name: str, templated: bool) -> tuple[dict[str, Any], bytes]:
@@ -145,8 +131,10 @@ def _build(key: str, name: str, file: Path | None, templated: bool) -> dict[str,
     files = {RANKS: ranks}
     if name in _SCHEMES:
         added = [AddedToken(*token) for token in facts["added"].items()]
-        plan = Plan("gigatoken", _SCHEMES[name], added, spelled=True, places=True, longest=_LONGEST_FAST_TEXT)
-        if chosen := for_ranks(encoding._mergeable_ranks, plan, TiktokenBackend(encoding, facts["added"])):
+        plan = EnginePlan(
+            "gigatoken", _SCHEMES[name], added, spelled=True, places=True, longest=_LONGEST_FAST_TEXT
+        )
+        if chosen := for_ranks(encoding._mergeable_ranks, plan, _tiktoken_backend(encoding, facts["added"])):
             facts["fast"], files = True, chosen[1]
     cache.store(key, facts, files)
     return facts
@@ -203,7 +191,7 @@ def _from_file(file: Path, name: str, pattern: str, special: dict[str, int]) -> 
 @lru_cache(maxsize=2)
 def _open_reference(key: str, name: str) -> Backend:
     ranks, facts = cache.entry(key) / RANKS, cache.load(key) or {}
-    return TiktokenBackend(_from_file(ranks, name, facts["pattern"], facts["added"]), facts["added"])
+    return _tiktoken_backend(_from_file(ranks, name, facts["pattern"], facts["added"]), facts["added"])
 
 
 @lru_cache(maxsize=2)

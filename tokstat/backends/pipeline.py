@@ -8,16 +8,16 @@ from tokstat.backends.base import WORD_LETTER, WORD_STOPS
 Pipeline = dict[str, Any]
 
 _CONTRACTIONS = re.compile(r"\(\?i?:(?:'\w\w?\|?)+\)\??|'\(\?i:\[sdmt\]\|ll\|ve\|re\)")
-_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
-_LEAD = r"[^\r\n\p{L}\p{N}]?"
+UPPER, LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+LEAD = r"[^\r\n\p{L}\p{N}]?"
 # The branches of published split patterns, less their contractions. None looks behind, none matches a
 # letter and then a space or a stop, and none tells either from the end of the text.
 _WORD_BRANCHES = {
-    _LEAD + r"\p{L}+",
-    _LEAD + r"+\p{L}++",
-    _LEAD + r"[\p{L}\p{M}]+",
-    _LEAD + f"{_UPPER}*{_LOWER}+",
-    _LEAD + f"{_UPPER}+{_LOWER}*",
+    LEAD + r"\p{L}+",
+    LEAD + r"+\p{L}++",
+    LEAD + r"[\p{L}\p{M}]+",
+    LEAD + f"{UPPER}*{LOWER}+",
+    LEAD + f"{UPPER}+{LOWER}*",
     r"[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+",
     r" ?\p{L}+",
 }

@@ -1,21 +1,22 @@
 """Finding the tokens before each cut without offsets, by summing the lengths of the tokens' own spellings."""
 
 import re
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tokstat.backends.base import Cuts, Ints
-from tokstat.backends.engines import Ids
+from tokstat.backends.base import Backend, Cuts, Encoding, Ints, refusal
+from tokstat.backends.engines import IdArray
 from tokstat.text import any_of
 
 Prefix = Literal["never", "first", "always", "unconditional"]
 """Where SentencePiece puts a `▁` that is not in the text: before the `first` stretch between added tokens or
 `always`, unless the stretch starts with a space, or `unconditional`ly before each."""
 
-_WHITESPACE = "[^\\S\x1c-\x1f]"  # As Rust has it.
+_WHITESPACE = "[^\\S\x1c-\x1f]"  # Rust's definition of whitespace.
 
 
 class AddedToken(NamedTuple):
@@ -33,10 +34,21 @@ def width_table(spellings: list[bytes]) -> NDArray[np.int32]:
     return np.asarray(2 * np.diff(begun[bounds]) + continues[bounds[:-1]], "<i4")
 
 
-def offsets_from_widths(widths: NDArray[np.int32]) -> Any:
-    """Each token's start and end, from its entry in such a table."""
-    ends = np.cumsum(widths >> 1)
-    return np.column_stack([ends - (widths >> 1) - (widths & 1), ends])
+class ByteBackend(Backend):
+    """For a tokenizer that gives only ids. The offsets follow from the bytes that each id spells."""
+
+    def __init__(self, encode: Callable[[str], list[int]], spellings: list[bytes]) -> None:
+        self._encode, self._widths = encode, width_table(spellings)
+
+    def encode(self, text: str) -> Encoding:
+        try:
+            ids = self._encode(text)
+        except ValueError as error:
+            raise refusal("", error) from error
+        widths = self._widths[ids]
+        ends = np.cumsum(widths >> 1)
+        offsets: Any = np.column_stack([ends - (widths >> 1) - (widths & 1), ends])
+        return Encoding(ids, offsets)
 
 
 class Offsets(NamedTuple):
@@ -59,8 +71,8 @@ class Placer:
         self._is_added[[token.id for token in added]] = True
         self._stripping = {token.text for token in added if token.rstrip}
 
-    def offsets(self, widths: NDArray[Any], ids: Ids, first: Ints, texts: list[str]) -> Offsets:
-        """From the characters that begin in each token."""
+    def offsets(self, widths: NDArray[Any], ids: IdArray, first: Ints, texts: list[str]) -> Offsets:
+        """`widths` has the number of characters that begin in each token."""
         lengths = np.fromiter(map(len, texts), np.int64, len(texts))
         unexplained, shifted = np.zeros(len(texts), np.bool_), None
         if self._prefix != "never" or self._stripping:
@@ -74,7 +86,9 @@ class Placer:
         unexplained |= base[1:] - base[:-1] != lengths
         return Offsets(ends, base, unexplained.nonzero()[0], shifted)
 
-    def place(self, offsets: Offsets, ids: Ids, first: Ints, cuts: Cuts, owner: Ints) -> tuple[Ints, Ints]:
+    def place(
+        self, offsets: Offsets, ids: IdArray, first: Ints, cuts: Cuts, owner: Ints
+    ) -> tuple[Ints, Ints]:
         """`Tokens.before` and `Tokens.touching`."""
         ends = offsets.ends
         positions = cuts.positions.astype(ends.dtype) + offsets.base[owner]
@@ -96,7 +110,7 @@ class Placer:
     def _correct(
         self,
         widths: NDArray[np.int32],
-        ids: Ids,
+        ids: IdArray,
         first: Ints,
         texts: list[str],
         unexplained: NDArray[np.bool_],

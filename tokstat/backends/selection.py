@@ -15,8 +15,8 @@ import orjson
 from tokstat.backends import characters, engines, fast, long_words, probes
 from tokstat.backends.base import Backend
 from tokstat.backends.characters import DOUBTFUL, Kinds
-from tokstat.backends.fast import FastBackend, Plan
-from tokstat.backends.pipeline import Pipeline, marks_spaces, steps
+from tokstat.backends.fast import EnginePlan, FastBackend
+from tokstat.backends.pipeline import LEAD, LOWER, UPPER, Pipeline, marks_spaces, steps
 from tokstat.backends.placement import AddedToken, Prefix, width_table
 
 Files = dict[str, bytes]
@@ -27,15 +27,14 @@ _TO_BYTE = {0x100 + place: byte for place, byte in enumerate(_HIDDEN_BYTES)}
 _FROM_BYTE = {byte: code for code, byte in _TO_BYTE.items()}
 _FALLBACK_BYTE = re.compile("<0x([0-9A-F]{2})>")
 
-_SUFFIXES, _LEAD = "(?i:'s|'t|'re|'ve|'m|'ll|'d)", r"[^\r\n\p{L}\p{N}]?"
-_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_SUFFIXES = "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 _SYMBOLS, _SPACES = r" ?[^\s\p{L}\p{N}]+", r"\s*[\r\n]+|\s+(?!\S)|\s+"
 # gigatoken's names for published split patterns.
 _SCHEMES = {
-    rf"{_SUFFIXES}|{_LEAD}\p{{L}}+|\p{{N}}|{_SYMBOLS}[\r\n]*|{_SPACES}": "qwen2",
-    rf"{_SUFFIXES}|{_LEAD}\p{{L}}+|\p{{N}}{{1,3}}|{_SYMBOLS}[\r\n]*|{_SPACES}": "olmo3",
-    rf"{_SUFFIXES}|{_LEAD}[\p{{L}}\p{{M}}]+|\p{{N}}| ?[^\s\p{{L}}\p{{M}}\p{{N}}]+[\r\n]*|{_SPACES}": "qwen35",
-    rf"{_LEAD}{_UPPER}*{_LOWER}+{_SUFFIXES}?|{_LEAD}{_UPPER}+{_LOWER}*{_SUFFIXES}?|\p{{N}}{{1,3}}|"
+    rf"{_SUFFIXES}|{LEAD}\p{{L}}+|\p{{N}}|{_SYMBOLS}[\r\n]*|{_SPACES}": "qwen2",
+    rf"{_SUFFIXES}|{LEAD}\p{{L}}+|\p{{N}}{{1,3}}|{_SYMBOLS}[\r\n]*|{_SPACES}": "olmo3",
+    rf"{_SUFFIXES}|{LEAD}[\p{{L}}\p{{M}}]+|\p{{N}}| ?[^\s\p{{L}}\p{{M}}\p{{N}}]+[\r\n]*|{_SPACES}": "qwen35",
+    rf"{LEAD}{UPPER}*{LOWER}+{_SUFFIXES}?|{LEAD}{UPPER}+{LOWER}*{_SUFFIXES}?|\p{{N}}{{1,3}}|"
     rf"{_SYMBOLS}[\r\n/]*|{_SPACES}": "o200k",
 }
 
@@ -47,10 +46,8 @@ def for_pipeline(pipeline: Pipeline, reference: Backend) -> tuple[str, Files] | 
         return None
     added = [AddedToken(token["content"], token["id"], token["rstrip"]) for token in tokens]
     trims = any(step.get("trim_offsets") for step in steps(pipeline, "post_processor"))
-    plan, bare = (
-        Plan("splintr", added=added, places=not trims, trims=trims),
-        pipeline | {"post_processor": None},
-    )
+    plan = EnginePlan("splintr", added=added, places=not trims, trims=trims)
+    bare = pipeline | {"post_processor": None}
     if model["type"] == "BPE" and (model["continuing_subword_prefix"] or model["end_of_word_suffix"]):
         return None
     if model["type"] == "BPE" and model["byte_fallback"]:
@@ -67,8 +64,8 @@ def for_pipeline(pipeline: Pipeline, reference: Backend) -> tuple[str, Files] | 
     return next(filter(None, (_try(*candidate, reference) for candidate in candidates)), None)
 
 
-def for_ranks(ranks: dict[bytes, int], plan: Plan, reference: Backend) -> tuple[str, Files] | None:
-    """The same for one of tiktoken's encodings."""
+def for_ranks(ranks: dict[bytes, int], plan: EnginePlan, reference: Backend) -> tuple[str, Files] | None:
+    """As `for_pipeline`, for one of tiktoken's encodings."""
     file = ranks_file(ranks)
     if _merges_of(file) is None:
         return None
@@ -82,7 +79,7 @@ def ranks_file(ranks: dict[bytes, int]) -> bytes:
     return b"".join([b"%b %d\n" % (b2a_base64(data, newline=False), rank) for data, rank in ranks.items()])
 
 
-Candidate = tuple[Plan, Files, list[bytes], Kinds]
+EngineCandidate = tuple[EnginePlan, Files, list[bytes], Kinds]
 """A plan, the file that its engine loads, each id's bytes, and the characters known to need care."""
 
 
@@ -91,7 +88,7 @@ def _by_id(spellings: dict[int, bytes], added: list[AddedToken]) -> list[bytes]:
     return [spellings.get(token, b"") for token in range(max(spellings) + 1)]
 
 
-def _sentencepiece(pipeline: Pipeline, plan: Plan) -> Iterator[Candidate]:
+def _sentencepiece(pipeline: Pipeline, plan: EnginePlan) -> Iterator[EngineCandidate]:
     normalizers, splitters = steps(pipeline, "normalizer"), steps(pipeline, "pre_tokenizer")
     prefixes: list[Prefix] = [step["prepend_scheme"] for step in splitters if step["type"] == "Metaspace"]
     prefixes += ["unconditional" for step in normalizers if step["type"] == "Prepend"]
@@ -105,7 +102,7 @@ def _sentencepiece(pipeline: Pipeline, plan: Plan) -> Iterator[Candidate]:
     yield plan, {fast.ENGINE_PIPELINE: orjson.dumps(pipeline)}, _by_id(spellings, plan.added), kinds
 
 
-def _byte_level(pipeline: Pipeline, plan: Plan) -> Iterator[Candidate]:
+def _byte_level(pipeline: Pipeline, plan: EnginePlan) -> Iterator[EngineCandidate]:
     *splits, last = steps(pipeline, "pre_tokenizer") or [{"type": None}]
     normalizers = [step["type"] for step in steps(pipeline, "normalizer")]
     if last["type"] != "ByteLevel" or normalizers not in ([], ["NFC"]):
@@ -114,7 +111,7 @@ def _byte_level(pipeline: Pipeline, plan: Plan) -> Iterator[Candidate]:
     plan.places &= not last["add_prefix_space"]
     model, kinds = pipeline["model"], characters.table(unassigned=True, nfc=plan.nfc)
     vocabulary: dict[str, int] = model["vocab"]
-    # The reference drops a byte that the vocabulary lacks. The engine gets a token for it, which tells.
+    # The reference drops a byte that the vocabulary lacks. The engine gets a token that reveals it.
     if lacking := bytes(byte for byte in range(256) if chr(_FROM_BYTE.get(byte, byte)) not in vocabulary):
         spare = max([*vocabulary.values(), *(token.id for token in plan.added)]) + 1
         vocabulary = vocabulary | {
@@ -140,7 +137,7 @@ def _byte_level(pipeline: Pipeline, plan: Plan) -> Iterator[Candidate]:
     yield plan, {fast.ENGINE_PIPELINE: orjson.dumps(pipeline)}, spellings, kinds
 
 
-def _breaking_words(plan: Plan, files: Files, spellings: list[bytes], kinds: Kinds) -> Candidate:
+def _breaking_words(plan: EnginePlan, files: Files, spellings: list[bytes], kinds: Kinds) -> EngineCandidate:
     if plan.separator and (table := long_words.make_table(spellings)):
         plan, files = replace(plan, break_control=table[:2]), files | {fast.BREAKS: table[2]}
     return plan, files, spellings, kinds
@@ -195,7 +192,7 @@ def _merges_of(ranks: bytes) -> list[tuple[bytes, bytes]] | None:
 
 
 def _try(
-    plan: Plan, files: Files, spellings: list[bytes], kinds: Kinds, reference: Backend
+    plan: EnginePlan, files: Files, spellings: list[bytes], kinds: Kinds, reference: Backend
 ) -> tuple[str, Files] | None:
     """Open the engine from files, as a worker will, and give it only the work that it does right."""
     files, kinds = dict(files), kinds.copy()

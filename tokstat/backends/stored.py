@@ -25,8 +25,8 @@ class TokenizersBackend(Backend):
 
 
 def store(serialized: bytes, loaded: Any, reference: Backend, versions: dict[str, str]) -> dict[str, Any]:
-    """The entry's `key`, its `engine` and whether it `splits` before spaces; or nothing, to stay with
-    transformers. `loaded` is the `tokenizers.Tokenizer` that was serialized."""
+    """Cache a pipeline, and return the fields of `Resolved` that this decides. There are none if only
+    transformers can run it. `loaded` is the `tokenizers.Tokenizer` that was serialized."""
     from tokstat.backends import probes, selection
     from tokstat.backends.pipeline import splits_before_spaces, with_whole_scores
 
@@ -42,7 +42,7 @@ def store(serialized: bytes, loaded: Any, reference: Backend, versions: dict[str
     if not probes.same_ids(bare, reference, probes.probe_texts(added)):
         return {}
     engine, files = selection.for_pipeline(pipeline, bare) or ("tokenizers", {})
-    facts = {"key": key, "engine": engine, "splits": splits_before_spaces(pipeline)}
+    facts = {"cache_key": key, "engine": engine, "splits_before_spaces": splits_before_spaces(pipeline)}
     cache.store(key, facts, files | {_PIPELINE: serialized})
     return facts
 
