@@ -12,13 +12,13 @@ from tokstat.conversation import ThinkTags
 from tokstat.errors import TokstatError
 from tokstat.reasoning.tags import begun
 
-Ids = tuple[int, ...]
+TokenTuple = tuple[int, ...]
 
 
-class Row(NamedTuple):
-    """All that matters of one sequence. It is immutable, so beams can share it."""
+class SequenceState(NamedTuple):
+    """The think block of one generated sequence. It is immutable, so beams can share it."""
 
-    recent: Ids
+    recent: TokenTuple
     """The last few tokens: enough to hold a tag."""
     inside: bool
     used: int = 0
@@ -27,7 +27,7 @@ class Row(NamedTuple):
     """The longest closed block."""
     enforced: bool = False
     finished: bool = False
-    owed: Ids = ()
+    owed: TokenTuple = ()
     """The rest of a closing tag that is being forced."""
 
 
@@ -50,7 +50,7 @@ class BlockTracker:
                 "Pass the model's own tokenizer, and its tags as think_tags."
             )
 
-    def start(self, prompt: list[int]) -> Row:
+    def start(self, prompt: list[int]) -> SequenceState:
         end = len(prompt)
         while end and prompt[end - 1] == self._pad:
             end -= 1
@@ -59,15 +59,15 @@ class BlockTracker:
         rest = text.rpartition(self._tags.open)[2]
         # A tag that an earlier turn left open, or only mentions, is followed by that turn's end.
         inside = opened and not any(mark in rest for mark in self._turn_marks)
-        return Row(tuple(prompt[:end][-self._window :]), inside)
+        return SequenceState(tuple(prompt[:end][-self._window :]), inside)
 
-    def step(self, row: Row, token: int) -> Row:
+    def step(self, row: SequenceState, token: int) -> SequenceState:
         # `generate` may pad with another special token than the tokenizer's. A row resumes if it goes on.
         if token in self._stops or (row.finished and self._decode([token]) in self._turn_marks):
             return row._replace(finished=True)
         recent = (*row.recent, token)
         inside, used, longest, enforced = row.inside, row.used + row.inside, row.longest, row.enforced
-        owed: Ids = ()
+        owed: TokenTuple = ()
         if self.at_limit(row):
             enforced = enforced or not self.continues_tag(row, token)
             ending = self.ending(row)
@@ -78,20 +78,20 @@ class BlockTracker:
                 inside, used, owed = False, 0, ()
             elif tag == self._tags.open:
                 inside = True
-        return Row(recent[-self._window :], inside, used, longest, enforced, False, owed)
+        return SequenceState(recent[-self._window :], inside, used, longest, enforced, False, owed)
 
-    def at_limit(self, row: Row) -> bool:
+    def at_limit(self, row: SequenceState) -> bool:
         return row.inside and self._budget >= 0 and row.used >= self._budget - 1
 
-    def closing(self, row: Row) -> int:
+    def closing(self, row: SequenceState) -> int:
         """How many characters of the closing tag the row ends with."""
         return begun(self._decode(row.recent), self._tags.close)
 
-    def ending(self, row: Row) -> Ids:
+    def ending(self, row: SequenceState) -> TokenTuple:
         """The tokens that would close the block from here."""
         return row.owed or self._endings[self.closing(row)]
 
-    def continues_tag(self, row: Row, token: int) -> bool:
+    def continues_tag(self, row: SequenceState, token: int) -> bool:
         if not (size := self.closing(row)):
             return False
         return (
@@ -100,11 +100,11 @@ class BlockTracker:
             or begun(self._decode((*row.recent, token)), self._tags.close) > size
         )
 
-    def tokens_used(self, row: Row) -> int:
+    def tokens_used(self, row: SequenceState) -> int:
         """The length of the row's longest block, open or closed."""
         return max(row.longest, self._content(row.used, row.recent, self._tags.close[: self.closing(row)]))
 
-    def _content(self, used: int, recent: Ids, tag: str) -> int:
+    def _content(self, used: int, recent: TokenTuple, tag: str) -> int:
         """`used` without the last tokens, which spell `tag`. One that also holds a thought stays."""
         for size in range(1, len(recent) + 1) if tag else ():
             before, found, _ = self._decode(recent[-size:]).partition(tag)
@@ -114,16 +114,16 @@ class BlockTracker:
                 break
         return max(0, used if self._budget < 0 else min(used, self._budget))
 
-    def _new_tags(self, recent: Ids, token: int) -> list[str]:
+    def _new_tags(self, recent: TokenTuple, token: int) -> list[str]:
         found = self._pattern.findall(self._decode((*recent, token)))
         return found and found[len(self._pattern.findall(self._decode(recent))) :]
 
-    def _spell(self, text: str) -> Ids:
+    def _spell(self, text: str) -> TokenTuple:
         """The ids of `text` at the start of a line: on its own, SentencePiece puts a space before it."""
         line, both = self._encode("\n"), self._encode("\n" + text)
         return both[len(line) :] if both[: len(line)] == line else self._encode(text)
 
-    def _encode(self, text: str) -> Ids:
+    def _encode(self, text: str) -> TokenTuple:
         return tuple(self._tokenizer.encode(text, add_special_tokens=False))
 
     def _decode(self, ids: Sequence[int]) -> str:

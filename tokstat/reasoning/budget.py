@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from tokstat.conversation import ThinkTags
 from tokstat.errors import TokstatError
-from tokstat.reasoning.blocks import BlockTracker, Row
+from tokstat.reasoning.blocks import BlockTracker, SequenceState
 from tokstat.reasoning.tags import checked_tags
 
 Scores = TypeVar("Scores")
@@ -53,7 +53,7 @@ class ThinkingBudgetProcessor:
 
     def reset(self) -> None:
         """Forget the last call. Only needed if its exact output is the next prompt."""
-        self._rows: list[Row] = []
+        self._rows: list[SequenceState] = []
         self._keys: list[bytes] = []
         self._forced: dict[int, int] = {}
         self._prompt_length = self._length = 0
@@ -103,9 +103,9 @@ class ThinkingBudgetProcessor:
             "mode": "unlimited" if self._budget < 0 else "budgeted",
         }
 
-    def _state(self, row: int, sequences: Any) -> Row:
+    def _state(self, row: int, sequences: Any) -> SequenceState:
         if not self._rows:
-            return Row((), inside=False)
+            return SequenceState((), inside=False)
         if sequences is None:
             state, forced = self._rows[row], self._forced.get(row % len(self._rows))
             return state if forced is None else self._tracker.step(state, forced)
@@ -135,13 +135,13 @@ class ThinkingBudgetProcessor:
                 )
         self._keys, self._length = [row.tobytes() for row in ids], length
 
-    def _choose(self, row: Row, scores: Any) -> int:
+    def _choose(self, row: SequenceState, scores: Any) -> int:
         # A model that is halfway through its own closing tag may finish it.
         if not row.enforced and self._tracker.continues_tag(row, best := int(scores.argmax())):
             return best
         return self._tracker.newline if row.used < self._budget else self._tracker.ending(row)[0]
 
-    def _nudges(self, row: Row) -> bool:
+    def _nudges(self, row: SequenceState) -> bool:
         if self._nudge_from is None or self._budget <= 0:
             return False
         return row.used / self._budget >= self._nudge_from

@@ -1,4 +1,4 @@
-"""The texts of a streamed response, and the best count of them that there is."""
+"""The texts of a streamed response, counted by the server's usage, a tokenizer or the number of chunks."""
 
 import operator
 from collections.abc import Callable

@@ -8,7 +8,7 @@ from tokstat.conversation import ThinkTags
 from tokstat.errors import TokstatError
 from tokstat.reasoning.counts import Tally, joined
 from tokstat.reasoning.dialects import Signal, read_signals
-from tokstat.reasoning.tags import Piece, TagSplitter, checked_tags
+from tokstat.reasoning.tags import TaggedText, TagSplitter, checked_tags
 
 Event = dict[str, Any]
 Events = Iterator[Event]
@@ -130,7 +130,7 @@ class ThinkingStreamParser:
                 yield {"type": "error", "message": text}
                 yield from self._end()
 
-    def _route(self, pieces: Iterable[Piece]) -> Events:
+    def _route(self, pieces: Iterable[TaggedText]) -> Events:
         for kind, text in pieces:
             if kind == "close":
                 yield from self._stop_thinking()

@@ -6,7 +6,7 @@ from typing import Literal
 from tokstat.conversation import ThinkTags
 from tokstat.errors import TokstatError
 
-Piece = tuple[Literal["open", "thinking", "close", "answer"], str]
+TaggedText = tuple[Literal["open", "thinking", "close", "answer"], str]
 
 
 def checked_tags(tags: Sequence[str]) -> ThinkTags:
@@ -30,7 +30,7 @@ class TagSplitter:
         self._held = ""
         self._at_start = True
 
-    def feed(self, text: str) -> Iterator[Piece]:
+    def feed(self, text: str) -> Iterator[TaggedText]:
         text, self._held = self._held + text, ""
         if self._at_start:
             # Blanks before the first tag are no answer, and a model may repeat its prompt's open tag.
@@ -53,19 +53,18 @@ class TagSplitter:
         self._held = rest[safe:]
         yield from self._piece(rest[:safe])
 
-    def flush(self) -> Iterator[Piece]:
-        """Give up what was held back in case it became a tag."""
-        held, self._held = self._held, ""
-        yield from self._piece(held)
+    def flush(self) -> Iterator[TaggedText]:
+        """Yield the text that was held back as the possible start of a tag."""
+        yield from self._piece(self.release())
 
     def release(self) -> str:
-        """Take back what is held, for a caller who has learnt that the text has no tags."""
+        """Return the text that was held back, for a caller that knows that it has no tags."""
         held, self._held = self._held, ""
         return held
 
     def _awaited(self) -> str:
         return self._tags.close if self._inside else self._tags.open
 
-    def _piece(self, text: str) -> Iterator[Piece]:
+    def _piece(self, text: str) -> Iterator[TaggedText]:
         if text:
             yield "thinking" if self._inside else "answer", text

@@ -83,7 +83,7 @@ def _take(pending: list[str], start: int, cut: bool) -> Iterator[Any]:
 
 
 def _lines(blocks: Iterable[bytes]) -> Iterator[tuple[str, bool]]:
-    """Each line, and whether it had an ending. U+2028 and its kin end no line: JSON strings hold them."""
+    """Each line, and whether it had an ending. U+2028 and the like end no line: JSON strings hold them."""
     parts: list[str] = []
     after_cr = False
     for text in filter(None, _decoded(iter(blocks))):

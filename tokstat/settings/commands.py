@@ -11,7 +11,7 @@ RECORD_RULES, DATASET_RULES = "Rules for each record", "Rules for the dataset"
 
 
 @runtime_checkable
-class Report(Protocol):
+class ReportLike(Protocol):
     """Stands for `tokstat.Report`, which is slow to import."""
 
     def to_dict(self) -> dict[str, Any]: ...
@@ -97,7 +97,7 @@ class CheckSettings(PerSampleOutput, ReportOutput, RuleSettings):
     min_total_tokens: int | None = dataset_rule("At least N tokens.", in_tokens=True)
     max_total_samples: int | None = dataset_rule("At most N samples.")
     min_samples: int | None = dataset_rule("At least N samples.")
-    baseline: Path | Report | None = dataset_rule("A JSON report to stay close to.", "FILE")
+    baseline: Path | ReportLike | None = dataset_rule("A JSON report to stay close to.", "FILE")
     max_drift: str | None = dataset_rule("From the baseline, up or down. Default: 10%.", "P%")
     drift_on: Sequence[str] = dataset_rule(
         "Default: samples, tokens, mean, median, p95. Or trainable, or any percentile.", "FIGURE"

@@ -26,8 +26,10 @@ _NOUNS = {
 class Affects(Enum):
     """Which figures an option can change."""
 
-    COUNTS = "Those of unchanged data. Provenance records it, and shards and a baseline must agree on it."
-    REPORT = "Only others, such as limits and costs. Provenance records it, and shards must agree on it."
+    COUNTS = "The token counts. Provenance records it, and shards and a baseline must agree on it."
+    REPORT = (
+        "Only other figures, such as limits and costs. Provenance records it, and shards must agree on it."
+    )
     HASH = "Counts, through the tokenizer, template or processor, which provenance records by content."
     NOTHING = "None."
 
@@ -47,7 +49,7 @@ class Option(NamedTuple):
     most: int = 1 << 62
     python_only: bool = False
     danger: str = ""
-    """What a stranger's config file could make tokstat do with it. Such an option is only a flag."""
+    """What an untrusted config file could make tokstat do with it. Such an option is only a flag."""
     if_repeated: str = ""
     """Advice for someone who gives the flag twice, of which the last counts."""
     in_tokens: bool = False
@@ -57,7 +59,7 @@ class Option(NamedTuple):
     name: str = ""
     annotation: Any = None
     types: tuple[Any, ...] = ()
-    """Of one value."""
+    """The types that one value may have."""
     choices: tuple[str, ...] = ()
     many: bool = False
     values: Any = None
@@ -81,7 +83,7 @@ class Option(NamedTuple):
             return value
         kind = next((kind for kind in self.types if _is_a(value, kind)), None)
         if kind is None:
-            wanted = [_NOUNS.get(one) or f"a {one.__name__}" for one in self.types]
+            wanted = [_NOUNS.get(one) or f"a {one.__name__.removesuffix('Like')}" for one in self.types]
             wanted += ["a list"] * self.many + ["a dict"] * bool(self.values)
             raise TokstatError(f"{self.name} takes {' or '.join(wanted)}, not {excerpt(repr(value))}.")
         if kind in (int, float):
@@ -183,7 +185,7 @@ class Options:
 
     @classmethod
     def taken_from(cls, other: "Options", **changes: Any) -> Self:
-        """With the values that `other` was given for the options that both have."""
+        """Copy the options that `other` was given and that this class has too."""
         return cls(**{name: value for name, value in other.given.items() if name in cls.options} | changes)
 
     @classmethod

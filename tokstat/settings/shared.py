@@ -42,7 +42,7 @@ class TokenizerSettings(Options):
 
 
 class CounterSettings(TokenizerSettings):
-    """How one record is counted."""
+    """Options for counting one record."""
 
     method: Literal["template", "openai", "flat", "raw"] | None = option(
         "template, openai, flat or raw. Default: by tokenizer.", COUNTS, "METHOD", TOKENIZER
@@ -58,7 +58,7 @@ class CounterSettings(TokenizerSettings):
         "A template variable. Repeatable.", COUNTS, "K=V", TEMPLATE, flag="template-arg"
     )
     add_generation_prompt: bool = option("End with the cue for a reply.", COUNTS, "", TEMPLATE)
-    # A baseline has to outlive the day on which it was made.
+    # It is not COUNTS, because a baseline must still apply on a later day.
     date: str | datetime.date | None = option(
         "The date that templates print. Default: today.", REPORT, "DATE", TEMPLATE
     )
@@ -140,7 +140,7 @@ def _distinct(numbers: Any) -> tuple[int, ...]:
 
 
 class ReadSettings(CounterSettings):
-    """And how files are read."""
+    """Options for reading files, on top of those for counting a record."""
 
     split: str | None = option(
         "Of a Hub dataset or a folder, as in train or train[:10%].", COUNTS, "SPLIT", INPUT
@@ -165,7 +165,7 @@ class ReadSettings(CounterSettings):
 
 
 class Settings(ReadSettings):
-    """And how a whole dataset is gone through."""
+    """Options for a full pass over a dataset."""
 
     max_samples: int | None = option("Read only the first N records.", COUNTS, "N", INPUT, least=1)
 
@@ -178,7 +178,7 @@ class Settings(ReadSettings):
 
     workers: int | None = option("Processes. Default: all usable cores.", NOTHING, "N", SCALE, least=1)
     shard: str | None = option("Count part I (from 0) of N, for `tokstat merge`.", NOTHING, "I/N", SCALE)
-    # Dask's replies are pickles.
+    # Dask replies with pickles, so a scheduler can run code here.
     scheduler: str | None = option(
         "Run on this Dask cluster.", NOTHING, "ADDRESS", SCALE, danger="send data away and run code"
     )
