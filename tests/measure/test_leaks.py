@@ -5,6 +5,7 @@ import random
 import shlex
 import shutil
 import unicodedata
+from itertools import permutations
 
 import pytest
 
@@ -154,7 +155,12 @@ def phrases(number):
     return [f"The answer is {one}, as the steps show" for one in numbers(number)]
 
 
+OPENINGS = ["[Question] ", "Please solve this, ", "Q - "]
+ENDINGS = [" (answer briefly)?", ", showing your work?", " in total?"]
 VARIANTS = {
+    "openings": lambda question, number, variant: OPENINGS[variant] + question,
+    "endings": lambda question, number, variant: question[:-1] + ENDINGS[variant],
+    "both": lambda question, number, variant: OPENINGS[variant] + question[:-1] + ENDINGS[variant],
     "suffixes": lambda question, number, variant: question + SUFFIXES[variant],
     "prefixes": lambda question, number, variant: f"{SUFFIXES[variant]}\n{question}",
     "own suffixes": lambda question, number, variant: f"{question} (Form {variant} of item {number})",
@@ -178,6 +184,26 @@ def test_a_question_in_three_variants(leaks, gsm8k, vary):
     clean = [vary(one, at, at % 3) for at, one in enumerate(questions) if at >= 300]
     found, _ = leaks([chat(one, "Done.") for one in questions[:300] + clean], evaluation)
     assert found[:300] == [*range(300)] and len(found[300:]) < len(clean) / 100
+
+
+def test_a_short_question_in_variants(leaks, gsm8k):
+    questions = ["Who wrote Emma?", *(one["question"] for one in gsm8k[:20])]
+    evaluation = [{"prompt": VARIANTS["both"](one, 0, n)} for one in questions for n in range(3)]
+    texts = [questions[0], evaluation[1]["prompt"], "Who wrote Ulysses?"]
+    assert leaks([chat(one, "Done.") for one in texts], evaluation)[0] == [0, 1]
+
+
+@pytest.mark.parametrize("shuffles", [10, 24])
+@pytest.mark.parametrize("choices", [numbers, phrases])
+def test_a_question_with_its_choices_in_many_orders(leaks, gsm8k, choices, shuffles):
+    def asked(at, order):
+        return gsm8k[at]["question"] + "\n" + " ".join(map("({}) {}".format, "ABCD", order))
+
+    orders = [[*permutations(choices(at))][:shuffles] for at in range(500)]
+    evaluation = [{"prompt": asked(at, order)} for at in range(100) for order in orders[at]]
+    texts = [one["question"] for one in gsm8k[:100]] + [asked(at, orders[at][0]) for at in range(100, 500)]
+    found, _ = leaks([chat(one, "Done.") for one in texts], evaluation)
+    assert found[:100] == [*range(100)] and len(found[100:]) < 400 / 100
 
 
 @pytest.mark.parametrize("sharers", [5, 200])

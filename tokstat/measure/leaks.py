@@ -15,9 +15,9 @@ from tokstat.conversation import Conversation, MediaRef, Message
 from tokstat.errors import RecordError, TokstatError
 from tokstat.formats import strings
 from tokstat.measure.measurement import Measurement
-from tokstat.stats.excerpts import SHORT, SPECIFIC, Excerpt, choose_excerpts, stock_threshold
+from tokstat.stats.excerpts import Excerpt, choose_excerpts, stock_threshold
 from tokstat.stats.leaks import LeakIndex
-from tokstat.stats.letters import letters, normalize
+from tokstat.stats.letters import SHORT, SPECIFIC, letters, normalize
 
 MediaNames = tuple[str, ...]
 _CHARACTERS_AT_ONCE = 1 << 18

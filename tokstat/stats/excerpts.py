@@ -11,14 +11,9 @@ from enum import Enum
 from itertools import pairwise
 from typing import NamedTuple
 
-from tokstat.stats.letters import LINE_END, QUESTION_MARK, sentences
+from tokstat.stats.letters import LINE_END, QUESTION_MARK, SHORT, SPECIFIC, TINY, sentences
+from tokstat.stats.variants import join_variants, most_variants
 
-SHORT = 24
-"""Fewer letters turn up inside other sentences by chance."""
-SPECIFIC = 2 * SHORT
-"""A shorter question, such as "Which of the following statements is true?", is asked of many things."""
-TINY = 10
-"""Fewer letters are a label, a choice or a greeting."""
 _MOST_VARIANTS = 8
 _FIRST_CHOICE, _SECOND_CHOICE = re.compile(rb"\(?a(\).*)?"), re.compile(rb"b\)|b$")
 
@@ -58,9 +53,10 @@ def stock_threshold(prompts: int) -> int:
 
 def choose_excerpts(prompts: Sequence[bytes]) -> list[Excerpt]:
     """From normalized prompts, which must all differ and have letters. Each excerpt is listed once."""
-    uses = Counter(key for prompt in prompts for key in {hash(one) for one, _ in sentences(prompt)})
-    chooser = _Chooser(len(prompts))
-    for number, prompt in enumerate(prompts):
+    numbers = join_variants(prompts)
+    uses = Counter(key for prompt in numbers for key in {hash(one) for one, _ in sentences(prompt)})
+    chooser = _Chooser(len(numbers))
+    for prompt, number in numbers.items():
         chooser.add(number, [_Sentence(one, marks, uses[hash(one)]) for one, marks in sentences(prompt)])
     return chooser.finish()
 
@@ -120,7 +116,10 @@ class _Chooser:
         """What a few prompts share is a question in variants, if their own sentences only add to it."""
         long = [at for at, one in enumerate(prompt) if len(one.letters) >= TINY]
         own = [at for at in long if prompt[at].uses <= most]
-        shared = [at for at in long if most < prompt[at].uses <= _MOST_VARIANTS]
+        choices, variants = _choices_start(prompt), _MOST_VARIANTS
+        if choices is not None and all(at >= choices for at in own):  # Choices can be shuffled in many ways.
+            variants = max(variants, most_variants(self._prompts))
+        shared = [at for at in long if most < prompt[at].uses <= variants]
         if not shared or (own and own[0] < shared[0]):
             return
         stem = _without_choices(prompt[shared[0] :], shared[-1] + 1 - shared[0])

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokstat.stats.excerpts import TINY, Excerpt, Fills, stock_threshold
+from tokstat.stats.excerpts import Excerpt, Fills, stock_threshold
 from tokstat.stats.histogram import Ints
-from tokstat.stats.letters import LINE_END, MARKS, QUESTION_MARK, letters, sentences
+from tokstat.stats.letters import LINE_END, MARKS, QUESTION_MARK, TINY, letters, sentences
 
 GRAM = 16
 """The letters in an n-gram: three or four words."""

@@ -11,6 +11,12 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
+SHORT = 24
+"""Fewer letters turn up inside other sentences by chance."""
+SPECIFIC = 2 * SHORT
+"""A shorter question, such as "Which of the following statements is true?", is asked of many things."""
+TINY = 10
+"""Fewer letters are a label, a choice or a greeting."""
 LINE_END, QUESTION_MARK, FULL_STOP = b"\n", b"?", b"!"
 """The marks. A colon ends a line too, so that what follows a label is a line of its own."""
 MARKS = LINE_END + QUESTION_MARK + FULL_STOP
