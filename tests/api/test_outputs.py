@@ -152,7 +152,8 @@ def test_running_out_of_memory_is_exit_code_2_with_advice():
     """The address space is capped once everything is loaded, far below what the record needs."""
     Path("data.jsonl").write_text('{"text": "a", "input_ids": [' + "[]," * 6_000_000 + "1]}\n")
     script = (
-        "import psutil, resource, tokstat.cli, tokstat.formats, tokstat.report.screen\n"
+        "import psutil, resource, tokstat.cli, tokstat.formats, tokstat.report.overview\n"
+        "import tokstat.report.writers.terminal\n"
         "cap = psutil.Process().memory_info().vms + (150 << 20)\n"
         "resource.setrlimit(resource.RLIMIT_AS, (cap, cap))\n"
         "tokstat.cli.main()"

@@ -62,7 +62,7 @@ def test_the_screen_shows_the_figures_of_transformers():
     assert [float(cell) for cell in lines[at + 2].split()[1:]] == pytest.approx(figures, abs=0.5)
     longest = RECORDS.index(valid(RECORDS)[int(np.argmax(expected))]) + 1
     assert lines[lines.index("Longest") + 1] == f"  {max(expected)}  data.jsonl:{longest}"
-    assert "data.jsonl:8, 15, 22  " in screen  # Examples that say the same share a line.
+    assert re.search(r"data\.jsonl:8, 15, 22, \d+, \d+\s", screen)  # Examples that say the same share a line.
 
 
 def test_every_section_fits_in_80_columns(qwen3):

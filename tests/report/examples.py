@@ -1,10 +1,17 @@
 """Reports and text that the tests of the writers share."""
 
+import io
 import json
 from pathlib import Path
 
+from rich.console import Console
+
 import tokstat
 from tests.support import chat, write_jsonl
+from tokstat.report.comparison import compare
+from tokstat.report.comparison_blocks import comparison_blocks
+from tokstat.report.overview import report_blocks
+from tokstat.report.writers import terminal
 
 STORED = Path(__file__).parent / "data" / "report-v1.json"
 """Written by release 0.1.0. Never regenerate it: it stands for the reports that people have kept."""
@@ -34,6 +41,21 @@ HOSTILE_PART = "<b>*x*</b>|`y`"
 
 def stored():
     return json.loads(STORED.read_bytes())
+
+
+def on_screen(blocks, width=80):
+    console = Console(file=io.StringIO(), width=width)
+    terminal.show(console, blocks)
+    return console.file.getvalue()
+
+
+def shown(report, full=False):
+    return on_screen(report_blocks(report, full))
+
+
+def compared(named):
+    """The blocks of a comparison of reports, each given with its name."""
+    return comparison_blocks(compare(named), [report for _, report in named])
 
 
 def of_lengths(lengths, **options):

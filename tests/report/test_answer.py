@@ -1,6 +1,5 @@
 """What a report leads with, and the commands that it suggests, which a real shell reads and tokstat runs."""
 
-import io
 import json
 import os
 import re
@@ -12,10 +11,9 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from rich.console import Console
 
 import tokstat
-from tests.report.examples import of_lengths, stored
+from tests.report.examples import of_lengths, shown, stored
 from tests.support import (
     SAMPLES,
     SMOL,
@@ -27,10 +25,13 @@ from tests.support import (
     write_jsonl,
 )
 from tokstat.conversation import LABELS
-from tokstat.report import html, markdown, screen, tables
-from tokstat.report.answer import all_records, answer, finding_action, recommendation
+from tokstat.report.answer import answer, finding_command, recommendation, set_aside
+from tokstat.report.blocks import Paragraph
 from tokstat.report.build.merge import merge
 from tokstat.report.commands import Commands, quote
+from tokstat.report.overview import report_blocks
+from tokstat.report.subject import data_name
+from tokstat.report.writers import html, markdown
 from tokstat.text import printable
 
 needs_bash = pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
@@ -55,12 +56,6 @@ def paste(command):
     result = invoke(*words)
     assert (name, result.exit_code) == ("tokstat", 0), result.output
     return result.stdout
-
-
-def shown(report, full=False):
-    console = Console(file=io.StringIO(), width=80)
-    screen.show(console, report, full)
-    return console.file.getvalue()
 
 
 def agent(result):
@@ -97,14 +92,14 @@ def test_the_lead_says_what_transformers_loses_and_its_command_makes_the_data_fi
     report = tokstat.analyze(AWKWARD, model=SMOL, max_length=100, group_by="source").to_dict()
     lead, lost = answer(report), next(row for row in report["limits"] if row["max_length"] == 100)
     assert sum(reference_length(SMOL, record) > 100 for record in RECORDS) == 4
-    assert lead.headline.startswith(
+    assert lead.text.startswith(
         f"A max length of 100 cuts 4 of 34 samples (12%) and loses {lost['trainable_lost']} trainable"
     )
-    assert "The main cause is replies" in lead.details[0]
-    assert lead.details[-1] == "100% of the long samples are in the group long."
-    for text in (shown(report), markdown.render(report)):
-        assert text.index("A max length of 100") < text.index(lead.action.command) < text.index("Tokens per")
-    paste(lead.action.command)
+    assert "The main cause is replies" in lead.blocks[0].text
+    assert lead.blocks[0].text.endswith(" 100% of the long samples are in the group long.")
+    for text in (shown(report), markdown.render(report_blocks(report))):
+        assert text.index("A max length of 100") < text.index(lead.blocks[-1].text) < text.index("Tokens per")
+    paste(lead.blocks[-1].text)
     fitted = read_jsonl("data.fit.jsonl")
     assert len(fitted) > len(RECORDS) and max(reference_length(SMOL, one) for one in fitted) <= 100
     assert "Part 0 of it" in paste(Commands(report).expand(report["longest"][0]))
@@ -157,10 +152,10 @@ def test_every_findings_commands_run_and_reach_all_its_records():
         *findings
     }
     for code, finding in findings.items():
-        paste(finding_action(report, finding).command)
-        paste(all_records(report, finding).command)
+        paste(finding_command(report, finding)[0].text)
+        paste(set_aside(report, finding)[0].text)
         assert len(read_jsonl(f"data.{code}.jsonl")) == finding["count"]
-    assert " --field " in finding_action(report, findings["unread_column"]).command
+    assert " --field " in finding_command(report, findings["unread_column"])[0].text
     assert read_jsonl("data.kept.jsonl") == records
 
 
@@ -192,8 +187,8 @@ def test_what_long_samples_are_made_of_is_what_their_rows_say_even_in_shards(qwe
     assert (
         f"The main cause is tool results: on average {np.mean(long):.0f} tokens in the {len(long)} longest "
         f"samples, against {np.mean(short):.0f} in the rest. read_file returns 100% of all result tokens."
-    ) in " ".join(lead.details)
-    assert "--trim-tool" in lead.action.command
+    ) in lead.blocks[0].text
+    assert "--trim-tool" in lead.blocks[-1].text
     assert re.search(r"never called, at \d+ tokens: unused\.", " ".join(shown(report.to_dict()).split()))
     merged = merge({str(at): tokstat.analyze(path, shard=f"{at}/3", **options).data for at in range(3)})
     assert all(merged[key] == report[key] for key in ("breakdown_by_length", "loss_curves", "longest"))
@@ -204,10 +199,7 @@ def test_no_limit_above_the_context_is_recommended():
     report = of_lengths(lengths, model=SMOL).to_dict()
     assert report["recommended_max_length"] == report["context_length"] == 8192
     lost = sum(max(length - 8192, 0) for length in lengths)
-    assert (
-        f"The model's context of 8,192 cuts 2 of 8 samples (25%) and loses {lost:,}"
-        in answer(report).headline
-    )
+    assert f"The model's context of 8,192 cuts 2 of 8 samples (25%) and loses {lost:,}" in answer(report).text
     assert "keeping 99% would take 30,000" in " ".join(shown(report).split())
     assert "16,384" not in shown(report).partition("Limits")[2]
 
@@ -225,8 +217,8 @@ def test_prompts_are_not_called_untrainable():
     report = tokstat.analyze(write_jsonl(Path("data.jsonl"), prompts), model=SMOL, max_length=40).to_dict()
     longest = reference_length(SMOL, {"messages": prompts[-1]["prompt"]}, add_generation_prompt=True)
     assert re.search(rf"with its cue .* {longest}\n", shown(report))
-    page = re.sub(r"<script>.*", "", html.render(report), flags=re.S)
-    for text in (shown(report), shown(report, full=True), markdown.render(report), page):
+    page = re.sub(r"<script>.*", "", html.render(report_blocks(report)), flags=re.S)
+    for text in (shown(report), shown(report, full=True), markdown.render(report_blocks(report)), page):
         assert "of 8 prompts" in text and "trainable" not in text.lower()
 
 
@@ -240,7 +232,7 @@ def test_prompts_are_not_called_untrainable():
 def test_the_title_names_the_data(names, title):
     report = stored()
     report["provenance"]["inputs"] = [{"name": name, "size": 1} for name in names]
-    assert tables.subject(report) == title
+    assert data_name(report) == title
 
 
 def test_notices_are_only_about_what_the_data_holds(qwen3):
@@ -267,8 +259,8 @@ def test_an_old_report_has_an_answer_without_the_parts_that_it_lacks():
     report = stored()
     lead, [limit, *_] = answer(report), report["provenance"]["settings"]["max_length"]
     over = sum(count for length, count in zip(*report["histogram"].values(), strict=True) if length > limit)
-    assert f"cuts {over} of {report['total_samples']} samples" in lead.headline
-    assert lead.action is None and "cause" not in " ".join(lead.details)
+    assert f"cuts {over} of {report['total_samples']} samples" in lead.text
+    assert all(isinstance(block, Paragraph) and "cause" not in block.text for block in lead.blocks)
 
 
 @needs_bash
@@ -280,3 +272,23 @@ def test_a_long_sample_of_a_configs_second_dataset_expands_by_that_datasets_colu
     Path("train.yaml").write_text("stage: sft\ndataset: a,b\ndataset_dir: .\ntemplate: chatml\n")
     report = tokstat.analyze(trainer_config="train.yaml", trainer="llama-factory", model=SMOL).to_dict()
     assert "Like this." in paste(Commands(report).expand(report["longest"][0]))
+
+
+def test_a_command_follows_from_the_remedy_and_not_from_the_message():
+    report = tokstat.analyze(write_jsonl(Path("data.jsonl"), [chat("Hi", "Ho")] * 2)).to_dict()
+    [finding] = report["findings"]
+    finding["examples"][0]["message"] = "--field text=wrong counts it"
+    finding["remedy"] |= {"action": "configure", "flags": ["--field", "text=my body"]}
+    assert finding_command(report, finding)[0].text == "tokstat analyze data.jsonl --field 'text=my body'"
+    del finding["remedy"]  # As in a report of an earlier release.
+    assert finding_command(report, finding)[0].text.startswith(
+        "tokstat filter data.jsonl --fail-on duplicate"
+    )
+
+
+def test_a_record_of_a_minified_array_is_expanded_by_its_index_or_not_at_all():
+    Path("data.json").write_text(json.dumps([chat("Hi", "Ho"), chat("Hi", "Hello there")]))
+    report = tokstat.analyze("data.json").to_dict()
+    place = report["longest"][0]
+    assert Commands(report).expand(place) == "tokstat expand data.json --index 1"
+    assert Commands(report).expand({"file": "data.json", "line": 1}) is None

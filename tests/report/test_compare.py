@@ -1,15 +1,12 @@
-import io
 import json
 import shutil
 
 import numpy as np
 import pytest
-from rich.console import Console
 
 import tokstat
-from tests.report.examples import HOSTILE, STORED, of_lengths, stored
+from tests.report.examples import HOSTILE, STORED, compared, of_lengths, on_screen, stored
 from tests.support import SAMPLES, invoke, read_jsonl, reference_length
-from tokstat.report import compare
 from tokstat.report.comparison import compare as side_by_side
 
 BEFORE, AFTER = [10, 20, 30, 40], [10, 20, 30, 90, 100]
@@ -133,19 +130,16 @@ def test_any_number_of_reports_fits_80_columns_with_no_figure_lost(count):
     for at, report in enumerate(reports):
         report["total_tokens"]["sum"] = 1_000_000_007 * (at + 1)
         report["model_name"] = "an-organisation/a-model-with-a-rather-long-name-70B-Instruct-2507"
-    console = Console(file=io.StringIO(), width=80)
-    compare.show(console, side_by_side([("reports/of/last/week.json", one) for one in reports]))
-    output = console.file.getvalue()
+    output = on_screen(compared([("reports/of/last/week.json", one) for one in reports]))
     assert max(map(len, output.splitlines())) <= 80
     shown = {cell for row in cells(output) if row[:1] == ["tokens"] for cell in row}
     assert {f"{one['total_tokens']['sum']:,}" for one in reports} <= shown
 
 
 def test_hostile_names_stay_text_on_the_screen():
-    console = Console(file=io.StringIO(), width=200)
-    compare.show(console, side_by_side([(name, stored() | {"model_name": name}) for name in HOSTILE]))
+    output = on_screen(compared([(name, stored() | {"model_name": name}) for name in HOSTILE]), width=200)
     for shown in HOSTILE.values():
-        assert console.file.getvalue().count(shown) == 2
+        assert output.partition("\n")[2].count(shown) == 2
 
 
 def test_outputs_are_saved_by_their_suffix(save, tmp_path):

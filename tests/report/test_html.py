@@ -180,7 +180,7 @@ def test_a_limit_may_be_typed_as_people_write_it(visit):
 def test_the_limit_is_in_the_address_and_survives_leaving(visit):
     page = visit(of_lengths(LENGTHS * 2))  # The duplicates give it a link to its findings.
     page.fill("#limit", "777")
-    page.click("#status a")
+    page.click("header a")
     assert page.url.endswith("#limit=777")
     shared = page.url.replace("777", "2k")
     page.goto("about:blank")
@@ -228,7 +228,7 @@ def test_the_long_tail_and_the_longest_samples_say_what_they_are_made_of(visit, 
     page = visit(tokstat.analyze(path.name, model=qwen3, max_length=1000))
     first, *_, last = page.locator(".band title").all_text_contents()
     assert "tool" not in first and re.search(r"1 sample.*\ntool: 9\d%", last, re.S)
-    longest = page.locator("#longest article").first
+    longest = page.locator("#longest li").first
     assert "(find_part 5,001)" in longest.text_content()
     assert longest.locator(".command code").text_content() == f"tokstat expand 'my data.jsonl:9' -m {qwen3}"
     assert "The main cause is tool results" in page.text_content("#answer")
@@ -277,7 +277,9 @@ def test_the_page_of_a_million_samples_is_small(visit, tmp_path):
     Report(data).save(path := tmp_path / "million.html")
     assert path.stat().st_size < 2_000_000
     page = visit(path)
-    assert len(table(page, "Groups")) == 500 and page.get_by_text("And 100 more").is_visible()
+    assert (
+        len(table(page, "Groups")) == 500 and page.locator("#groups").get_by_text("And 100 more").is_visible()
+    )
     page.fill("#limit", "54321")
     over = longer > 54321
     assert kept(page) == [over.sum(), (both - 54321).clip(0).sum(), (longer + shorter)[over].sum()]
@@ -288,10 +290,10 @@ def test_the_page_shows_the_trainer_and_a_mixture(visit, monkeypatch):
     report = tokstat.analyze(trainer_config="sample_data/train.yaml", group_by="source")
     page, trainer = visit(report), report["trainer"]
     assert f"trl cuts {trainer['cut']} of 14 records" in page.text_content("#answer")
-    assert f"{trainer['steps']} optimizer steps" in page.text_content("#trainer")
+    assert f"{trainer['steps']} optimizer steps" in page.text_content("#training")
     sources = [record["source"] for record in read_jsonl(SAMPLES / "chat.jsonl")]
     rows = page.locator("#mixture tbody tr").evaluate_all(
-        "rows => rows.map(row => [row.cells[0].textContent, parseFloat(row.cells[1].textContent)])"
+        "rows => rows.map(row => [row.cells[0].textContent, parseFloat(row.cells[2].textContent)])"
     )
     assert dict(rows) == pytest.approx({name: 100 * sources.count(name) / 14 for name in sources}, abs=0.5)
 
@@ -313,7 +315,7 @@ def test_a_comparison_lays_the_distributions_over_each_other(visit, tmp_path, mo
         assert integers(" ".join(map(page.text_content, cells))) == brute_force(lengths, 333)[:2]
     assert page.text_content("[data-report='2'][data-figure=trainable_lost] span") == "n/a"
     assert f"B has {1 - sum(doubled) / sum(LENGTHS):.0%} fewer tokens than A" in page.text_content("#answer")
-    assert SHOWN_FILE in page.text_content("#reports") and page.locator("img, b, i").count() == 0
+    assert SHOWN_FILE in page.text_content("header") and page.locator("img, b, i").count() == 0
     assert page.evaluate("document.documentElement.scrollWidth") == 375
 
 
@@ -407,9 +409,9 @@ def test_every_part_of_a_full_report_is_shown(visit):
         "Thinking budgets": ["16"],
     }
     assert {title: [row[0] for row in table(page, title)] for title in names} == names
-    shares = page.locator("#breakdown td:nth-child(3)").all_text_contents()
+    shares = page.locator("#where-the-tokens-go td:nth-child(3)").all_text_contents()
     assert sum(integers(" ".join(shares))) == data["total_tokens"]["sum"]
-    assert page.locator("#findings h3 code").all_text_contents() == [one["code"] for one in data["findings"]]
+    assert page.locator("#findings .tag").all_text_contents() == [one["code"] for one in data["findings"]]
 
 
 def test_hostile_data_stays_text(visit, tmp_path, monkeypatch):
@@ -418,7 +420,7 @@ def test_hostile_data_stays_text(visit, tmp_path, monkeypatch):
     assert page.text_content("h1") == SHOWN_FILE
     assert {row[0] for row in table(page, "Groups")} == {*HOSTILE.values(), "(none)"}
     assert HOSTILE_PART in page.text_content("#findings")
-    assert SHOWN_FILE in page.text_content("#provenance")
+    assert SHOWN_FILE in page.text_content("main > details")
     assert page.locator("img, b, i, [onerror], [onload]").count() == 0
     assert page.locator("script").count() == 2
 
@@ -431,14 +433,14 @@ def test_the_page_never_scrolls_sideways(visit, width):
     )
     data["trainable_tokens"]["sum"] = 10**13
     page = visit(Report(data), width=width)
-    page.click("#provenance summary")
+    page.click("main > details summary")
     assert page.evaluate("document.documentElement.scrollWidth") == width
 
 
 def test_a_long_table_holds_every_row_and_says_that_it_scrolls(visit):
     page = visit(tokstat.analyze([chat("Hi", "Hello", topic=at) for at in range(40)], group_by="topic"))
     assert sorted(int(row[0]) for row in table(page, "Groups")) == [*range(40)]
-    assert page.get_by_text("40 rows: the table scrolls.").is_visible()
+    assert page.locator("#groups").get_by_text("40 rows: the table scrolls.").is_visible()
 
 
 def test_the_page_follows_the_colour_scheme(visit):
@@ -463,5 +465,5 @@ def test_a_report_of_part_of_the_data_says_so(visit, tmp_path):
     path = write_jsonl(tmp_path / "one.jsonl", [chat("Hi", "Hello")])
     page = visit(tokstat.analyze(path, shard="2/3"))
     assert "0 samples" in page.text_content("header")
-    assert "one shard of 3" in page.text_content("#status")
-    assert "incomplete" in visit(Report(stored() | {"complete": False})).text_content("#status")
+    assert "Only shard 2/3 of the data." in page.text_content("header")
+    assert "Incomplete" in visit(Report(stored() | {"complete": False})).text_content("header")

@@ -6,15 +6,27 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 import tokstat
-from tests.report.examples import HOSTILE, HOSTILE_PART, SHOWN_FILE, hostile_report, of_lengths, stored
+from tests.report.examples import (
+    HOSTILE,
+    HOSTILE_PART,
+    SHOWN_FILE,
+    compared,
+    hostile_report,
+    of_lengths,
+    stored,
+)
 from tests.support import SAMPLES, chat, invoke
-from tokstat.report import compare, markdown
-from tokstat.report.comparison import compare as side_by_side
+from tokstat.report.overview import report_blocks
+from tokstat.report.writers import markdown
 from tokstat.text import printable
 
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 PIECES = [*"\\`*_[]()<>|~&#$@:!-+=.1a; \t\n\xa0", "www.", "http://", "&amp;", "    ", "```", "---", "<b>"]
 TEXTS = st.lists(st.sampled_from(PIECES), min_size=1, max_size=8).map("".join) | st.text(min_size=1)
+
+
+def render(report):
+    return markdown.render(report_blocks(report))
 
 
 def words(inline):
@@ -73,12 +85,12 @@ def test_github_finds_no_mention_reference_emoji_or_link(text):
 
 
 def test_hostile_data_stays_text(tmp_path, monkeypatch):
-    source = markdown.render(hostile_report(tmp_path, monkeypatch).to_dict())
+    source = render(hostile_report(tmp_path, monkeypatch).to_dict())
     kinds, html = markup(source)
     assert kinds == {"text", "code_inline", "strong_open", "strong_close"}
-    assert html == ["<details><summary>Distribution, breakdown, packing and more</summary>", "</details>"]
+    assert html == ["<details><summary>More figures</summary>", "</details>"]
     assert {*HOSTILE.values()} <= {row[0] for row in rows(source) if row[1:3] == ["1", "0"]}
-    assert lines(source)[0] == f"tokstat: {SHOWN_FILE}"
+    assert lines(source)[0] == f"tokstat report: {SHOWN_FILE}"
     assert "Groups (by <i>)" in lines(source)
     assert any(line.startswith(f"{SHOWN_FILE}:14 ") and HOSTILE_PART in line for line in lines(source))
     assert not re.search(r"^\s*::", source, re.M)
@@ -86,29 +98,28 @@ def test_hostile_data_stays_text(tmp_path, monkeypatch):
 
 def test_hostile_names_stay_text_in_a_comparison(tmp_path, monkeypatch):
     report = hostile_report(tmp_path, monkeypatch).to_dict()
-    source = compare.to_markdown(side_by_side([("a", stored()), *((name, report) for name in HOSTILE)]))
+    source = markdown.render(compared([("a", stored()), *((name, report) for name in HOSTILE)]))
     assert markup(source) == ({"text", "code_inline", "strong_open", "strong_close"}, [])
     for letter, shown in zip("BCDEFGHIJKLMN", HOSTILE.values(), strict=True):
-        assert f"{letter} {shown}: {SHOWN_FILE}, simple. Estimate" in lines(source)
+        assert f"{letter} {shown} {SHOWN_FILE}, simple" in lines(source)
+    assert lines(source).count("estimate") == len(HOSTILE)
 
 
 def test_the_limits_are_those_of_a_count_by_hand():
-    source = markdown.render(of_lengths([10, 20, 3000], max_length=15).to_dict())
+    source = render(of_lengths([10, 20, 3000], max_length=15).to_dict())
     assert ["15", "2", "2,990", "2,990", "0", "3,020"] in rows(source)
-    assert "No findings." in lines(source)
+    assert "Findings (none)" in lines(source)
 
 
 def test_a_report_with_very_many_long_groups_fits_in_a_comment():
     records = [chat("Hi", "Hello", topic=f"{at} {'word ' * 1000}") for at in range(100)]
-    source = markdown.render(tokstat.analyze(records, group_by="topic").to_dict())
+    source = render(tokstat.analyze(records, group_by="topic").to_dict())
     assert len(source) < 65_536  # GitHub's limit.
-    assert "And 80 more, in the JSON and HTML reports." in lines(source)
+    assert "And 70 more, in the JSON." in lines(source)
 
 
 def test_a_partial_report_says_so(tmp_path):
     result = invoke("analyze", SAMPLES / "chat.jsonl", "--max-samples", 3, "-o", tmp_path / "report.md")
     assert result.exit_code == 0
-    assert "Partial: at most 3 records read." in lines((tmp_path / "report.md").read_text(encoding="utf-8"))
-    assert "Incomplete: part of the input is unread." in lines(
-        markdown.render(stored() | {"complete": False})
-    )
+    assert "At most 3 records read." in lines((tmp_path / "report.md").read_text(encoding="utf-8"))
+    assert "Incomplete: part of the input is unread." in lines(render(stored() | {"complete": False}))

@@ -1,5 +1,5 @@
-import io
 import json
+import re
 import subprocess
 import sys
 from collections import Counter
@@ -7,16 +7,16 @@ from importlib import resources
 
 import jsonschema
 import pytest
-from rich.console import Console
 
 import tokstat
-from tests.report.examples import STORED, stored
+from tests.report.examples import STORED, compared, on_screen, stored
 from tests.support import ROOT, SAMPLES, chat, invoke, write_jsonl
 from tokstat.errors import TokstatError
-from tokstat.report import compare, html, markdown, screen
 from tokstat.report.build.merge import merge
 from tokstat.report.comparison import compare as side_by_side
 from tokstat.report.model import Report
+from tokstat.report.overview import report_blocks
+from tokstat.report.writers import html, markdown
 
 SCHEMA = json.loads(resources.files("tokstat.report").joinpath("report.schema.json").read_bytes())
 VALIDATOR = jsonschema.Draft202012Validator(SCHEMA)
@@ -81,13 +81,10 @@ KINDS = {
 
 
 def write_every_way(data):
-    console = Console(file=io.StringIO(), width=80)
-    screen.show(console, data)
-    screen.show(console, data, full=True)
-    comparison = side_by_side([("a", data), ("b", stored()), ("c", data)])
-    compare.show(console, comparison)
-    json.dumps(comparison, allow_nan=False)
-    return console.file.getvalue(), compare.to_markdown(comparison), html.render(data), markdown.render(data)
+    named = [("a", data), ("b", stored()), ("c", data)]
+    json.dumps(side_by_side(named), allow_nan=False)
+    documents = report_blocks(data, full=False), report_blocks(data), compared(named)
+    return [write(blocks) for blocks in documents for write in (on_screen, markdown.render, html.render)]
 
 
 def parts_of(rule):
@@ -157,7 +154,7 @@ def test_keys_and_findings_of_a_later_release_are_kept(tmp_path):
     data["limits"][0]["later"] = {}
     data["findings"][0]["code"] = "later_finding"
     assert Report.load(saved(tmp_path, data)).to_dict() == data
-    assert all("later_finding" in text.replace("\\", "") for text in write_every_way(data))
+    assert all("later_finding" in re.sub(r"\\|<wbr>", "", text) for text in write_every_way(data))
 
 
 def test_a_newer_version_asks_for_an_upgrade(tmp_path):

@@ -107,7 +107,7 @@ def test_the_terminal_names_the_option_to_change():
         invoke("analyze", "--full", "--trainer-config", axolotl({}, {}, sequence_len=120)).stdout.split()
     )
     dropped = 2 * sum(reference_length(SMOL, one) > 120 for one in RECORDS)
-    assert f"Of 600 records, {dropped} (" in screen
+    assert f"axolotl drops {dropped} of 600 records (" in screen
     assert "axolotl 0.21.0" in screen and "Raise sequence_len" in screen and "50%" in screen
 
 

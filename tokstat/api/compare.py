@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from tokstat.api.analyze import make_report
-from tokstat.api.outputs import Target, as_list, files_read, open_outputs
+from tokstat.api.outputs import as_list, files_read, open_outputs
 from tokstat.api.public import public
 from tokstat.errors import TokstatError
 from tokstat.files import OutputFiles
 from tokstat.report import comparison as comparing
-from tokstat.report.model import MISTAKEN, WRITERS, Report, to_json
+from tokstat.report.blocks import Block
+from tokstat.report.comparison_blocks import comparison_blocks
+from tokstat.report.model import MISTAKEN, Report, render_by_suffix
 from tokstat.run.inputs import Data
 from tokstat.run.runner import Run
 from tokstat.settings import Settings
@@ -34,6 +36,11 @@ def compare(data: Data, settings: CompareSettings) -> dict[str, Any]:
     With a list as `model`, the data and the other options are those of `analyze`. Otherwise `data` is a list
     of `Report` objects or of paths to saved ones.
     """
+    return compare_reports(data, settings)[0]
+
+
+def compare_reports(data: Data, settings: CompareSettings) -> tuple[dict[str, Any], list[Block]]:
+    """The comparison, as JSON and as blocks."""
     targets = as_list(settings.output)
     for path in targets:
         if (suffix := Path(path).suffix.lower()) in MISTAKEN:
@@ -41,25 +48,12 @@ def compare(data: Data, settings: CompareSettings) -> dict[str, Any]:
                 f"a comparison cannot be saved as {suffix[1:].upper()}. End --output in .html, .md or .json."
             )
     files, named = (_count_under_each_model if settings.model else _load_reports)(data, settings)
-    figures = [(name, report.to_dict()) for name, report in named]
-    comparison = comparing.compare(figures)
+    comparison = comparing.compare([(name, report.data) for name, report in named])
+    blocks = comparison_blocks(comparison, [report.data for _, report in named])
     with files:
         for path in targets:
-            files.write(path, _render(comparison, [report for _, report in figures], path))
-    return comparison
-
-
-def _render(comparison: dict[str, Any], reports: list[dict[str, Any]], path: Target) -> str:
-    writer = WRITERS.get(Path(path).suffix.lower())
-    if writer is None:
-        return to_json(comparison)
-    if writer == "html":
-        from tokstat.report.comparison_page import render
-
-        return render(comparison, reports)
-    from tokstat.report.compare import to_markdown
-
-    return to_markdown(comparison)
+            files.write(path, render_by_suffix(path, comparison, lambda: blocks))
+    return comparison, blocks
 
 
 def _load_reports(data: Any, settings: CompareSettings) -> tuple[OutputFiles, list[tuple[str, Report]]]:

@@ -1,9 +1,9 @@
 """`tokstat analyze`."""
 
-import sys
 from typing import TYPE_CHECKING, Annotated, Any
 
 from tokstat.cli.options import Json, PathsUnlessTrainer, flag, with_options
+from tokstat.cli.printing import print_result
 from tokstat.settings.commands import AnalyzeSettings
 
 if TYPE_CHECKING:
@@ -31,13 +31,7 @@ def analyze(
 def print_report(report: "Report", as_json: bool, full: bool) -> None:
     """Print the report, and then end the command with an error if it is incomplete."""
     from tokstat.report.completeness import require_complete
-    from tokstat.report.model import to_json
+    from tokstat.report.overview import report_blocks
 
-    if as_json:
-        sys.stdout.write(to_json(report.to_dict()))
-    else:
-        from tokstat.report.screen import show
-        from tokstat.report.terminal import make_console
-
-        show(make_console(), report.to_dict(), full)
+    print_result(report.data, lambda: report_blocks(report.data, full), as_json)
     require_complete(report.data)

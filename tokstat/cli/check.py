@@ -39,10 +39,10 @@ def check(
     with _errors_annotated(chosen == "github"):
         verdict = judge(paths or None, CheckSettings(**options))
     if chosen == "text":
-        from tokstat.report.terminal import make_console
-        from tokstat.report.verdict import show
+        from tokstat.report.verdict import verdict_blocks
+        from tokstat.report.writers.terminal import make_console, show
 
-        show(make_console(), verdict)
+        show(make_console(), verdict_blocks(verdict))
     else:
         from tokstat.report.verdict_formats import FORMATS
 

@@ -1,11 +1,11 @@
 """`tokstat compare`."""
 
-import sys
 from typing import Annotated, Any
 
 import typer
 
 from tokstat.cli.options import Json, with_options
+from tokstat.cli.printing import print_result
 from tokstat.settings.commands import CompareSettings
 
 EXAMPLES = (
@@ -28,13 +28,7 @@ def compare(
     options: dict[str, Any],
 ) -> None:
     """Set reports, or one dataset under several models, side by side."""
-    from tokstat.api.compare import compare
-    from tokstat.report.compare import show
-    from tokstat.report.model import to_json
-    from tokstat.report.terminal import make_console
+    from tokstat.api.compare import compare_reports
 
-    comparison = compare(paths, **options)
-    if as_json:
-        sys.stdout.write(to_json(comparison))
-    else:
-        show(make_console(), comparison)
+    comparison, blocks = compare_reports(paths, CompareSettings(**options))
+    print_result(comparison, lambda: blocks, as_json)

@@ -44,7 +44,8 @@ def expand(
 
 def _show(view: dict[str, Any], tokens: bool, full: bool) -> None:
     from tokstat.report import prompt
-    from tokstat.report.terminal import make_console, paragraph
+    from tokstat.report.blocks import paragraphs
+    from tokstat.report.writers.terminal import make_console, show
 
     console, remarks = make_console(), make_console(stderr=True)
     if tokens:
@@ -55,12 +56,10 @@ def _show(view: dict[str, Any], tokens: bool, full: bool) -> None:
         sys.stdout.buffer.write(view["text"].encode(errors="backslashreplace"))
     sys.stdout.flush()
     if console.is_terminal or view.keys() & {"max_length", "thinking_budget", "trainer"}:
-        marked = console.is_terminal and not tokens
-        prompt.show_facts(console if console.is_terminal else remarks, view, marked)
-    notices = view["notices"] + (
-        [f"This is the {view['side']} side of a pair; see --side."] if view["side"] else []
-    )
-    for notice in notices:
-        paragraph(remarks, notice, "dim")
-    for finding in view["findings"]:
-        paragraph(remarks, f"{finding['message']} [{finding['code']}]", "yellow")
+        marking = " (in [[ ]])" if console.color_system is None else " (underlined)"
+        target = console if console.is_terminal else remarks
+        target.print()
+        show(target, [prompt.facts(view, marking if console.is_terminal and not tokens else "")])
+    side = f"This is the {view['side']} side of a pair; see --side." if view["side"] else ""
+    findings = [f"{finding['message']} [{finding['code']}]" for finding in view["findings"]]
+    show(remarks, paragraphs(*view["notices"], side, tone="quiet") + paragraphs(*findings, tone="warning"))

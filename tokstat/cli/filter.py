@@ -1,11 +1,11 @@
 """`tokstat filter`."""
 
-import sys
 from typing import Any
 
 import typer
 
 from tokstat.cli.options import Json, PathsUnlessTrainer, with_options
+from tokstat.cli.printing import print_result
 from tokstat.settings.commands import FilterSettings
 
 EXAMPLES = (
@@ -20,17 +20,16 @@ def filter(paths: PathsUnlessTrainer = None, as_json: Json = False, *, options: 
     """Write the records that pass the rules, in order."""
     from tokstat.api.filter import filter_records
     from tokstat.report.completeness import require_complete
-    from tokstat.report.model import to_json
+    from tokstat.report.summaries import filter_blocks
 
     settings = FilterSettings(**options)
     summary, report = filter_records(paths or None, settings)
-    piped = "-" in (summary["output"], summary["rejected_output"])
-    if as_json:
-        (sys.stderr if piped else sys.stdout).write(to_json(summary))
-    else:
-        from tokstat.report.terminal import make_console
-        from tokstat.report.verdict import show_filtered
-
-        show_filtered(make_console(stderr=piped), report.to_dict(), summary)
+    print_result(
+        summary,
+        lambda: filter_blocks(report.data, summary),
+        as_json,
+        summary["output"],
+        summary["rejected_output"],
+    )
     require_complete(report.data)
     raise typer.Exit(0 if summary["kept"] or settings.part else 1)

@@ -1,11 +1,11 @@
 """`tokstat fit`."""
 
-import sys
 from typing import Any
 
 import typer
 
 from tokstat.cli.options import Json, PathsUnlessTrainer, with_options
+from tokstat.cli.printing import print_result
 from tokstat.settings.transform import FitSettings
 
 EXAMPLES = (
@@ -20,17 +20,16 @@ def fit(paths: PathsUnlessTrainer = None, as_json: Json = False, *, options: dic
     """Trim and split long records, so that each fits a limit."""
     from tokstat.api.fit import fit_records
     from tokstat.report.completeness import require_complete
-    from tokstat.report.model import to_json
+    from tokstat.report.summaries import fit_blocks
 
     settings = FitSettings(**options)
     summary, report = fit_records(paths or None, settings)
-    piped = "-" in (summary["output"], summary["rejected_output"])
-    if as_json:
-        (sys.stderr if piped else sys.stdout).write(to_json(summary))
-    else:
-        from tokstat.report.terminal import make_console
-        from tokstat.report.transformed import show_fitted
-
-        show_fitted(make_console(stderr=piped), report.to_dict(), summary)
+    print_result(
+        summary,
+        lambda: fit_blocks(report.data, summary),
+        as_json,
+        summary["output"],
+        summary["rejected_output"],
+    )
     require_complete(report.data)
     raise typer.Exit(0 if summary["written"] or settings.part else 1)

@@ -1,11 +1,11 @@
 """`tokstat mix`."""
 
-import sys
 from typing import Annotated, Any
 
 import typer
 
 from tokstat.cli.options import Json, with_options
+from tokstat.cli.printing import print_result
 from tokstat.settings.transform import MixSettings
 
 EXAMPLES = (
@@ -27,15 +27,8 @@ Sources = Annotated[
 def mix(sources: Sources, as_json: Json = False, *, options: dict[str, Any]) -> None:
     """Draw a shuffled mixture of sources, to shares of a budget."""
     from tokstat.api.mix import mix_records
-    from tokstat.report.model import to_json
+    from tokstat.report.summaries import mix_blocks
 
     summary, report = mix_records(sources, MixSettings(**options))
-    piped = summary["output"] == "-"
-    if as_json:
-        (sys.stderr if piped else sys.stdout).write(to_json(summary))
-    else:
-        from tokstat.report.terminal import make_console
-        from tokstat.report.transformed import show_mixed
-
-        show_mixed(make_console(stderr=piped), report.to_dict(), summary)
+    print_result(summary, lambda: mix_blocks(report.data, summary), as_json, summary["output"])
     raise typer.Exit(0 if summary["samples"] else 1)

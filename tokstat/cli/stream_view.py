@@ -30,7 +30,7 @@ class JsonView:
 class TerminalView:
     def __init__(self, tags: ThinkTags | None, choice: int) -> None:
         """With `tags`, an answer that only closes a block gets a hint."""
-        from tokstat.report.terminal import make_console
+        from tokstat.report.writers.terminal import make_console
 
         self._console = make_console()
         self._tags, self._choice = tags, choice

@@ -1,1 +1,1 @@
-"""The report, and one writer for each format that it can take."""
+"""The report, and what people read of it: each result becomes blocks, which `writers` print."""

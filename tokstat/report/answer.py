@@ -1,60 +1,41 @@
 """What a report leads with: what the limit or the trainer loses, the main cause, and the command for it."""
 
-import re
-from typing import NamedTuple
+from collections.abc import Iterator
 
-from tokstat.report.commands import PLACEHOLDER, Commands, quote
-from tokstat.report.losses import ideal_limit, lengths_of, losses, recommended_limit, split_at
-from tokstat.report.tables import LABEL_NAMES, Data, listed, number, only_prompts, percent
+from tokstat.findings import KINDS
+from tokstat.report.blocks import Block, Conclusion, Paragraph, ShellCommand, paragraphs
+from tokstat.report.commands import Commands, quote
+from tokstat.report.lengths import LABEL_NAMES
+from tokstat.report.losses import ideal_limit, lengths_of, losses, recommended_limit, split_at, trainers_rows
+from tokstat.report.schema import FindingEntry, FindingRemedy, ReportData, TrainerFigures
+from tokstat.report.spelling import listed, number, percent
+from tokstat.report.subject import only_prompts
 from tokstat.text import excerpt, plural
 
-_TOO_LONG = ("over_context", "trainer_drops", "trainer_cuts", "end_of_turn_cut", "header_cut")
-_NOT_DROPPED = (
-    "damaged_file", "too_few_examples", "uncounted_content", "glued_records", "normalised_role",
-    "end_of_turn_untrained", "double_bos", "little_room", "trainer_skips", "media_error",
-)  # fmt: skip
-"""Findings whose cure is not to leave the records out."""
-_NOT_OF_RECORDS = ("damaged_file", "too_few_examples")
-_FIELD = re.compile(r"--field (\w+=.+?)(?= --field | counts it)")
+_MEASURES = {"pixels": "resolution", "frames": "frame count", "video_pixels": "video resolution"}
 
 
-class Action(NamedTuple):
-    purpose: str
-    command: str
-
-
-class Answer(NamedTuple):
-    headline: str
-    details: list[str]
-    action: Action | None
-    loses: bool
-
-
-def chosen_limit(report: Data) -> int:
+def chosen_limit(report: ReportData) -> int:
     """The trainer's, or else the smallest that was asked about, or else the recommended one."""
-    asked = report["provenance"]["settings"]["max_length"]
-    own = (report.get("trainer") or {}).get("max_length")
-    return int(own or min(asked, default=0) or recommended_limit(report))
+    asked, trainer = report["provenance"]["settings"]["max_length"], report.get("trainer")
+    return (trainer and trainer["max_length"]) or min(asked, default=0) or recommended_limit(report)
 
 
-def answer(report: Data) -> Answer:
+def answer(report: ReportData) -> Conclusion:
     """For a report that has samples."""
     limit, trainer = chosen_limit(report), report.get("trainer")
     over = lengths_of(report).above(limit)
-    headline, *details = _trainer_loss(report) if trainer else _limit_loss(report, limit)
-    loses = bool(trainer["cut"] + trainer["dropped"] if trainer else over)
+    headline, *details = _trainer_loss(report, trainer) if trainer else _limit_loss(report, limit)
+    loses = trainer["cut"] + trainer["dropped"] if trainer else over
     if loses and over and (not trainer or trainer["max_length"]):
-        details += [*_cause(report, limit), *_main_part(report, limit, over)]
-        details += _trainer_advice(report)
-        action = _lower_media(report, limit) or make_fit(report, limit)
+        details += [*_cause(report, limit), *_main_part(report, limit, over), *_trainer_advice(report)]
+        commands = _lower_media(report, limit) or make_fit(report, limit)
     else:
-        action = next(filter(None, (_worst_finding(report, one) for one in report["findings"])), None)
-    if action and Commands(report).lacks_paths:
-        action = action._replace(purpose=f"{action.purpose} ({PLACEHOLDER} is your input, saved to a file)")
-    return Answer(headline, details, action, loses)
+        commands = [*_error_commands(report)][:1]
+    return Conclusion(headline, "warning" if loses else "good", [*paragraphs(" ".join(details)), *commands])
 
 
-def _limit_loss(report: Data, limit: int) -> list[str]:
+def _limit_loss(report: ReportData, limit: int) -> list[str]:
     lost, whole, samples = losses(report, limit), losses(report, 0), report["total_samples"]
     noun = "prompt" if only_prompts(report) else "sample"
     if limit in report["provenance"]["settings"]["max_length"]:
@@ -81,14 +62,15 @@ def _limit_loss(report: Data, limit: int) -> list[str]:
     return [f"{headline}.", *([f"Of those, {listed(parts)}."] if parts else [])]
 
 
-def _trainer_loss(report: Data) -> list[str]:
-    trainer, whole = report["trainer"], losses(report, 0)
+def _trainer_loss(report: ReportData, trainer: TrainerFigures) -> list[str]:
     limit, records = trainer["max_length"], trainer["records"]
     opening = (
         f"At its limit of {limit:,}, {trainer['name']}" if limit else f"With no limit, {trainer['name']}"
     )
     acts = [
-        f"{verb} {trainer[key]:,}" for verb, key in (("drops", "dropped"), ("cuts", "cut")) if trainer[key]
+        f"{verb} {count:,}"
+        for verb, count in (("drops", trainer["dropped"]), ("cuts", trainer["cut"]))
+        if count
     ]
     packing = trainer["lost_in_packing"]
     more = [f"Packing throws {plural(packing, 'token')} away."] * bool(packing)
@@ -102,22 +84,25 @@ def _trainer_loss(report: Data) -> list[str]:
         return [f"{opening} keeps every {which} whole.", *more]
     headline = f"{opening} {listed(acts)} of {plural(records, 'record')}"
     headline += f" ({percent(trainer['cut'] + trainer['dropped'], records)})"
-    figures = [("trainable_lost", "kept_trainable", "trainable token"), ("tokens_lost", "kept", "token")]
-    for name, kept, unit in figures:
-        if whole.get(name):
-            if (lost := whole[name] - trainer[kept]) > 0:
-                headline += f", and loses {plural(lost, unit)} ({percent(lost, whole[name])})"
-            break
+    whole = losses(report, 0)
+    key, unit, kept = "trainable_lost", "trainable token", trainer["kept_trainable"]
+    if not whole.get(key):
+        key, unit, kept = "tokens_lost", "token", trainer["kept"]
+    lost = whole.get(key, 0) - kept
+    if limit and limit in trainers_rows(report):  # The same figure as in the table of limits.
+        lost = losses(report, limit)[key] or 0
+    if lost > 0:
+        headline += f", and loses {plural(lost, unit)} ({percent(lost, whole[key])})"
     return [f"{headline}.", *more]
 
 
-def _trainer_advice(report: Data) -> list[str]:
+def _trainer_advice(report: ReportData) -> list[str]:
     """Which of its options to change, for whichever of dropping and cutting it does more."""
     losing = [one for one in report["findings"] if one["code"] in ("trainer_drops", "trainer_cuts")]
     return [one["advice"] for one in sorted(losing, key=lambda one: -one["count"])[:1]]
 
 
-def main_label(report: Data, limit: int) -> str | None:
+def main_label(report: ReportData, limit: int) -> str | None:
     """The label by which the samples over the limit exceed the others most."""
     if not (bands := split_at(report, limit)):
         return None
@@ -125,7 +110,7 @@ def main_label(report: Data, limit: int) -> str | None:
     return max(long.tokens, key=lambda label: long.mean(label) - short.mean(label), default=None)
 
 
-def _cause(report: Data, limit: int) -> list[str]:
+def _cause(report: ReportData, limit: int) -> list[str]:
     bands, label = split_at(report, limit), main_label(report, limit)
     if not (bands and label) or label == "text":  # That a long document has much text explains nothing.
         return []
@@ -141,15 +126,15 @@ def _cause(report: Data, limit: int) -> list[str]:
             f"on average {own} tokens in the {long.samples:,} longest samples, against {others} in the rest"
         )
     sentences = [f"The main cause is {LABEL_NAMES.get(label, label)}: {sentence}."]
-    if label == "tool" and report.get("tools"):
-        top, total = max(report["tools"], key=lambda tool: tool["result_tokens"]), report["breakdown"]["tool"]
+    if label == "tool" and (tools := report.get("tools")):
+        top, total = max(tools, key=lambda tool: tool["result_tokens"]), report["breakdown"]["tool"]
         if 5 * top["result_tokens"] >= total:
             share = percent(top["result_tokens"], total)
             sentences.append(f"{excerpt(top['name'])} returns {share} of all result tokens.")
     return sentences
 
 
-def _main_part(report: Data, limit: int, over: int) -> list[str]:
+def _main_part(report: ReportData, limit: int, over: int) -> list[str]:
     """The group or file that has most of the long samples, if that is more than its size explains."""
     for kind, parts in (("the group ", report["groups"]), ("", report["files"])):
         for part in parts:
@@ -163,7 +148,7 @@ def _main_part(report: Data, limit: int, over: int) -> list[str]:
     return []
 
 
-def make_fit(report: Data, limit: int, *blanks: str) -> Action | None:
+def make_fit(report: ReportData, limit: int, *blanks: str) -> list[ShellCommand]:
     """The command for the records over a limit. `blanks` stand for the limit and for --trim-tool."""
     typed, trim = blanks or (limit, limit // 4 or 1)
     commands, formats = Commands(report), report["formats"]
@@ -176,68 +161,66 @@ def make_fit(report: Data, limit: int, *blanks: str) -> Action | None:
     whole = pairs + sum(formats.get(shape, 0) for shape in ("prompt-only", "kto", "input_ids", "embedding"))
     if whole >= report["total_samples"]:
         if has_results:
-            return _action("To shorten their tool results", commands.fit(given, "--trim-tool", trim))
+            return commands.offer("To shorten their tool results", commands.fit(given, "--trim-tool", trim))
         rule = "--max-prompt-length" if only_prompts(report) else "--max-length"
-        return _action("To set the long records aside", commands.filter("long", rule, typed))
+        return commands.offer("To set the long records aside", commands.filter("long", rule, typed))
     if has_results:
         purpose = "To trim long tool results, and split what is still too long"
-        return _action(purpose, commands.fit(given, "--trim-tool", trim))
-    return _action("To split the long records, and set aside what still does not fit", commands.fit(given))
+        return commands.offer(purpose, commands.fit(given, "--trim-tool", trim))
+    return commands.offer(
+        "To split the long records, and set aside what still does not fit", commands.fit(given)
+    )
 
 
-def _lower_media(report: Data, limit: int) -> Action | None:
+def _lower_media(report: ReportData, limit: int) -> list[ShellCommand]:
+    commands = Commands(report)
     for entry in losses(report, limit).get("media_limits", ()):
         if entry["value"] is not None and not report.get("trainer"):
             flags = [word for text in entry["processor_args"] for word in ("--processor-arg", text)]
-            purpose = f"To count at the highest {_measure(entry)} that keeps 99% whole, for training too"
-            return _action(purpose, Commands(report).analyze(*flags, "--max-length", limit))
-    return None
+            name = _MEASURES[entry["measure"]]
+            purpose = f"To count at the highest {name} that keeps 99% whole, for training too"
+            return commands.offer(purpose, commands.analyze(*flags, "--max-length", limit))
+    return []
 
 
-def _measure(entry: Data) -> str:
-    return {"frames": "frame count", "video_pixels": "video resolution"}.get(entry["measure"], "resolution")
+def _error_commands(report: ReportData) -> Iterator[ShellCommand]:
+    for finding in report["findings"]:
+        if finding["severity"] == "error":
+            what = f"{plural(finding['count'], 'record')} could not be counted ({finding['code']})"
+            yield from (
+                ShellCommand(f"{what}. {why}", text) for why, text in finding_command(report, finding)
+            )
 
 
-def _action(purpose: str, command: str | None) -> Action | None:
-    return Action(purpose, command) if command else None
+def _remedy(finding: FindingEntry) -> FindingRemedy:
+    """An older report stores none, so its findings get the usual one of their kind."""
+    action = KINDS[finding["code"]].action if finding["code"] in KINDS else "filter"
+    return finding.get("remedy") or {"action": action, "flags": [], "trainer_options": {}}
 
 
-def _worst_finding(report: Data, finding: Data) -> Action | None:
-    if finding["severity"] != "error" or not (action := finding_action(report, finding)):
-        return None
-    what = f"{plural(finding['count'], 'record')} could not be counted ({finding['code']})"
-    return action._replace(purpose=f"{what}. {action.purpose}")
+def finding_command(report: ReportData, finding: FindingEntry) -> list[ShellCommand]:
+    """The command that applies a finding's remedy, or else shows what it is about."""
+    commands, remedy = Commands(report), _remedy(finding)
+    if remedy["flags"]:
+        return commands.offer("To count it", commands.analyze(*remedy["flags"]))
+    if remedy["action"] == "shorten":
+        limit = report["context_length"] if finding["code"] == "over_context" else chosen_limit(report)
+        return make_fit(report, limit) if limit else []
+    # A record with an error was not rendered, so there is nothing to see.
+    if remedy["action"] in ("repair", "configure") and finding["severity"] != "error" and finding["examples"]:
+        return commands.offer("To see the first as the model does", commands.expand(finding["examples"][0]))
+    return set_aside(report, finding)
 
 
-def finding_action(report: Data, finding: Data) -> Action | None:
-    """The command that follows a finding's advice, or else shows what it is about."""
-    commands, code = Commands(report), finding["code"]
-    first = finding["examples"][0] if finding["examples"] else None
-    if code in _TOO_LONG:
-        limit = report["context_length"] if code == "over_context" else chosen_limit(report)
-        return make_fit(report, limit) if limit else None
-    if code == "unread_column" and first and (fields := _FIELD.findall(first["message"])):
-        flags = [word for field in fields for word in ("--field", field)]
-        return _action("To count it", commands.analyze(*flags))
-    if code in _NOT_OF_RECORDS:
-        return None
-    looks = code in (*_NOT_DROPPED, "dropped_content", "unread_column") or finding["severity"] == "info"
-    if looks and first and finding["severity"] != "error":
-        index = re.match(r"index (\d+): ", first["message"]) if first["line"] == 1 else None
-        return _action(
-            "To see the first as the model does", commands.expand(first | {"index": index and index[1]})
-        )
-    return all_records(report, finding)
-
-
-def all_records(report: Data, finding: Data) -> Action | None:
-    if finding["code"] in _NOT_OF_RECORDS:
-        return None
+def set_aside(report: ReportData, finding: FindingEntry) -> list[ShellCommand]:
+    if _remedy(finding)["action"] == "supply":  # The fault is no record's.
+        return []
+    commands = Commands(report)
     purpose = "To set it aside" if finding["count"] == 1 else "To set them all aside, in a file of their own"
-    return _action(purpose, Commands(report).set_aside(finding["code"]))
+    return commands.offer(purpose, commands.set_aside(finding["code"]))
 
 
-def recommendation(report: Data) -> list[str]:
+def recommendation(report: ReportData) -> list[str]:
     """The recommended limit, and why it is that."""
     ideal, limit, lengths = ideal_limit(report), recommended_limit(report), lengths_of(report)
     kept = percent(lengths.count - lengths.above(limit), lengths.count)
@@ -263,16 +246,13 @@ def recommendation(report: Data) -> list[str]:
     return sentences
 
 
-def media_advice(report: Data) -> list[tuple[str, str]]:
-    """Sentences, each with the flags that it recommends, if any."""
-    lines = []
+def media_advice(report: ReportData) -> Iterator[Block]:
     for row in report["limits"]:
         for entry in row.get("media_limits", ()):
-            name, limit = _measure(entry), row["max_length"]
+            name, limit = _MEASURES[entry["measure"]], row["max_length"]
             if entry["value"] is None:
                 over = plural(entry["samples_over"], "sample")
-                lines.append((f"Even the lowest {name} leaves {over} over {limit:,}.", ""))
+                yield Paragraph(f"Even the lowest {name} leaves {over} over {limit:,}.")
             else:
                 flags = " ".join(f"--processor-arg {quote(text)}" for text in entry["processor_args"])
-                lines.append((f"The highest {name} that keeps 99% of samples whole at {limit:,}:", flags))
-    return lines
+                yield ShellCommand(f"The highest {name} that keeps 99% of samples whole at {limit:,}", flags)

@@ -2,8 +2,10 @@
 
 import re
 import shlex
-from typing import Any
 
+from tokstat.report.blocks import ShellCommand
+from tokstat.report.schema import RecordPlace, ReportData
+from tokstat.sources import is_array
 from tokstat.text import printable
 
 PLACEHOLDER = "DATA"
@@ -32,13 +34,20 @@ def _path(path: str) -> str:
 class Commands:
     """Each method gives None for a report that does not record its arguments."""
 
-    def __init__(self, report: dict[str, Any]) -> None:
+    def __init__(self, report: ReportData) -> None:
         self._arguments = report["provenance"].get("arguments")
         self._inputs = [one["name"] for one in report["provenance"]["inputs"]]
+        self._files = report["files"]
 
     @property
     def lacks_paths(self) -> bool:
         return self._arguments is not None and self._arguments["paths"] is None
+
+    def offer(self, purpose: str, command: str | None) -> list[ShellCommand]:
+        """The block for a command, if there is one."""
+        if purpose and self.lacks_paths:
+            purpose += f" ({PLACEHOLDER} is your input, saved to a file)"
+        return [ShellCommand(purpose, command)] if command else []
 
     def analyze(self, *more: object) -> str | None:
         return self._line("analyze", *more)
@@ -53,13 +62,16 @@ class Commands:
 
     def set_aside(self, code: str) -> str | None:
         """All the records that have a finding go into one file, and the others into another."""
-        given = self._arguments if self._arguments and code == "leaked" else {}
-        flags = [word for path in given.get("against", ()) for word in ("--against", _path(path))]
-        flags += [word for field in given.get("against_fields", ()) for word in ("--against-field", field)]
+        flags = []
+        if (given := self._arguments) and code == "leaked":
+            flags = [word for path in given["against"] for word in ("--against", _path(path))]
+            flags += [word for one in given.get("against_fields", ()) for word in ("--against-field", one)]
         return self.filter(code, *flags, "--fail-on", code, "--ignore", "error")
 
-    def expand(self, place: dict[str, Any]) -> str | None:
-        """`place` has a record's `file` and `line`, and may have its `index`."""
+    def expand(self, place: RecordPlace) -> str | None:
+        containers = (one["container"] for one in self._files if one["name"] == place["file"])
+        if "index" not in place and place["line"] == 1 and any(map(is_array, containers)):
+            return None  # An older report does not say which of the line's records it means.
         file = PLACEHOLDER if self.lacks_paths else _path(place["file"])
         if place.get("index") is not None:
             return self._line("expand", "--index", place["index"], paths=[file])
@@ -69,7 +81,7 @@ class Commands:
         if self._arguments is None:
             return None
         if paths is None:
-            paths = [PLACEHOLDER] if self.lacks_paths else [*map(_path, self._arguments["paths"])]
+            paths = [PLACEHOLDER] if (given := self._arguments["paths"]) is None else [*map(_path, given)]
         words = ["tokstat", command, *paths, *self._arguments["options"], *map(str, more)]
         return " ".join(map(quote, words))
 

@@ -1,27 +1,30 @@
 """Reports side by side, each against the first, as plain JSON."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from tokstat.report import tables
-from tokstat.report.tables import Data
+from tokstat.report.losses import lengths_of
+from tokstat.report.schema import PartFigures, ReportData
+from tokstat.report.spelling import first_few
+from tokstat.report.subject import data_name, exactness, gaps
 from tokstat.run.provenance import recorded_settings
-from tokstat.stats.histogram import Histogram
-from tokstat.text import excerpt, plural
+from tokstat.text import excerpt
 
 _BY_GROUP = ("samples", "tokens", "trainable", "mean", "characters_per_token", "unknown_share")
 
 
-def compare(named: Sequence[tuple[str, Data]]) -> Data:
-    """docs/report.md describes the result."""
+def compare(named: Sequence[tuple[str, ReportData]]) -> dict[str, Any]:
+    """docs/compare.md describes the result."""
     reports = [report for _, report in named]
     return {
         "reports": [
             {
                 "name": name,
-                "data": tables.subject(report),
-                **{key: report[key] for key in ("model_name", "exact", "complete")},
-                "warnings": [*_warnings(report), *_group_warnings(report, reports[0])],
+                "data": data_name(report),
+                "model_name": report["model_name"],
+                "exact": report["exact"],
+                "complete": report["complete"],
+                "warnings": [*_warnings(report, reports[0])],
             }
             for name, report in named
         ],
@@ -30,33 +33,22 @@ def compare(named: Sequence[tuple[str, Data]]) -> Data:
     }
 
 
-def _warnings(report: Data) -> Iterator[str]:
-    about = report["provenance"]
+def _grouping(report: ReportData) -> str | None:
+    return report["provenance"]["settings"]["group_by"]
+
+
+def _warnings(report: ReportData, first: ReportData) -> Iterator[str]:
     if not report["exact"]:
-        yield tables.exactness(report)
-    if not report["complete"]:
-        yield "incomplete: part of the input is unread"
-    if about["shard"]:
-        yield f"only shard {about['shard'][0]}/{about['shard'][1]} of the data"
-    if most := about["settings"]["max_samples"]:
-        yield f"at most {plural(most, 'record')} read"
-
-
-def _grouping(report: Data) -> str | None:
-    field: str | None = report["provenance"]["settings"]["group_by"]
-    return field
-
-
-def _group_warnings(report: Data, first: Data) -> Iterator[str]:
+        yield exactness(report)
+    yield from gaps(report)
     if _grouping(report) == _grouping(first):
         ours, theirs = (dict.fromkeys(group["name"] for group in one["groups"]) for one in (report, first))
         for change, these, those in (("vanished", theirs, ours), ("new", ours, theirs)):
             if names := [excerpt(name) for name in these if name not in those]:
-                more = f" and {len(names) - 10:,} more" if len(names) > 10 else ""
-                yield f"{change} group{'s' * (len(names) > 1)}: {', '.join(names[:10])}{more}"
+                yield f"{change} group{'s' * (len(names) > 1)}: {first_few(names, 10)}"
 
 
-def _figures(reports: list[Data]) -> list[Data]:
+def _figures(reports: list[ReportData]) -> list[dict[str, Any]]:
     asked = {limit for report in reports for limit in report["provenance"]["settings"]["max_length"]}
     needed = max(report["recommended_max_length"] or 1 for report in reports)
     power = 1 << (needed - 1).bit_length()
@@ -88,9 +80,9 @@ def _figures(reports: list[Data]) -> list[Data]:
     return figures
 
 
-def _column(report: Data, limits: list[int]) -> dict[str, Data]:
-    stats = report["total_tokens"]
-    lengths = Histogram(report["histogram"]["lengths"], report["histogram"]["counts"])
+def _column(report: ReportData, limits: list[int]) -> dict[str, dict[str, Any]]:
+    stats: Mapping[str, Any] = report["total_tokens"]
+    lengths = lengths_of(report)
     spread = {
         **{name: stats[name] for name in ("min", "mean", "median")},
         **{f"p{mark}": stats["percentiles"][f"{mark}th"] for mark in (90, 95, 99)},
@@ -113,7 +105,7 @@ def _column(report: Data, limits: list[int]) -> dict[str, Data]:
     }
 
 
-def _text(part: Data) -> Data:
+def _text(part: ReportData | PartFigures) -> dict[str, Any]:
     """How well the tokenizer suits the text of a report or a group. An older report does not say."""
     unknown, tokens = part.get("unknown_tokens"), part["total_tokens"]["sum"]
     return {
@@ -122,7 +114,7 @@ def _text(part: Data) -> Data:
     }
 
 
-def _group_columns(report: Data) -> dict[str, Data]:
+def _group_columns(report: ReportData) -> dict[str, dict[str, Any]]:
     figures = {
         group["name"]: {
             "samples": group["records"]["counted"],
@@ -136,7 +128,7 @@ def _group_columns(report: Data) -> dict[str, Data]:
     return {f"group_{key}": {name: own[key] for name, own in figures.items()} for key in _BY_GROUP}
 
 
-def _differences(reports: list[Data]) -> list[Data]:
+def _differences(reports: list[ReportData]) -> list[dict[str, Any]]:
     abouts = [report["provenance"] for report in reports]
     # A tokenizer counts by its hash, wherever it lies and whatever it is called.
     identities = [report["provenance"]["tokenizer_hash"] or report["model_name"] for report in reports]
@@ -151,7 +143,7 @@ def _differences(reports: list[Data]) -> list[Data]:
             "method": report["method"],
             "chat_template": about["template_hash"],
             "trainable_source": report["trainable_tokens"]["source"],
-            **{name: value for name, value in recorded_settings(about).items() if name != "method"},
+            **{name: value for name, value in recorded_settings({**about}).items() if name != "method"},
             **{f"{name}_version": about["versions"][name] for name in libraries if name != "python"},
         }
         for report, about in zip(reports, abouts, strict=True)
@@ -160,7 +152,7 @@ def _differences(reports: list[Data]) -> list[Data]:
     return differences + list(_differing(conditions))
 
 
-def _differing(mappings: list[Data], prefix: str = "") -> Iterator[Data]:
+def _differing(mappings: list[dict[str, Any]], prefix: str = "") -> Iterator[dict[str, Any]]:
     for key in dict.fromkeys(key for mapping in mappings for key in mapping):
         values: list[Any] = [mapping.get(key) for mapping in mappings]
         if all(value == values[0] for value in values):

@@ -1,173 +1,174 @@
-"""The tables that only some reports have: pairs, tools, media, reasoning, files and groups."""
+"""The sections that only some reports have: pairs, tools, media, reasoning, files and groups."""
+
+from collections.abc import Iterator, Sequence
 
 from tokstat.measure.summarize import NO_GROUP
-from tokstat.report.tables import Data, Table, common_folder, number, percent
+from tokstat.report.blocks import Bar, Block, Section, StackedBar, TableBlock, paragraphs
+from tokstat.report.lengths import joined, spread
+from tokstat.report.schema import PartFigures, ReportData, Statistics, ToolFigures
+from tokstat.report.spelling import first_few, number, percent
+from tokstat.report.subject import common_folder, one_side
 from tokstat.text import excerpt, plural
 
 _SPREAD = ["tokens", "mean", "median", "p99", "max"]
-_TOOL_TOKENS = ("definition_tokens", "call_tokens", "result_tokens")
-_NAMED_TOOLS = 3
+_NAMED_TOOLS, _COLOURS = 3, 6
 
 
-def details(report: Data) -> list[Table]:
-    found = [pairs(report), tools(report), media(report), reasoning(report), budgets(report)]
-    if len(report["files"]) > 1:
-        found.append(_parts("Files", "file", report["files"], ""))
-    if report["groups"]:
-        found.append(_parts("Groups", "group", report["groups"], _grouping(report)))
-    return [table for table in found if table]
+def _spread(stats: Statistics) -> list[str]:
+    return [f"{stats['sum']:,}", *(spread(stats)[name] for name in _SPREAD[1:])]
 
 
-def _spread(stats: Data) -> list[str]:
-    values = stats["sum"], stats["mean"], stats["median"], stats["percentiles"]["99th"], stats["max"]
-    return [number(value) for value in values]
+def _counts(*values: int) -> list[str]:
+    return [f"{value:,}" for value in values]
 
 
-def pairs(report: Data) -> Table | None:
+def pairs(report: ReportData, full: bool) -> Iterator[Block]:
     if not (found := report["preference"]):
-        return None
+        return
     # A report from before completions were measured has only the whole sides.
-    apart = bool(found.get("chosen_completion"))
-    sides = {side: found[f"{side}_completion" if apart else side] for side in ("chosen", "rejected")}
-    rows = [[side, f"{found[f'{side}_longer']:,}", *_spread(stats)] for side, stats in sides.items()]
-    chosen, rejected, gap = sides["chosen"]["mean"], sides["rejected"]["mean"], found["mean_difference"]
-    note = (
-        f"Chosen {'completions' if apart else 'sides, with their prompts,'} average {number(chosen)} tokens, "
-        f"{number(abs(gap))} ({percent(abs(gap), rejected)}) {'more' if gap >= 0 else 'fewer'} than the "
-        f"rejected ones' {number(rejected)}. Chosen is longer in "
+    what = "completions" if found.get("chosen_completion") else "sides, with their prompts,"
+    chosen = found.get("chosen_completion") or found["chosen"]
+    rejected, gap = found.get("rejected_completion") or found["rejected"], found["mean_difference"]
+    note = paragraphs(
+        f"Chosen {what} average {number(chosen['mean'])} tokens, {number(abs(gap))} "
+        f"({percent(abs(gap), rejected['mean'])}) {'more' if gap >= 0 else 'fewer'} than the "
+        f"rejected ones' {number(rejected['mean'])}. Chosen is longer in "
         f"{percent(found['chosen_longer'], found['pairs'])} of {plural(found['pairs'], 'pair')}."
     )
-    remark = "completions, without the prompt" if apart else "each side with its prompt"
-    return Table("Preference pairs", ["", "longer in", *_SPREAD], rows, remark, True, note)
+    rows = [
+        ["chosen", f"{found['chosen_longer']:,}", *_spread(chosen)],
+        ["rejected", f"{found['rejected_longer']:,}", *_spread(rejected)],
+    ]
+    table = TableBlock(["", "longer in", *_SPREAD], rows)
+    yield Section(
+        "Preference pairs", [table, *note] if full else note, what.rstrip(",") if full else "", minor=True
+    )
 
 
-def tools(report: Data) -> Table | None:
+def tools(report: ReportData, full: bool, most_rows: int) -> Iterator[Block]:
     if not (found := report.get("tools")):
-        return None
-    total = report["total_tokens"]["sum"]
+        return
+
+    def tokens(tool: ToolFigures) -> list[int]:
+        return [tool["definition_tokens"], tool["call_tokens"], tool["result_tokens"]]
+
+    shares = [percent(sum(tokens(tool)), report["total_tokens"]["sum"]) for tool in found]
     rows = [
-        [
-            tool["name"],
-            *(f"{tool[key]:,}" for key in ("defined", "calls", *_TOOL_TOKENS)),
-            percent(sum(tool[key] for key in _TOOL_TOKENS), total),
+        [tool["name"], *_counts(tool["defined"], tool["calls"], *tokens(tool)), share]
+        for tool, share in zip(found, shares, strict=True)
+    ]
+    note = ""
+    if idle := [tool for tool in found if tool["defined"] and not tool["calls"]]:
+        cost = plural(sum(tool["definition_tokens"] for tool in idle), "token")
+        names = first_few([excerpt(tool["name"], 40) for tool in idle], _NAMED_TOOLS)
+        note = f"Defined and never called, at {cost}: {names}."
+    if full:
+        headers = [
+            "tool",
+            "defined in",
+            "calls",
+            "definition tokens",
+            "call tokens",
+            "result tokens",
+            "share",
         ]
-        for tool in found
-    ]
-    headers = ["tool", "defined in", "calls", "definition tokens", "call tokens", "result tokens", "share"]
-    return Table("Tools", headers, rows, "the share is of all tokens", True, _never_called(report))
+        table = TableBlock(headers, rows, most_rows=most_rows)
+        yield Section("Tools", [table, *paragraphs(note)], "the share is of all tokens", minor=True)
+    else:
+        costliest = ", ".join(f"{excerpt(row[0], 40)} {row[-1]}" for row in rows[:_NAMED_TOOLS])
+        yield Section("Tools", paragraphs(f"Of all tokens: {costliest}. {note}"), f"{len(found):,}")
 
 
-def costliest_tools(report: Data) -> str:
-    total = report["total_tokens"]["sum"]
-    shares = [
-        f"{excerpt(tool['name'], 40)} {percent(sum(tool[key] for key in _TOOL_TOKENS), total)}"
-        for tool in report["tools"][:_NAMED_TOOLS]
-    ]
-    return f"Of all tokens: {', '.join(shares)}. {_never_called(report)}".strip()
-
-
-def _never_called(report: Data) -> str:
-    if not (idle := [tool for tool in report["tools"] if tool["defined"] and not tool["calls"]]):
-        return ""
-    names = ", ".join(excerpt(tool["name"], 40) for tool in idle[:_NAMED_TOOLS])
-    more = f" and {len(idle) - _NAMED_TOOLS:,} more" if len(idle) > _NAMED_TOOLS else ""
-    tokens = sum(tool["definition_tokens"] for tool in idle)
-    return f"Defined and never called, at {plural(tokens, 'token')}: {names}{more}."
-
-
-def media(report: Data) -> Table | None:
-    rows = [
-        [kind, f"{one['items']:,}", f"{one['tokens']:,}", number(one["tokens"] / one["items"])]
+def media(report: ReportData) -> Iterator[Block]:
+    if rows := [
+        [kind, *_counts(one["items"], one["tokens"]), number(one["tokens"] / one["items"])]
         for kind, one in report["media"].items()
-    ]
-    return Table("Media", ["", "items", "tokens", "each"], rows, named=True) if rows else None
+    ]:
+        yield Section("Media", [TableBlock(["", "items", "tokens", "each"], rows)], minor=True)
 
 
-def reasoning(report: Data) -> Table | None:
+def reasoning(report: ReportData, full: bool) -> Iterator[Block]:
     if not (found := report["reasoning"]):
-        return None
-    rows = [[kind, f"{found[kind]['turns']:,}", *_spread(found[kind])] for kind in ("stored", "rendered")]
-    remark = f"{percent(found['share'])} of the tokens that the model sees"
-    return Table("Reasoning per turn", ["", "turns", *_SPREAD], rows, remark, named=True)
-
-
-def budgets(report: Data) -> Table | None:
-    rows = [
-        [f"{row[key]:,}" for key in ("thinking_budget", "turns_cut", "samples_cut", "tokens_saved")]
+        return
+    if full:
+        kinds = {"stored": found["stored"], "rendered": found["rendered"]}
+        rows = [[kind, f"{stats['turns']:,}", *_spread(stats)] for kind, stats in kinds.items()]
+        remark = f"{percent(found['share'])} of the tokens that the model sees"
+        yield Section("Reasoning per turn", [TableBlock(["", "turns", *_SPREAD], rows)], remark, minor=True)
+    if rows := [
+        _counts(row["thinking_budget"], row["turns_cut"], row["samples_cut"], row["tokens_saved"])
         + _spread(row["total_tokens"])[2:]
-        for row in (report["reasoning"] or {}).get("budgets", ())
-    ]
-    headers = ["budget", "turns cut", "samples cut", "tokens saved", "new median", "new p99", "new max"]
-    return Table("Thinking budgets", headers, rows, "on the rendered reasoning") if rows else None
+        for row in found["budgets"]
+    ]:
+        headers = ["budget", "turns cut", "samples cut", "tokens saved", "new median", "new p99", "new max"]
+        table = TableBlock(headers, rows, named=False)
+        yield Section("Thinking budgets", [table], "on the rendered reasoning", minor=True)
 
 
-def _grouping(report: Data) -> str:
+def _files(report: ReportData) -> tuple[Sequence[PartFigures], str]:
+    """The files, if there are several, and a remark. The folder that they share is named only once."""
+    files: Sequence[PartFigures] = report["files"] if len(report["files"]) > 1 else []
+    folder = common_folder([file["name"] for file in files])
+    return [{**file, "name": file["name"].removeprefix(folder)} for file in files], folder and f"in {folder}"
+
+
+def _groups(report: ReportData) -> tuple[Sequence[PartFigures], str]:
     field = report["provenance"]["settings"]["group_by"]
     absent = [group["name"] for group in report["groups"]] == [NO_GROUP]
-    return f"No record has the field {field!r}." if absent else f"by {field}"
+    return report["groups"], f"No record has the field {field!r}." if absent else f"by {field}"
 
 
-def amounts(part: Data) -> dict[str, int]:
-    """What a file or a group adds to a mixture."""
-    counted, tokens = part["records"]["counted"], part["total_tokens"]["sum"]
-    return {"samples": counted, "tokens": tokens, "trainable": part["trainable"]}
+def _samples_over(part: PartFigures) -> dict[str, str]:
+    return {f"over {one['max_length']:,}": f"{one['samples_over']:,}" for one in part.get("limits", ())}
 
 
-def _wholes(report: Data) -> dict[str, int]:
-    wholes = amounts(report | {"trainable": report["trainable_tokens"]["sum"]})
-    return {name: whole for name, whole in wholes.items() if whole}
+def files_and_groups(report: ReportData, most_rows: int) -> Iterator[Block]:
+    for noun, (parts, remark) in (("file", _files(report)), ("group", _groups(report))):
+        if rows := [
+            [
+                part["name"],
+                *_counts(part["records"]["counted"], part["records"]["failed"]),
+                *(_spread(part["total_tokens"]) if part["records"]["counted"] else ["0", *"----"]),
+                f"{part['trainable']:,}",
+                percent(part["trainable"], part["total_tokens"]["sum"]),
+                *_samples_over(part).values(),
+            ]
+            for part in parts
+        ]:
+            headers = [noun, "samples", "failed", *_SPREAD, "trainable", "share", *_samples_over(parts[0])]
+            blocks = [
+                TableBlock(headers, rows, most_rows=most_rows),
+                *paragraphs(_sides(report), tone="quiet"),
+            ]
+            yield Section(f"{noun.capitalize()}s", blocks, remark, minor=True)
 
 
-def _samples_over(part: Data) -> dict[int, int]:
-    return {one["max_length"]: one["samples_over"] for one in part.get("limits", ())}
+def _sides(report: ReportData) -> str:
+    return one_side(report) and f"Here {one_side(report)}."
 
 
-def _parts(title: str, noun: str, parts: list[Data], remark: str) -> Table:
-    limits = [*_samples_over(parts[0])]
-    rows = [
-        [
-            part["name"],
-            f"{part['records']['counted']:,}",
-            f"{part['records']['failed']:,}",
-            *(_spread(part["total_tokens"]) if part["records"]["counted"] else ["0", *"----"]),
-            f"{part['trainable']:,}",
-            percent(part["trainable"], part["total_tokens"]["sum"]),
-            *(f"{_samples_over(part).get(limit, 0):,}" for limit in limits),
-        ]
-        for part in parts
-    ]
-    headers = [noun, "samples", "failed", *_SPREAD, "trainable", "share", *(f"over {n:,}" for n in limits)]
-    return Table(title, headers, rows, remark, named=True)
-
-
-def ingredients(report: Data) -> tuple[str, str, list[Data]] | None:
-    """The groups, or else the files if there are several, most tokens first. With a noun and a remark."""
-    if report["groups"]:
-        return "group", _grouping(report), report["groups"]
-    if len(files := report["files"]) < 2:
-        return None
-    folder = common_folder([file["name"] for file in files])
-    files = [file | {"name": file["name"][len(folder) :]} for file in files]
-    remark = f"by file, in {folder}" if folder else "by file"
-    return "file", remark, sorted(files, key=lambda file: -file["total_tokens"]["sum"])
-
-
-def mixture(report: Data) -> Table | None:
-    if not (found := ingredients(report)):
-        return None
-    (noun, remark, parts), wholes = found, _wholes(report)
-    limits = [*_samples_over(parts[0])][:1]
-    rows = [
-        [
-            part["name"],
-            *(
-                cell
-                for name, whole in wholes.items()
-                for cell in (f"{amounts(part)[name]:,}", percent(amounts(part)[name], whole))
-            ),
-            *(f"{_samples_over(part).get(limit, 0):,}" for limit in limits),
-        ]
-        for part in parts
-    ]
-    headers = [noun, *(cell for name in wholes for cell in (name, "")), *(f"over {n:,}" for n in limits)]
-    return Table("Mixture", headers, rows, remark, named=True)
+def mixture(report: ReportData, most_rows: int) -> Iterator[Block]:
+    """Each group's share, or else each file's, of the samples, the tokens and the trainable tokens."""
+    noun, (parts, remark) = ("group", _groups(report)) if report["groups"] else ("file", _files(report))
+    if not (parts := sorted(parts, key=lambda part: -part["total_tokens"]["sum"])):
+        return
+    amounts = {
+        "samples": [part["records"]["counted"] for part in parts],
+        "tokens": [part["total_tokens"]["sum"] for part in parts],
+        "trainable": [part["trainable"] for part in parts],
+    }
+    amounts = {unit: own for unit, own in amounts.items() if any(own)}
+    headers, rows, blocks = [noun], [[part["name"]] for part in parts], list[Block]()
+    for unit, own in amounts.items():
+        headers, whole, bars = [*headers, unit, ""], sum(own), list[Bar]()
+        for row, amount in zip(rows, own, strict=True):
+            row += [f"{amount:,}", percent(amount, whole)]
+            bars.append(Bar(row[0], amount, f"series-{len(bars)}" if len(bars) < _COLOURS else "others"))
+        if len(bars) > 1:
+            bars = joined(bars, _COLOURS + 1, f"{len(bars) - _COLOURS:,} more")
+            blocks.append(StackedBar(bars, whole, unit, legend=not blocks))
+    for over in [*_samples_over(parts[0])][:1]:
+        headers.append(over)
+        rows = [[*row, _samples_over(part)[over]] for row, part in zip(rows, parts, strict=True)]
+    blocks += [TableBlock(headers, rows, most_rows=most_rows), *paragraphs(_sides(report), tone="quiet")]
+    yield Section("Mixture", blocks, remark, minor=True)

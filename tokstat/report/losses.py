@@ -1,19 +1,19 @@
 """What any limit loses, and what the samples over it are made of, from a saved report."""
 
 from bisect import bisect_right
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from tokstat.report.schema import LimitRow, ReportData
 from tokstat.stats.histogram import Histogram
 from tokstat.stats.limits import keeps_whole, loss_at
 
-Data = dict[str, Any]
 
-
-def lengths_of(report: Data) -> Histogram:
+def lengths_of(report: ReportData) -> Histogram:
     return Histogram(report["histogram"]["lengths"], report["histogram"]["counts"])
 
 
-def stored_curves(report: Data) -> dict[str, Histogram]:
+def stored_curves(report: ReportData) -> dict[str, Histogram]:
     stored = report.get("loss_curves", {}).items()
     return {
         "samples_over": lengths_of(report),
@@ -21,14 +21,14 @@ def stored_curves(report: Data) -> dict[str, Histogram]:
     }
 
 
-def has_single_sequences(report: Data) -> bool:
+def has_single_sequences(report: ReportData) -> bool:
     """Then the tokens that a limit loses follow from the samples' lengths."""
     if "loss_curves" in report:
         return "tokens_lost" not in report["loss_curves"]
     return not report["preference"]
 
 
-def curves(report: Data) -> dict[str, Histogram]:
+def curves(report: ReportData) -> dict[str, Histogram]:
     """As `loss_curves` gives them. An older report has only those that follow from its lengths."""
     found = stored_curves(report)
     if has_single_sequences(report):
@@ -38,22 +38,27 @@ def curves(report: Data) -> dict[str, Histogram]:
     return found
 
 
-def losses(report: Data, limit: int) -> Data:
+def losses(report: ReportData, limit: int) -> Mapping[str, Any]:
     """A row of `limits`, or as much of one as the report can give. At 0, everything is lost."""
     row = next((row for row in report["limits"] if row["max_length"] == limit), None)
     return row or {name: loss_at(name, curve, limit) for name, curve in curves(report).items()}
 
 
-def ideal_limit(report: Data) -> int:
+def trainers_rows(report: ReportData) -> dict[int, LimitRow]:
+    """By limit, the rows that follow a named trainer. Those of an older report are for a plain cut."""
+    return {row["max_length"]: row for row in report["limits"] if "dropped" in row}
+
+
+def ideal_limit(report: ReportData) -> int:
     """The smallest that keeps 99% of the samples whole, whatever the model's context."""
     return max(keeps_whole(lengths_of(report), 99) or 0, 1)
 
 
-def recommended_limit(report: Data) -> int:
+def recommended_limit(report: ReportData) -> int:
     return min(ideal_limit(report), report["context_length"] or 1 << 62)
 
 
-class Band(NamedTuple):
+class LengthRange(NamedTuple):
     """The samples of some range of lengths."""
 
     samples: int
@@ -63,7 +68,7 @@ class Band(NamedTuple):
         return self.tokens[label] / self.samples if self.samples else 0
 
 
-def split_at(report: Data, limit: int) -> tuple[Band, Band] | None:
+def split_at(report: ReportData, limit: int) -> tuple[LengthRange, LengthRange] | None:
     """The shorter samples and the longest, parted at the end of a band, as near the limit as can be."""
     if not (bands := report.get("breakdown_by_length")):
         return None
@@ -78,6 +83,8 @@ def split_at(report: Data, limit: int) -> tuple[Band, Band] | None:
     if at + 1 < len(ends) and over - beyond(at + 1) < beyond(at) - over:
         at += 1
     return (
-        Band(lengths.count - beyond(at), {label: sum(own[:at]) for label, own in bands["tokens"].items()}),
-        Band(beyond(at), {label: sum(own[at:]) for label, own in bands["tokens"].items()}),
+        LengthRange(
+            lengths.count - beyond(at), {label: sum(own[:at]) for label, own in bands["tokens"].items()}
+        ),
+        LengthRange(beyond(at), {label: sum(own[at:]) for label, own in bands["tokens"].items()}),
     )

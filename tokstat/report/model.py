@@ -4,7 +4,7 @@ import json
 import os
 import pickle
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from importlib import import_module, resources
 from itertools import pairwise
@@ -13,10 +13,11 @@ from typing import Any, cast
 
 from tokstat.errors import TokstatError, describe
 from tokstat.files import atomic_write
+from tokstat.report.blocks import Block
 from tokstat.report.schema import BUCKETS, SCHEMA_VERSION, ReportData
 from tokstat.text import excerpt
 
-WRITERS = {".html": "html", ".htm": "html", ".md": "markdown", ".markdown": "markdown"}
+_WRITERS = {".html": "html", ".htm": "html", ".md": "markdown", ".markdown": "markdown"}
 _ROWS = "For a row for each record, see --per-sample; for the records themselves, `tokstat filter`."
 MISTAKEN = {
     **dict.fromkeys((".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".xlsx"), _ROWS),
@@ -64,9 +65,9 @@ class Report:
 
     def _repr_html_(self) -> str:
         """What a notebook shows."""
-        from tokstat.report.notebook import render
+        from tokstat.report.writers.terminal import for_notebook
 
-        return render({**self.data})
+        return for_notebook(_blocks(self))
 
     def to_dict(self) -> dict[str, Any]:
         data: dict[str, Any] = pickle.loads(pickle.dumps(self.data))  # Far quicker than deepcopy.
@@ -114,10 +115,20 @@ def _require_path(path: object, method: str) -> None:
 def render(report: Report, path: str | os.PathLike[str]) -> str:
     """The report in the form that the path's suffix asks for."""
     check_suffixes([path])
-    writer = WRITERS.get(Path(path).suffix.lower())
-    return (
-        str(import_module(f"tokstat.report.{writer}").render(report.data)) if writer else to_json(report.data)
-    )
+    return render_by_suffix(path, report.data, lambda: _blocks(report))
+
+
+def render_by_suffix(path: str | os.PathLike[str], data: object, blocks: Callable[[], list[Block]]) -> str:
+    """A page or Markdown of the blocks, or else the data as JSON."""
+    if writer := _WRITERS.get(Path(path).suffix.lower()):
+        return str(import_module(f"tokstat.report.writers.{writer}").render(blocks()))
+    return to_json(data)
+
+
+def _blocks(report: Report) -> list[Block]:
+    from tokstat.report.overview import report_blocks
+
+    return report_blocks(report.data)
 
 
 def _number(text: str) -> float | str:

@@ -8,22 +8,20 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from tokstat.report.terminal import LABEL_STYLES, heading, paragraph
+from tokstat.report.blocks import Block, Paragraph, Phrase, Section, paragraphs
+from tokstat.report.writers.terminal import STYLES
 from tokstat.text import plural, printable
 
-Token = dict[str, Any]
 _SHORTEST_RUN = 8
 
 
-def _style(token: Token) -> Any:
+def _style(token: dict[str, Any]) -> Any:
     return (
-        LABEL_STYLES[token["label"]]
-        + " underline" * token["trainable"]
-        + " strike dim" * token.get("cut", False)
+        STYLES[token["label"]] + " underline" * token["trainable"] + " strike dim" * token.get("cut", False)
     )
 
 
-def _runs(tokens: list[Token], fold: bool) -> Iterator[tuple[Token, int]]:
+def _runs(tokens: list[dict[str, Any]], fold: bool) -> Iterator[tuple[dict[str, Any], int]]:
     """Each token with how often it stands there, which is once unless a run is folded."""
     keys = ("id", "text", "label", "trainable", "cut", "over_budget")
     for _, group in groupby(tokens, lambda token: [token.get(key) for key in keys]):
@@ -34,7 +32,7 @@ def _runs(tokens: list[Token], fold: bool) -> Iterator[tuple[Token, int]]:
             yield from ((token, 1) for token in run)
 
 
-def _events(view: dict[str, Any], previous: Token | None, token: Token) -> Iterator[str]:
+def _events(view: dict[str, Any], previous: dict[str, Any] | None, token: dict[str, Any]) -> Iterator[str]:
     if "trainer" in view:
         if token["cut"] != bool(previous and previous["cut"]):
             verb = "dropped" if view["kept"] is None else "cut"
@@ -88,24 +86,20 @@ def show_tokens(console: Console, view: dict[str, Any], fold: bool) -> None:
     console.print(lines, soft_wrap=True, end="")
 
 
-def show_facts(console: Console, view: dict[str, Any], marked: bool) -> None:
-    """`marked` says that `show_text` came before, so that its marks need a legend."""
-    marking = (" (in [[ ]])" if console.color_system is None else " (underlined)") * marked
-    heading(
-        console,
-        f"{plural(view['total'], 'token')}, {view['trainable']:,} trainable{marking}",
-        f"{view['model_name']}: {'exact' if view['exact'] else 'estimate'}",
-    )
-    line = Text()
-    for label, size in Counter(token["label"] for token in view["tokens"]).items():
-        entry = Text(f"  {label} {size:,}", LABEL_STYLES[label])
-        if len(line) + len(entry) > console.width:
-            console.print(line, soft_wrap=True)
-            line = Text()
-        line.append_text(entry)
-    console.print(line, soft_wrap=True)
-    if marked and any(token["id"] is None and not token["text"] for token in view["tokens"]):
-        paragraph(console, "[+N] stands for N tokens that are counted but have no text.", "dim")
+def facts(view: dict[str, Any], marking: str) -> Block:
+    """`marking` says how `show_text` marked the trainable tokens, if it came before."""
+    labels = Counter(token["label"] for token in view["tokens"])
+    blocks: list[Block] = [
+        Paragraph([Phrase(f"{label} {size:,}  ", label) for label, size in labels.items()])
+    ]
+    if marking and any(token["id"] is None and not token["text"] for token in view["tokens"]):
+        blocks.append(Paragraph("[+N] stands for N tokens that are counted but have no text.", "quiet"))
+    title = f"{plural(view['total'], 'token')}, {view['trainable']:,} trainable{marking}"
+    remark = f"{view['model_name']}: {'exact' if view['exact'] else 'estimate'}"
+    return Section(title, [*blocks, *paragraphs(*_sentences(view))], remark)
+
+
+def _sentences(view: dict[str, Any]) -> Iterator[str]:
     for item in view["media"]:
         facts = [
             f"{key.replace('_', ' ')} {_fact(value)}"
@@ -113,21 +107,18 @@ def show_facts(console: Console, view: dict[str, Any], marked: bool) -> None:
             if key not in ("kind", "source", "tokens") and (key, value) != ("media_tokens", item["tokens"])
         ]
         name = " ".join(filter(None, [item["kind"], item.get("source")]))
-        paragraph(console, f"{name}: {', '.join([*facts, plural(item['tokens'], 'token')])}")
+        yield f"{name}: {', '.join([*facts, plural(item['tokens'], 'token')])}"
     if trainer := view.get("trainer"):
         kept = f"keeps {plural(view['kept'] or 0, 'token')}, {view['kept_trainable'] or 0:,} of them trained"
         verdict = "drops this record" if view["kept"] is None else kept
-        paragraph(console, f"{trainer['name']} {trainer['version']} {verdict}.")
+        yield f"{trainer['name']} {trainer['version']} {verdict}."
     if "max_length" in view:
         lost = [token["trainable"] for token in view["tokens"] if token["cut"]]
-        paragraph(
-            console,
-            f"A max length of {view['max_length']:,} cuts {plural(len(lost), 'token')}, "
-            f"{sum(lost):,} trainable.",
-        )
+        cut = plural(len(lost), "token")
+        yield f"A max length of {view['max_length']:,} cuts {cut}, {sum(lost):,} trainable."
     if "thinking_budget" in view:
         over = sum(token["over_budget"] for token in view["tokens"])
-        paragraph(console, f"A thinking budget of {view['thinking_budget']:,} cuts {plural(over, 'token')}.")
+        yield f"A thinking budget of {view['thinking_budget']:,} cuts {plural(over, 'token')}."
 
 
 def _fact(value: Any) -> str:

@@ -271,6 +271,8 @@ class RecordedSettings(TypedDict):
     format: str | None  #: --format.
     encoding: str | None  #: --encoding.
     delimiter: str | None  #: --delimiter.
+    split: NotRequired[str | None]  #: --split.
+    subset: NotRequired[str | None]  #: --subset.
     records_key: str | None  #: --records-key.
     fields: dict[str, Any]  #: Each --field.
     max_record_size: int  #: --max-record-size, in bytes.

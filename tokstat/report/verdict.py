@@ -1,16 +1,15 @@
-"""What `check` and `filter` decided, on a screen."""
+"""What `check` decided, as blocks."""
 
-from rich.console import Console
-from rich.text import Text
+from typing import cast
 
 from tokstat.findings import KINDS
 from tokstat.gates.verdict import Result, Verdict
-from tokstat.report.screen import show_subject
-from tokstat.report.tables import Data
-from tokstat.report.terminal import heading, located, paragraph
+from tokstat.report.blocks import Block, Conclusion, ItemList, ListItem, Phrase, located, paragraphs
+from tokstat.report.schema import ReportData
+from tokstat.report.subject import title
 from tokstat.text import plural
 
-_FILTER_EXAMPLES, _GROUP_FAILURES = 3, 30
+_GROUP_FAILURES = 30
 
 
 def conclusion(verdict: Verdict) -> str:
@@ -43,49 +42,23 @@ def condensed(verdict: Verdict) -> list[Result]:
     return shown
 
 
-def _footer(console: Console, notes: list[str], last: str, good: bool) -> None:
-    console.print()
-    for note in notes:
-        paragraph(console, note, "yellow", 0)
-    paragraph(console, last, "bold green" if good else "bold red", 0)
+def unlisted(result: Result) -> str:
+    more = result.offender_count - len(result.offenders)
+    return f"and {more:,} more" if more else ""
 
 
-def show(console: Console, verdict: Verdict) -> None:
-    show_subject(console, verdict.report)
-    console.print()
-    results = condensed(verdict)
-    width = max((len(result.rule) for result in results), default=0)
-    for result in results:
-        mark = ("pass", "green") if result.passed else ("FAIL", "bold red")
-        lead = Text.assemble("  ", mark, "  ", (result.rule.ljust(width), "bold"), "  ")
-        for line in Text(result.message).wrap(console, max(console.width - len(lead), 20)):
-            line.rstrip()
-            console.print(lead + line, soft_wrap=True)
-            lead = Text(" " * len(lead))
-        if not result.passed:
-            for offender in result.offenders:
-                located(console, *offender, indent=8)
-            if more := result.offender_count - len(result.offenders):
-                paragraph(console, f"and {more:,} more", "dim", 8)
-    _footer(console, verdict.notes, conclusion(verdict), verdict.passed)
-
-
-def show_filtered(console: Console, report: Data, outcome: Data) -> None:
-    show_subject(console, report)
-    reasons, kept, rejected = outcome["reasons"], outcome["kept"], outcome["rejected"]
-    if reasons:
-        overlap = sum(reason["count"] for reason in reasons) > rejected
-        heading(console, "Rejected", "some records for several reasons" * overlap)
-    for reason in reasons:
-        line = Text.assemble(f"  {reason['title']}: {reason['count']:,}", (f"  [{reason['rule']}]", "dim"))
-        console.print(line, soft_wrap=True)
-        for offender in reason["offenders"][:_FILTER_EXAMPLES]:
-            located(console, **offender)
-    names = {"-": "standard output"}
-    output, others = (names.get(outcome[key], outcome[key]) for key in ("output", "rejected_output"))
-    last = (
-        f"Kept {kept:,} of {plural(outcome['read'], 'record')} ({plural(outcome['kept_tokens'], 'token')}) "
-        f"in {output}. Rejected {rejected:,}"
-    )
-    last += f", in {others}." if others else "; --rejected FILE saves them." if rejected else "."
-    _footer(console, outcome["notes"], last, bool(kept) and outcome["complete"])
+def verdict_blocks(verdict: Verdict) -> list[Block]:
+    items = []
+    for result in condensed(verdict):
+        mark = Phrase("pass", "good") if result.passed else Phrase("FAIL", "error")
+        offenders: list[Block] = []
+        if result.offenders and not result.passed:
+            places = ItemList([located(*offender) for offender in result.offenders])
+            offenders = [places, *paragraphs(unlisted(result), tone="quiet")]
+        items.append(ListItem([mark, Phrase(result.rule, "strong"), Phrase(result.message)], offenders))
+    return [
+        title("check" if verdict.passed else "check failed", cast(ReportData, verdict.report)),
+        ItemList(items, ["result", "rule", "measured"]),
+        *paragraphs(*verdict.notes, tone="warning"),
+        Conclusion(conclusion(verdict), "good" if verdict.passed else "error"),
+    ]

@@ -1,13 +1,15 @@
 """What `check` decided, for other programs: JSON, GitHub's annotations, Markdown and JUnit XML."""
 
 from collections.abc import Callable
+from typing import cast
 from xml.etree import ElementTree
 
-from tokstat.gates.verdict import Result, Verdict
-from tokstat.report import tables
-from tokstat.report.markdown import code, escape
+from tokstat.gates.verdict import Verdict
 from tokstat.report.model import to_json
-from tokstat.report.verdict import conclusion, condensed
+from tokstat.report.schema import ReportData
+from tokstat.report.subject import data_name
+from tokstat.report.verdict import conclusion, condensed, unlisted, verdict_blocks
+from tokstat.report.writers import markdown
 from tokstat.text import printable
 
 
@@ -37,34 +39,10 @@ def _github(verdict: Verdict) -> str:
     return "\n".join([*lines, conclusion(verdict), ""])
 
 
-def _markdown(verdict: Verdict) -> str:
-    report, results = verdict.report, condensed(verdict)
-    rows = [
-        f"| {'pass' if one.passed else '**FAIL**'} | {escape(one.rule)} | {escape(one.message)} |"
-        for one in results
-    ]
-    blocks = [
-        f"### tokstat check: {code(tables.subject(report))}",
-        f"**{escape(conclusion(verdict))}**",
-        escape(f"{tables.what(report)}. {tables.how(report)}: {tables.exactness(report)}."),
-        "\n".join(["| result | rule | measured |", "| :-- | :-- | :-- |", *rows]),
-    ]
-    for result in results:
-        if not result.passed and result.offenders:
-            items = [f"- {code(f'{file}:{line}')} {escape(text)}" for file, line, text in result.offenders]
-            blocks += [f"**{escape(result.rule)}**", "\n".join(items + [f"- {one}" for one in _more(result)])]
-    return "\n\n".join(blocks + [f"> {escape(note)}" for note in verdict.notes]) + "\n"
-
-
-def _more(result: Result) -> list[str]:
-    more = result.offender_count - len(result.offenders)
-    return [f"and {more:,} more"] if more else []
-
-
 def _junit(verdict: Verdict) -> str:
     failures = sum(not result.passed for result in verdict.results)
     counts = {"tests": str(len(verdict.results)), "failures": str(failures), "errors": "0"}
-    name = printable(tables.subject(verdict.report))
+    name = printable(data_name(cast(ReportData, verdict.report)))
     root = ElementTree.Element("testsuites", counts, name="tokstat")
     suite = ElementTree.SubElement(root, "testsuite", counts, name=name)
     for result in verdict.results:
@@ -75,7 +53,7 @@ def _junit(verdict: Verdict) -> str:
         else:
             places = [printable(f"{file}:{line}: {text}") for file, line, text in result.offenders]
             failure = ElementTree.SubElement(case, "failure", type=result.rule, message=result.message)
-            failure.text = "\n".join([result.message, *places, *_more(result)])
+            failure.text = "\n".join([result.message, *places, unlisted(result)]).rstrip("\n")
     remarks = [*map(printable, verdict.notes), conclusion(verdict)]
     ElementTree.SubElement(suite, "system-out").text = "\n".join(remarks)
     ElementTree.indent(root)
@@ -85,6 +63,6 @@ def _junit(verdict: Verdict) -> str:
 FORMATS: dict[str, Callable[[Verdict], str]] = {
     "json": lambda verdict: to_json(verdict.to_dict()),
     "github": _github,
-    "markdown": _markdown,
+    "markdown": lambda verdict: markdown.render(verdict_blocks(verdict)),
     "junit": _junit,
 }

@@ -1,0 +1,117 @@
+"""What `filter`, `fit` and `mix` did, as blocks. Each summary is what the command prints with `--json`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from tokstat.report.blocks import (
+    Block,
+    Conclusion,
+    ItemList,
+    ListItem,
+    Phrase,
+    Section,
+    TableBlock,
+    located,
+    paragraphs,
+)
+from tokstat.report.schema import ReportData
+from tokstat.report.spelling import percent
+from tokstat.report.subject import title
+from tokstat.text import plural
+
+_EXAMPLES = 3
+
+
+def filter_blocks(report: ReportData, summary: dict[str, Any]) -> Iterator[Block]:
+    yield title("filter", report)
+    kept, rejected = summary["kept"], summary["rejected"]
+    if summary["reasons"]:
+        overlap = sum(reason["count"] for reason in summary["reasons"]) > rejected
+        yield Section("Rejected", [_reasons(summary)], "some records for several reasons" if overlap else "")
+    last = (
+        f"Kept {kept:,} of {plural(summary['read'], 'record')} ({plural(summary['kept_tokens'], 'token')}) "
+        f"in {_name(summary['output'])}. Rejected {rejected:,}{_whereabouts(summary, bool(rejected))}"
+    )
+    yield from _ending(summary, last, kept and summary["complete"])
+
+
+def fit_blocks(report: ReportData, summary: dict[str, Any]) -> Iterator[Block]:
+    yield title("fit", report)
+    lines = [f"{summary['unchanged']:,} unchanged"]
+    if summary["rewritten"]:
+        lines.append(f"{summary['rewritten']:,} rewritten as {plural(summary['pieces'], 'piece')}")
+        if trimmed := summary["trimmed_results"]:
+            lines[-1] += f", with {plural(trimmed, 'tool result')} trimmed"
+    if replies := summary["replies"]:
+        kept = summary["replies_kept"]
+        lines.append(f"Replies kept from long records: {kept:,} of {replies:,} ({percent(kept, replies)})")
+    remark = f"{summary['long']:,} of {summary['read']:,} over {summary['max_length']:,} tokens"
+    yield Section("Records", paragraphs(*lines), remark)
+
+    trainable = summary["trainable"]
+    if summary["long"] and (whole := trainable["input"]):
+        ways = {"fit": trainable["fit"], "truncating": trainable["truncate"], "dropping": trainable["drop"]}
+        rows = [[way, f"{tokens:,}", percent(tokens, whole)] for way, tokens in ways.items()]
+        more = "; pieces can overlap, or show reasoning that was hidden" if ways["fit"] > whole else ""
+        yield Section(
+            "Trainable tokens kept", [TableBlock(["by", "tokens", "share"], rows)], f"of {whole:,}{more}"
+        )
+
+    last = _written(summary["written"], summary["written_tokens"], summary["output"])
+    parts = [(summary["rejected"], "record"), (summary["rejected_pieces"], "piece")]
+    if rejected := " and ".join(plural(count, noun) for count, noun in parts if count):
+        yield Section("Rejected", [_examples(summary["rejections"])], rejected)
+        last += f" Rejected {rejected}{_whereabouts(summary, True)}"
+    yield from _ending(summary, last, summary["written"] and summary["complete"])
+
+
+def mix_blocks(report: ReportData, summary: dict[str, Any]) -> Iterator[Block]:
+    yield title("mix", report)
+    rows = [
+        [
+            part["source"],
+            *(f"{part[key]:.1%}" for key in ("wanted_share", "achieved_share")),
+            f"{part['repeats']:.2f}",
+            *(f"{part[key]:,}" for key in ("samples", "tokens", "trainable")),
+        ]
+        for part in summary["sources"]
+    ]
+    table = TableBlock(["source", "wanted", "achieved", "repeats", "samples", "tokens", "trainable"], rows)
+    unit = "trainable tokens" if summary["by"] == "trainable" else summary["by"]
+    yield Section("Mixture", [table], f"shares of {summary['budget']:,} {unit}, seed {summary['seed']}")
+    if summary["reasons"]:
+        left_out = sum(part["left_out"] for part in summary["sources"])
+        yield Section("Left out of the draw", [_reasons(summary)], plural(left_out, "record"))
+    last = _written(summary["samples"], summary["tokens"], summary["output"])
+    yield from _ending(summary, last, summary["samples"])
+
+
+def _reasons(summary: dict[str, Any]) -> Block:
+    items = []
+    for one in summary["reasons"]:
+        cells = [Phrase(f"{one['title']}: {one['count']:,}"), Phrase(one["rule"], "tag")]
+        items.append(ListItem(cells, [_examples(one["offenders"])]))
+    return ItemList(items)
+
+
+def _examples(offenders: list[dict[str, Any]]) -> Block:
+    return ItemList([located(**offender) for offender in offenders[:_EXAMPLES]])
+
+
+def _name(output: str) -> str:
+    return "standard output" if output == "-" else output
+
+
+def _written(records: int, tokens: int, output: str) -> str:
+    return f"Wrote {plural(records, 'record')} ({plural(tokens, 'token')}) to {_name(output)}."
+
+
+def _whereabouts(summary: dict[str, Any], any_rejected: bool) -> str:
+    """The end of the sentence about rejected records."""
+    if output := summary["rejected_output"]:
+        return f", in {_name(output)}."
+    return "; --rejected FILE saves them." if any_rejected else "."
+
+
+def _ending(summary: dict[str, Any], last: str, good: bool) -> list[Block]:
+    return [*paragraphs(*summary["notes"], tone="warning"), Conclusion(last, "good" if good else "error")]

@@ -1,0 +1,1 @@
+"""One writer for each medium. A writer prints blocks, and knows nothing about reports."""
