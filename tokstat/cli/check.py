@@ -16,14 +16,14 @@ EXAMPLES = (
     "tokstat check data.jsonl -m gpt-4o --fail-on warning --ignore duplicate",
     "tokstat check data/ -m ./model --baseline main.json --output-format github",
 )
-_Format = Literal["text", "json", "github", "markdown", "junit"]
+_OutputFormat = Literal["text", "json", "github", "markdown", "junit"]
 
 
 @with_options(CheckSettings)
 def check(
     paths: PathsUnlessTrainer = None,
     output_format: Annotated[
-        _Format | None,
+        _OutputFormat | None,
         flag("--output-format", metavar="FORMAT", help="text (default), json, github, markdown or junit."),
     ] = None,
     as_json: Json = False,

@@ -13,7 +13,7 @@ EXAMPLES = (
     "tokstat mix chat/=90% tools.json=10% --budget 50k --by samples --max-repeats 4 -o train.parquet",
     "tokstat mix a.jsonl=0.5 b.csv=0.5 -m gpt-4o --budget 1M --dedupe --against test.jsonl -o train.jsonl",
 )
-Sources = Annotated[
+SourcesWithShares = Annotated[
     list[str],
     typer.Argument(
         metavar="PATH=SHARE",
@@ -24,7 +24,7 @@ Sources = Annotated[
 
 
 @with_options(MixSettings)
-def mix(sources: Sources, as_json: Json = False, *, options: dict[str, Any]) -> None:
+def mix(sources: SourcesWithShares, as_json: Json = False, *, options: dict[str, Any]) -> None:
     """Draw a shuffled mixture of sources, to shares of a budget."""
     from tokstat.api.mix import mix_records
     from tokstat.report.summaries import mix_blocks
