@@ -1,36 +1,18 @@
-"""The one form that every record is turned into, and the labels that its tokens can get."""
+"""A conversation and its parts, in the one form that every dialect is read into."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 from tokstat.errors import TokstatError
+from tokstat.findings import Finding
+from tokstat.segments import Segments
 from tokstat.text import find
 
 Message = dict[str, Any]
+"""Besides the keys that `Conversation` describes, it keeps whatever keys it was stored with."""
 Modality = Literal["image", "video", "audio"]
-Note = tuple[str, str]
-"""A finding about a record that is still counted: its code and a message."""
 
 MODALITIES: tuple[Modality, ...] = ("image", "video", "audio")
-LABELS = (
-    "system",
-    "user",
-    "assistant",
-    "tool",
-    "tool_definitions",
-    "reasoning",
-    "image",
-    "video",
-    "audio",
-    "text",
-    "template",
-    "unattributed",
-)
-LABEL = {name: code for code, name in enumerate(LABELS)}
-ROLE_LABEL = {"developer": LABEL["system"], "ipython": LABEL["tool"], "environment": LABEL["tool"]} | {
-    role: LABEL[role] for role in ("system", "user", "assistant", "tool")
-}
-"""Any other role counts as `text`."""
 LOSS_KEYS = ("weight", "loss", "loss_weight", "loss_mask", "step_loss_mask", "train")
 """The keys with which a message turns its own loss on or off."""
 CALLS_AS_TEXT, TOOLS_AS_TEXT = "function_calls", "functions"
@@ -93,44 +75,47 @@ class MediaRef:
     """The part's own resizing and sampling keys, such as `max_pixels`. Only some trainers read them."""
 
 
+@dataclass(slots=True, kw_only=True)
+class SideBase:
+    """What every kind of sequence has."""
+
+    media: tuple[MediaRef, ...] = ()
+    """In order of appearance. Items that no part stands for (the text holds the model's own
+    placeholder instead) come in their column's order."""
+    findings: tuple[Finding, ...] = ()
+    estimate: bool = False
+    """A trainer would get something else than this reading, so its count is an estimate."""
+    rendered: Segments | None = None
+    """Set by a trainer whose reading of a record already fixes its text."""
+
+    @property
+    def sides(self) -> tuple[Self]:
+        return (self,)
+
+
 @dataclass(slots=True)
-class Conversation:
-    """One record, in the form that `apply_chat_template` takes.
+class Conversation(SideBase):
+    """Messages, in the form that `apply_chat_template` takes.
 
     A message has a `role` and a `content`, and no key whose value is None. Content is a string, or,
     only where the message holds media, a list of `{"type": "text", "text": ...}` parts and bare
     `{"type": "image"}`, `{"type": "video"}` and `{"type": "audio"}` parts. Reasoning is under
-    `reasoning_content`, and calls are under `tool_calls` in OpenAI's form. Other keys stay as stored.
+    `reasoning_content`, and calls are under `tool_calls` in OpenAI's form.
     """
 
     messages: list[Message]
     shape: str
     """The name of the record's format, as `--format` takes it."""
-    plain: bool = False
-    """Not used. It keeps its place for plugins that pass the fields by position."""
     tools: list[Any] | None = None
     template_args: dict[str, Any] | None = None
-    media: tuple[MediaRef, ...] = ()
-    """In order of appearance. Items that no part stands for (the text holds the model's own
-    placeholder instead) come in their column's order."""
-    text: str | None = None
-    """A document without roles; `messages` is then empty."""
-    input_ids: list[int] | None = None
-    """A record that is already tokenized; `messages` is then empty."""
-    labels: list[int] | None = None
-    rejected: "Conversation | None" = None
-    """The whole rejected side of a preference pair, whose chosen side this is."""
-    notes: tuple[Note, ...] = ()
     completion_start: int | None = None
     """The index of the completion's first message, where the record says which part is its prompt."""
     stored_messages: list[Message] | None = None
     """For a record in OpenAI's dialect, each of `messages` as it was stored. A message that needed no
     change is the same object in both lists, and if none did, so is the list. None for other shapes,
     with media, and where roles were renamed or messages were merged, split or added."""
-    stored_tools: list[Any] | None = None
-    """Beside `stored_messages`, the record's `tools` as stored: `tools` itself if they needed no change."""
-    others: tuple["Conversation", ...] = ()
-    """The further sequences of an embedding or reranker row, which the model reads one at a time."""
+    stored_tools: Any = None
+    """The record's `tools` as its renderer is to get them: `tools` itself if they needed no change."""
     response_format: dict[str, Any] | None = None
     """The schema that an OpenAI request asks the reply to follow."""
 

@@ -11,7 +11,26 @@ from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
-from tokstat.conversation import LABEL, ROLE_LABEL, Note
+from tokstat.findings import Finding
+from tokstat.roles import ROLE_KIND
+
+LABELS = (
+    "system",
+    "user",
+    "assistant",
+    "tool",
+    "tool_definitions",
+    "reasoning",
+    "image",
+    "video",
+    "audio",
+    "text",
+    "template",
+    "unattributed",
+)
+LABEL = {name: code for code, name in enumerate(LABELS)}
+ROLE_LABEL = {role: LABEL[kind] for role, kind in ROLE_KIND.items()}
+"""Any other role counts as `text`."""
 
 LABEL_BITS = 0x0F
 """An index into `LABELS`."""
@@ -28,11 +47,24 @@ MARKED = 0x80
 """The source marks it for training: `{% generation %}` tags, a record's `labels`, or a trainer's format."""
 SPLIT = 0x100
 """It is tokenized apart from the segment before it."""
+COMPLETION = 0x200
+"""It belongs to a completion that its trainer tokenizes apart from the prompt."""
+ENDS_TRAINED_TURN, ENDS_OTHER_TURN = 0x400, 0x800
+"""The content of a turn ends with it, for a trainer that looks for the end-of-turn token from there."""
 
 ITEM_SHIFT, ITEM_BITS = 12, 0xFFFFF
 """One more than the index of a tool in the record's tools, or of a call in its message's calls."""
-MESSAGE_SHIFT = 32
+MESSAGE_SHIFT, MESSAGE_BITS = 32, 0x7FFFFFFF
 """One more than the index of the message."""
+
+# The bits from 64 on exist only while a prompt format is written. `settle` turns them into the others.
+ALONE = 1 << 64
+"""The segment is a token that the trainer adds by its id."""
+FOLLOWS_MARK = 1 << 65
+"""It is `MARKED` if the segment before it is."""
+GROUP_SHIFT = 66
+GROUP_BITS = -1 << GROUP_SHIFT
+"""A number that neighbouring segments share if they are tokenized together."""
 
 UNKNOWN = (-1,)
 """The id of a token that is counted but whose id is not public."""
@@ -50,10 +82,14 @@ class Segments:
     """A 64-bit code for each text, as `pack` gives them."""
     fixed: Sequence[tuple[int, ...]] | None = None
     """For each text, the ids of tokens that come before it and have no text, such as a BOS."""
-    notes: tuple[Note, ...] = ()
+    findings: tuple[Finding, ...] = ()
     estimate: bool = False
     marked: bool = False
     """The source says what is trained, through `MARKED`."""
+    prompt: "Segments | None" = None
+    """The prompt alone, as the model gets it for generating, where a figure or a mask depends on that."""
+    judged_length: int | None = None
+    """The length that the trainer holds against its limit, if that is not the sequence's own."""
 
     @classmethod
     def of(cls, pieces: Sequence[Piece], *, estimate: bool = False, marked: bool = False) -> "Segments":
@@ -73,6 +109,18 @@ def pack(codes: Iterable[int]) -> bytes:
     return array("q", codes).tobytes()
 
 
+def settle(codes: Iterable[int]) -> bytes:
+    """As `pack`, for codes that may have bits from 64 on."""
+    final: list[int] = []
+    previous = 0
+    for code in codes:
+        apart = final and ((code ^ previous) & GROUP_BITS or (code | previous) & ALONE)
+        trained = previous & MARKED if code & FOLLOWS_MARK else 0
+        final.append(code & ALONE - 1 | trained | (SPLIT if apart else 0))
+        previous = code
+    return pack(final)
+
+
 def turn_code(index: int, role: str) -> int:
     """What all the segments of a message have in common. Add a label and a part."""
     return (index + 1) << MESSAGE_SHIFT | (REPLY if role == "assistant" else 0)
@@ -80,6 +128,11 @@ def turn_code(index: int, role: str) -> int:
 
 def content_code(index: int, role: str) -> int:
     return turn_code(index, role) | BODY | ROLE_LABEL.get(role, LABEL["text"])
+
+
+def as_template(code: int) -> int:
+    """For text in the same part of the same turn that belongs to no content, tool or call."""
+    return code & ~(LABEL_BITS | ITEM_BITS << ITEM_SHIFT) | TEMPLATE
 
 
 def message_of(codes: Codes) -> Codes:

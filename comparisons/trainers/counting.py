@@ -39,14 +39,14 @@ def _kept_tokens(counter, records):
     measured = counter.measure_batch(records, str(Path.cwd()))
 
     def side(sequence):
-        ids, (kept, trained) = measured.counted.ids(sequence), measured.examples.flags(sequence)
+        ids, (kept, trained) = measured.counted.ids(sequence), measured.outcome.flags(sequence)
         labels = ids.astype(int)
         labels[~trained] = -100
         return [ids[kept].tolist(), labels[kept].tolist()]
 
     return [
         []
-        if at in measured.errors or measured.examples.dropped[at]
+        if at in measured.errors or measured.outcome.dropped[at]
         else [side(sequence) for sequence in sorted({at, measured.rejected.get(at, at)})]
         for at in range(len(records))
     ]

@@ -8,21 +8,23 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from transformers.utils.chat_template_utils import render_jinja_template
 
-from tokstat.conversation import LABELS, Conversation, ThinkTags
+from tokstat.conversation import Conversation, ThinkTags
 from tokstat.errors import RecordError
 from tokstat.render import Placeholders, RenderSetup
 from tokstat.render.jinja.compiler import compile_template
 from tokstat.render.jinja.origins import Origins
 from tokstat.render.jinja.renderer import JinjaRenderer
 from tokstat.render.jinja.sandbox import Sandbox
-from tokstat.segments import LABEL_BITS
+from tokstat.segments import LABEL_BITS, LABELS
 
 
 def setup(source):
     placeholders = Placeholders(str, None)
     return RenderSetup(
         "",
+        "template",
         len,
+        None,
         (),
         (),
         None,

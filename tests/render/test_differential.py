@@ -7,7 +7,6 @@ from datetime import date
 from decimal import Decimal
 from functools import cache
 
-import numpy as np
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
@@ -15,7 +14,7 @@ from hypothesis import strategies as st
 from tests.render.oracle import BOS, CONVERSATIONS, Oracle, calling, generated, texts, with_system
 from tests.support import SMOL, auto_tokenizer, chat, reference_length
 from tokstat import TokenCounter
-from tokstat.conversation import LABEL
+from tokstat.segments import LABEL
 
 SLICES = 4
 GENERATED = int(os.environ.get("TOKSTAT_TEST_CONVERSATIONS", 10))
@@ -27,9 +26,7 @@ def our_tokens(measured, record, tagged):
     if record in measured.errors:
         return None
     ids = measured.counted.ids(record)
-    mask = np.zeros(len(ids), int)
-    for _, start, end in zip(*measured.trained.where(measured.trained.owner == record), strict=True):
-        mask[start:end] = 1
+    mask = measured.outcome.trained.flags(record).astype(int)
     return ids.tolist(), mask.tolist() if tagged else None
 
 
@@ -39,7 +36,7 @@ def compare(model, path, records):
     measured = TokenCounter(model, chat_template=path, template_args=BOS).measure_batch(records, None)
     for at, record in enumerate(records):
         ours = our_tokens(measured, at, oracle.tagged)
-        reshaped = any(code == "reshaped" for code, _ in measured.notes.get(at, ()))
+        reshaped = any(one.code == "reshaped" for one in measured.findings.get(at, ()))
         # Only a record that transformers refuses may be reshaped.
         if (reshaped and oracle.tokens(record)) or not any(
             ours == oracle.tokens(form) for form in (oracle.reshapes(record) if reshaped else [record])

@@ -24,7 +24,7 @@ from tests.support import (
     reference_length,
     write_jsonl,
 )
-from tokstat.conversation import LABELS
+from tokstat.segments import LABELS
 from tokstat.report.answer import answer, finding_command, recommendation, set_aside
 from tokstat.report.blocks import Paragraph
 from tokstat.report.build.merge import merge

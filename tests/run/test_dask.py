@@ -19,6 +19,7 @@ from tokstat.api.analyze import make_report
 from tokstat.errors import TokstatError
 from tokstat.files import OutputFiles
 from tokstat.run import cluster
+from tokstat.run.analysis import Pass
 from tokstat.run.runner import Run
 from tokstat.settings import Settings
 
@@ -26,9 +27,9 @@ pytestmark = pytest.mark.usefixtures("small_shards")
 RECORDS = conversations(400)
 
 
-def produce(run, observers):
+def produce(run, join):
     with run:
-        return make_report(run, OutputFiles(), observers)
+        return make_report(run, OutputFiles(), Pass(join))
 
 
 @pytest.fixture(scope="module")
@@ -83,7 +84,7 @@ def test_a_worker_that_joins_later_gets_the_tokenizer_too(client, data, tmp_path
 def test_a_connection_to_the_scheduler_that_ends_mid_run(client, data):
     own = Client(client.scheduler.address, set_as_default=False)
     with pytest.raises(TokstatError, match="the Dask scheduler is gone"):
-        produce(Run(data, Settings(executor=own)), [lambda *_: own.close()])
+        produce(Run(data, Settings(executor=own)), lambda _: own.close())
 
 
 def test_records_in_memory(client):
@@ -95,7 +96,7 @@ def test_records_in_memory(client):
 def test_a_file_that_workers_cannot_see_is_reported(client, tmp_path):
     (path := tmp_path / "data.jsonl").write_bytes(CONTAINERS["jsonl"](RECORDS * 5))
     run = Run(path, Settings(executor=client))
-    report = produce(run, [lambda *_: path.unlink(missing_ok=True)])
+    report = produce(run, lambda _: path.unlink(missing_ok=True))
     assert not report["complete"]
 
 
@@ -125,7 +126,7 @@ def test_a_worker_killed_mid_run(client, data):
         if victims:
             os.kill(victims.pop(), signal.SIGKILL)
 
-    report = produce(Run(data, Settings(model=SMOL, executor=client, **OPTIONS)), [kill])
+    report = produce(Run(data, Settings(model=SMOL, executor=client, **OPTIONS)), kill)
     assert report.to_dict() == tokstat.analyze(data, model=SMOL, workers=1, **OPTIONS).to_dict()
     assert killed not in client.run(os.getpid).values()
 

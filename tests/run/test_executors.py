@@ -174,5 +174,5 @@ def test_any_work_runs_on_workers_and_a_large_one_reaches_those_that_join_late(t
 
     with Run(data, Settings(executor=NewThreads())) as run:
         results = list(run.map(look_up))
-    found = [(one.lines_before + line, at) for one in results for line, at in one.value]
+    found = [(place.lines_before + line, at) for _, place, reply in results for line, at in reply.value]
     assert len(results) > 5 and found == [(at + 1, at) for at in range(300)]

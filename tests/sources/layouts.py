@@ -47,4 +47,4 @@ def reference_texts(path, split="train", **arguments):
 def texts_read(run):
     with run:
         results = run.map(lambda counter, batch, task: [record.get("text") for record in batch.values])
-        return [text for result in results for text in result.value]
+        return [text for _, _, reply in results for text in reply.value]

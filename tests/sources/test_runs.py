@@ -67,16 +67,10 @@ def test_a_shard_that_is_split_keeps_every_record_in_its_place(repetitive, tmp_p
     assert [row["line"] for row in read_jsonl(tmp_path / "rows.jsonl")] == list(range(1, len(texts) + 1))
 
 
-@pytest.mark.parametrize("passes", [(None, int), (int, None)])
-def test_every_pass_has_the_same_shards(repetitive, passes):
+def test_a_shard_that_grows_too_large_is_split(repetitive):
     with Run(repetitive[0], Settings(workers=1)) as run:
-        results = {
-            argument: list(run.map(lambda counter, batch, task: task.argument, argument=argument))
-            for argument in passes
-        }
-    sizes = [result.size for result in results[None]]
-    assert [(result.value, result.size) for result in results[int]] == list(enumerate(sizes))
-    assert max(sizes[1:]) < 10
+        sizes = [reply.span for _, _, reply in run.map(lambda counter, batch, task: None)]
+    assert sum(sizes) == len(repetitive[1]) and max(sizes[1:]) < 10
 
 
 def test_a_remote_file_that_is_replaced_ends_the_run(small_shards):

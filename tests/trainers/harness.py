@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tokstat.report.build.report import build
-from tokstat.run.analysis import analyze_run, measure_records
+from tokstat.run.analysis import Pass, analyze_run, measure_records
 from tokstat.run.runner import Run
 from tokstat.settings import Settings
 
@@ -35,14 +35,14 @@ def run(config=None, *, trainer=None, model=None, paths=None, chat_template=None
     given = {"trainer_config": config, "trainer": trainer, "model": model, "chat_template": chat_template}
     records = []
     with Run(paths, Settings(**given, trainer_args=arguments, workers=1, **options or {})) as opened:
-        report = build(analyze_run(opened, [lambda shard: records.extend(shard.extra or ())], step=_records))
+        report = build(analyze_run(opened, Pass(lambda shard: records.extend(shard.value or ()), _records)))
     findings = {finding["code"]: finding["count"] for finding in report["findings"]}
     return Result(report, findings, *map(report["trainer"].get, ("packs", "steps", "estimates")), records)
 
 
 def _records(counter, batch, task):
     measured, _ = measure_records(counter, batch, task)
-    examples = measured.examples
+    examples = measured.outcome
     each = [*map(measured.counted.ids, range(len(measured.sequences)))]
     assert examples.batch.all_ids.tolist() == np.concatenate(each).tolist()
 

@@ -114,18 +114,21 @@ def test_an_output_cannot_replace_the_config():
 
 
 PLUGIN = """
-from tokstat.trainers import cuts, masks
-from tokstat.trainers.base import Dataset, Encoder, Selection, Trainer, TrainerType
+from tokstat.formats import make_parser
+from tokstat.render import open_renderer
+from tokstat.sources import Selection
+from tokstat.trainers.base import Dataset, Encoder, Trainer, TrainerType, everything
+from tokstat.trainers.cuts import keep_last
 from tokstat.trainers.schedule import Schedule
 
 
-def open_encoder(toolkit):
-    return Encoder(toolkit.parse, toolkit.default_render, masks.everything, cuts.keep_last(5))
+def open_encoder(setup):
+    return Encoder(make_parser(), open_renderer(setup), everything, keep_last)
 
 
 def build(config, context):
     context.model(config, "house_model")
-    dataset = Dataset("all", [Selection(("data.jsonl",))], open_encoder)
+    dataset = Dataset("all", [Selection(context.files("data.jsonl"))], open_encoder)
     return Trainer("sft", [dataset], Schedule(1, epochs=3), 5)
 
 

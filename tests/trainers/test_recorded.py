@@ -4,7 +4,6 @@
 """
 
 import copy
-import datetime
 
 import pytest
 
@@ -18,19 +17,6 @@ RECORDED = {trainer: load(trainer) for trainer in GENERATORS}
 CASES = [(trainer, name) for trainer, recorded in RECORDED.items() for name in recorded["cases"]]
 
 
-@pytest.fixture
-def patched_date(monkeypatch, trainer):
-    """The prompt formats ignore the option `date`, so their clock is set as well."""
-
-    class RecordedDay(datetime.date):
-        @classmethod
-        def today(cls):
-            return cls.fromisoformat(RECORDED[trainer]["date"])
-
-    monkeypatch.setattr("tokstat.trainers.prompts.tools.date", RecordedDay)
-
-
-@pytest.mark.usefixtures("patched_date")
 @pytest.mark.parametrize(("trainer", "name"), CASES)
 def test_a_case_gives_what_its_trainer_gave(trainer_cases, trainer_templates, trainer, name):
     folder, recorded = trainer_cases(trainer)[name], RECORDED[trainer]

@@ -79,7 +79,8 @@ def test_merged_shards_give_the_figures_of_one_run():
 
 def test_a_baseline_minds_only_the_options_that_were_read():
     baseline = tokstat.analyze(trainer_config=trl(max_length=100))
-    assert tokstat.check(trainer_config=trl(max_length=100, learning_rate=0.1), baseline=baseline)["passed"]
+    config = trl(max_length=100, learning_rate=0.1)
+    assert tokstat.check(trainer_config=config, baseline=baseline, max_over="100%")["passed"]
     with pytest.raises(tokstat.TokstatError, match="trainer"):
         tokstat.check(trainer_config=trl(max_length=90), baseline=baseline)
 
@@ -132,13 +133,13 @@ CUT = {"trainer": "axolotl", "sequence_len": 30, "excess_length_strategy": "trun
         (chat("Hi", LONG), CUT, "trainer_cuts end_of_turn_cut"),
         (chat(LONG, "Hello"), CUT, "trainer_cuts nothing_trained header_cut"),
         (chat("Hi", "Hello"), {"trainer": "axolotl", "train_on_eos": "none"}, "end_of_turn_untrained"),
-        (SHAREGPT, {"trainer": "trl"}, "dropped_content no_assistant_turn nothing_trained"),
+        (SHAREGPT, {"trainer": "trl"}, "lost_turn dropped_content no_assistant_turn nothing_trained"),
         ({"prompt": LONG}, {"trainer": "trl", "use_vllm": True, "vllm_max_model_length": 64}, "little_room"),
         ({"prompt": LONG}, {"trainer": "trl", "use_vllm": True, "vllm_max_model_length": 9}, "trainer_stops"),
         ({"prompt": "Hi", **chat("Hi", "Hello")}, {"trainer": "trl"}, "trainer_stops"),
     ],
 )
-def test_surprises_are_findings(qwen3, record, settings, codes):
+def test_what_the_trainer_would_do_is_a_finding(qwen3, record, settings, codes):
     settings = settings | ({"max_length": None} if record is SHAREGPT else {})
     assert {*run(paths=[record], model=qwen3, **settings).findings} == {*codes.split()}
 

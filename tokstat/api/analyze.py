@@ -11,7 +11,7 @@ from tokstat.report.build.report import build
 from tokstat.report.completeness import require_complete, require_records
 from tokstat.report.model import Report, check_suffixes, render
 from tokstat.report.per_sample import arrow_schema, arrow_table, per_sample_writer
-from tokstat.run.analysis import MeasuredShard, Observer, Step, analyze_run
+from tokstat.run.analysis import MeasuredShard, Pass, analyze_run
 from tokstat.run.inputs import Data
 from tokstat.run.runner import Run
 from tokstat.settings import Settings
@@ -37,7 +37,7 @@ def analyze(data: Data, settings: AnalyzeSettings) -> Report:
     the report's `complete` is false.
     """
     with Run(data, settings) as run:
-        return save_analysis(run, settings)
+        return save_analysis(run, settings, Pass())
 
 
 @public(Settings)
@@ -57,12 +57,12 @@ def table(data: Data, settings: Settings) -> "pyarrow.Table":
 
     parts: list[Any] = [arrow_schema().empty_table()]
 
-    def collect(shard: MeasuredShard) -> None:
+    def collect(shard: MeasuredShard[None]) -> None:
         if len(shard.rows.line):
             parts.append(arrow_table(shard))
 
     with Run(data, settings) as run:
-        report = Report(build(analyze_run(run, [collect], rows=True)))
+        report = Report(build(analyze_run(run, Pass(collect, whole_rows=True))))
     require_complete(report.data)
     about = {"exact": str(report["exact"]).lower(), "notices": "\n".join(report["notices"])}
     return pa.concat_tables(parts).replace_schema_metadata(about)
@@ -71,17 +71,15 @@ def table(data: Data, settings: Settings) -> "pyarrow.Table":
 def save_analysis(
     run: Run,
     settings: AnalyzeSettings | CheckSettings,
-    observers: Sequence[Observer] = (),
-    *,
+    own: Pass[Any],
     also_read: Sequence[Target] = (),
-    step: Step | None = None,
 ) -> Report:
     """`make_report` for a command whose outputs are `--output` and `--per-sample`."""
     reports, per_sample = as_list(settings.output), settings.per_sample
     with open_outputs([*reports, per_sample], [*files_read(run), *also_read]) as files:
         # If no record is counted, the rows say why. As the only output, they are kept.
         report = make_report(
-            run, files, observers, reports=reports, per_sample=per_sample, step=step, may_be_empty=not reports
+            run, files, own, reports=reports, per_sample=per_sample, may_be_empty=not reports
         )
     if not settings.part:
         require_records(report.data)
@@ -91,21 +89,18 @@ def save_analysis(
 def make_report(
     run: Run,
     files: OutputFiles,
-    observers: Sequence[Observer] = (),
+    own: Pass[Any],
     *,
     reports: Sequence[Target] = (),
     per_sample: Target | None = None,
-    step: Step | None = None,
-    raw: bool = False,
     may_be_empty: bool = False,
-    positions: bool = False,
 ) -> Report:
     """Measure every record and save the report. Unless the run is one shard of many, it must count one."""
     check_suffixes(reports)
     with ExitStack() as stack:
         if per_sample:
-            observers = [*observers, stack.enter_context(per_sample_writer(per_sample, files.open))]
-        data = build(analyze_run(run, observers, step=step, rows=positions or bool(per_sample), raw=raw))
+            own = own.with_rows_to(stack.enter_context(per_sample_writer(per_sample, files.open)))
+        data = build(analyze_run(run, own))
     report = Report(data)
     if not (may_be_empty or run.settings.part):
         require_records(report.data)

@@ -11,6 +11,7 @@ from tokstat.gates.gate import Gate
 from tokstat.gates.verdict import Verdict
 from tokstat.report.completeness import require_complete, require_records
 from tokstat.report.model import Report
+from tokstat.run.analysis import Pass
 from tokstat.run.inputs import Data
 from tokstat.run.runner import Run
 from tokstat.settings.commands import CheckSettings
@@ -37,7 +38,7 @@ def judge(data: Data, settings: CheckSettings) -> Verdict:
     with Run(data, settings) as run:
         gate.start(run)
         saved = [settings.baseline] if isinstance(settings.baseline, str | os.PathLike) else []
-        report = save_analysis(run, settings, [gate.observe], also_read=saved)
+        report = save_analysis(run, settings, Pass(gate.observe), saved)
     require_complete(report.data)
     require_records(report.data)  # Of a shard too.
     return gate.judge(report.to_dict())

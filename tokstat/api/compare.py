@@ -14,6 +14,7 @@ from tokstat.report import comparison as comparing
 from tokstat.report.blocks import Block
 from tokstat.report.comparison_blocks import comparison_blocks
 from tokstat.report.model import MISTAKEN, Report, render_by_suffix
+from tokstat.run.analysis import Pass
 from tokstat.run.inputs import Data
 from tokstat.run.runner import Run
 from tokstat.settings import Settings
@@ -91,7 +92,7 @@ def _count_under_each_model(
     for model, run in zip(models, runs, strict=True):
         with run:
             try:
-                named.append((os.fspath(model), make_report(run, files)))
+                named.append((os.fspath(model), make_report(run, files, Pass())))
             except TokstatError as error:
                 raise TokstatError(f"under {os.fspath(model)}: {error}") from error
     return files, named

@@ -10,6 +10,7 @@ from tokstat.api.public import public
 from tokstat.gates.records import RecordRules, caveats, scope
 from tokstat.gates.sieve import Sieve
 from tokstat.report.model import Report
+from tokstat.run.analysis import Pass
 from tokstat.run.inputs import Data
 from tokstat.run.runner import Run
 from tokstat.settings.commands import FilterSettings
@@ -48,7 +49,7 @@ def filter_records(data: Data, settings: FilterSettings) -> tuple[dict[str, Any]
         ]
         sieve = Sieve(rules, *writers)
         report = make_report(
-            run, files, [sieve.observe], reports=reports, per_sample=settings.per_sample, raw=True
+            run, files, Pass(sieve.observe, stored=True), reports=reports, per_sample=settings.per_sample
         )
     figures, counts = report.to_dict(), sieve.counts
     notes = [*figures["notices"], *caveats(figures, rules)]
@@ -78,7 +79,7 @@ def output_notes(run: Run, figures: dict[str, Any], writers: list[Writer], *targ
         )
     if part := scope(figures):
         notes.append(f"Read only {part}: any other record is in neither output.")
-    if run.takes_part:
+    if run.reading.takes_part:
         notes.append("Read only the records that the config takes: any other is in neither output.")
     if not figures["complete"]:
         notes.append("Incomplete: part of the input is unread, and is in neither output.")

@@ -11,6 +11,7 @@ from tokstat.api.public import public
 from tokstat.errors import TokstatError
 from tokstat.gates.records import scope
 from tokstat.report.model import Report
+from tokstat.run.analysis import Pass
 from tokstat.run.inputs import Data
 from tokstat.run.runner import Run
 from tokstat.settings.transform import FitSettings
@@ -47,8 +48,7 @@ def fit_records(data: Data, settings: FitSettings) -> tuple[dict[str, Any], Repo
     kept, rejected = record_targets(settings.output, settings.rejected)
     with ExitStack() as stack:
         run = stack.enter_context(Run(data, settings))
-        trainer = run.recipe.trainer
-        if not (limit := min(settings.limits, default=trainer and trainer.limit)):
+        if not (limit := min(settings.limits, default=run.recipe.trainer.limit)):
             raise TokstatError("say what the records must fit, as in --max-length 4096.")
         fitter = Fitter(
             limit,
@@ -56,7 +56,8 @@ def fit_records(data: Data, settings: FitSettings) -> tuple[dict[str, Any], Repo
             settings.context_turns,
             settings.overlap,
             settings.prefix,
-            settings.truncate == "left",
+            settings.format if not run.recipe.facts else None,
+            dict(settings.fields) if not run.recipe.facts else {},
         )
         files = stack.enter_context(open_outputs([], files_read(run), [kept, rejected]))
         writers = [
@@ -68,7 +69,7 @@ def fit_records(data: Data, settings: FitSettings) -> tuple[dict[str, Any], Repo
         ]
         output = FitOutput(*writers)
         report = make_report(
-            run, files, [output.observe], step=fitter, raw=True, positions=bool(settings.part)
+            run, files, Pass(output.observe, fitter, stored=True, whole_rows=bool(settings.part))
         )
     figures, counts = report.to_dict(), output.counts
     summary = {

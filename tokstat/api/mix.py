@@ -15,9 +15,11 @@ from tokstat.gates.records import RecordRules, caveats
 from tokstat.gates.sieve import Sieve
 from tokstat.report.completeness import require_complete
 from tokstat.report.model import Report
+from tokstat.run.analysis import Pass
 from tokstat.run.runner import Run, read_options
+from tokstat.run.selection import find_named
 from tokstat.settings.transform import MixSettings
-from tokstat.sources import find_inputs, identity, open_writer
+from tokstat.sources import identity, open_writer
 from tokstat.text import excerpt
 from tokstat.transform.mixer import UNITS, Mixer
 from tokstat.transform.rewrite import Rewriter
@@ -61,9 +63,10 @@ def mix_records(data: Sources, settings: MixSettings) -> tuple[dict[str, Any], R
         mixer = Mixer(shares, names, budget, settings, sieve.select, spool)
         root = None if settings.media_root is None else os.path.abspath(settings.media_root)
         # A trainer has its own idea of where relative paths start.
-        start = None if run.recipe.trainer else folder
-        rewriter = Rewriter([names[source.location] for source in run.inputs], root, start)
-        report = make_report(run, files, [mixer.observe], step=rewriter)
+        start = None if run.recipe.facts else folder
+        told = (None, {}) if run.recipe.facts else (settings.format, dict(settings.fields))
+        rewriter = Rewriter([names[source.location] for source in run.inputs], root, start, *told)
+        report = make_report(run, files, Pass(mixer.observe, rewriter))
         require_complete(report.data)  # Part of a source is no fair sample of it.
         mixer.require_enough()
         writer.write_records(mixer.draw(settings.progress))
@@ -121,7 +124,8 @@ def _share(name: str, text: str) -> Decimal:
 def _sources_of_files(shares: Iterable[str], settings: MixSettings) -> dict[object, str]:
     sources: dict[object, str] = {}
     for name in shares:
-        for file in find_inputs([name], read_options(settings)):
+        selections = find_named([name], settings, read_options(settings), [])
+        for file in (file for one in selections for file in one.inputs):
             if (other := sources.setdefault(identity(file.location), name)) != name:
                 raise TokstatError(f"{file.name} is in both {other} and {name}. Give each file one share.")
     return sources

@@ -33,7 +33,7 @@ def record_targets(output: Target | None, rejected: Target | None = None) -> tup
 
 
 def files_read(run: Run) -> list[Target | None]:
-    folder = run.recipe.tokenizer.folder
+    folder = run.recipe.model.tokenizer.folder
     # A model's folder may hold reports too, so only the files that make up its tokenizer are guarded.
     own = [path for pattern in _MODEL_FILES for path in Path(folder).glob(pattern)] if folder else []
     data = [source.location for source in run.inputs] if run.reads_files else []

@@ -1,14 +1,15 @@
-"""Turns a decoded record, in whatever shape it was stored, into a Conversation."""
+"""Turns a decoded record, in whatever shape it was stored, into a sample."""
 
 from tokstat.formats.fields import FIELDS, absent_fields
 from tokstat.formats.leftovers import leftovers
-from tokstat.formats.parser import FORMATS, Format, make_parser, other_columns
+from tokstat.formats.parser import FORMATS, Parser, UnknownShape, make_parser, other_columns
 from tokstat.formats.values import lookup, strings
 
 __all__ = [
     "FIELDS",
     "FORMATS",
-    "Format",
+    "Parser",
+    "UnknownShape",
     "absent_fields",
     "leftovers",
     "lookup",

@@ -5,7 +5,7 @@ from typing import Any
 from tokstat.conversation import Conversation
 from tokstat.errors import RecordError
 from tokstat.formats.cells import OPENERS, add_cell, add_system, prose
-from tokstat.formats.columns import place_media
+from tokstat.formats.columns import column_media, place_media
 from tokstat.formats.dialects import holds_turns
 from tokstat.formats.draft import extend, inherit, note
 from tokstat.formats.layout import FIELD_REASONING, FIELD_TOOLS, MEDIA_KEYS, Layout
@@ -25,6 +25,7 @@ from tokstat.formats.values import (
     structure,
     without_nulls,
 )
+from tokstat.samples import Document, Pair, Side
 
 
 def assemble(draft: Conversation, record: Record, layout: Layout) -> Conversation:
@@ -39,20 +40,21 @@ def assemble(draft: Conversation, record: Record, layout: Layout) -> Conversatio
     return draft
 
 
-def document(stored: Any, key: str, record: Record, layout: Layout, shape: str) -> Conversation:
-    draft = Conversation([], shape)
-    draft.text = stored if type(stored) is str and stored[:1] not in OPENERS else prose(draft, stored, key)
+def document(stored: Any, key: str, record: Record, layout: Layout, shape: str) -> Document:
+    result = Document(stored, shape)
+    if type(stored) is not str or stored[:1] in OPENERS:
+        result.text = prose(result, stored, key)
     if layout.media:
-        place_media(draft, record)
-    return draft
+        result.media = column_media(record)
+    return result
 
 
-def pair(chosen: Conversation, rejected: Conversation) -> Conversation:
-    """The notes of both sides go to the chosen one, which stands for the record."""
-    for code, message in rejected.notes:
-        note(chosen, code, message)
-    chosen.rejected, rejected.notes = rejected, ()
-    return chosen
+def pair(chosen: Side, rejected: Side) -> Pair:
+    """The findings of both sides go to the chosen one, which stands for the record."""
+    for finding in rejected.findings:
+        note(chosen, *finding)
+    rejected.findings = ()
+    return Pair(chosen, rejected)
 
 
 def add_cell_or_request(draft: Conversation, stored: Any, role: str, key: str) -> None:

@@ -25,6 +25,7 @@ from tokstat.formats.values import (
     pick,
     structure,
 )
+from tokstat.samples import Document, Sample
 
 REQUEST_KEYS = ("body", "params", "request", "modelinput")
 """Where the batch files of OpenAI, Anthropic, Gemini and Bedrock keep a request."""
@@ -64,7 +65,7 @@ def is_embeddings_request(request: Record, url: Any = None) -> bool:
     return "embed" in str(request.get("model")).lower() and request.keys().isdisjoint(("output", "messages"))
 
 
-def without_chat(request: Record, url: Any) -> Conversation | None:
+def without_chat(request: Record, url: Any) -> Sample | None:
     """A request for embeddings or a legacy completion, whose text reaches the model as it is."""
     if "input" in request and is_embeddings_request(request, url):
         return inputs(request, "input", "batch")
@@ -84,18 +85,17 @@ def _endpoint(url: str) -> str:
     return url.partition("?")[0].rstrip("/")
 
 
-def add_reply(request: Conversation, record: Record) -> None:
+def add_reply(request: Sample, record: Record) -> None:
     """Continues a finished request with its logged reply. A failed call has none."""
     key = pick(record, REPLY_KEYS)
     if key is None:
         return
     response = loose_json(record[key])
-    response = lookup(response, "body") or response
-    turns = _reply_turns(response) if request.messages and not request.rejected else None
-    if turns is not None:
+    response, first, turns = lookup(response, "body") or response, request.sides[0], None
+    if isinstance(request, Conversation) and (turns := _reply_turns(response)) is not None:
         _continue_with(request, turns, key)
-    elif request.text is not None and isinstance(more := lookup(response, "choices.0.text"), str):
-        request.text += more
+    elif isinstance(first, Document) and isinstance(more := lookup(response, "choices.0.text"), str):
+        first.text += more
     if turns is None or lookup(response, "choices.1") or lookup(response, "candidates.1"):
         check_unread(request, record, spare_columns([key]))
 

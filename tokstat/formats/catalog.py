@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tokstat.conversation import Conversation
 from tokstat.formats import calls, embeddings, pairs, shapes, tokenized, trajectories
 from tokstat.formats.calls import SPAN_EXTRAS, SPAN_KEYS
 from tokstat.formats.dialects import holds_turns
@@ -26,10 +25,11 @@ from tokstat.formats.layout import (
 from tokstat.formats.refs import SIZE_COLUMNS
 from tokstat.formats.tools import holds_calls
 from tokstat.formats.values import Record, filled, is_flag, lookup, loose_json
+from tokstat.samples import Sample
 
 Has = Callable[[Any], bool]
 """Whether a cell counts as present."""
-Reader = Callable[[Record, Layout, str], Conversation | None]
+ShapeReader = Callable[[Record, Layout, str], Sample | None]
 Test = Callable[[Record, Layout, str, Has], bool]
 Groups = tuple[tuple[str, ...], ...]
 
@@ -37,7 +37,7 @@ Groups = tuple[tuple[str, ...], ...]
 class Shape(NamedTuple):
     keys: tuple[str, ...]
     """The shape is tried if one of these columns holds something."""
-    read: Reader
+    read: ShapeReader
     takes: Groups = ()
     """The other columns that it reads: one of each group."""
     needs: Callable[[Layout], Any] | None = None
@@ -46,8 +46,6 @@ class Shape(NamedTuple):
     """A condition on its values."""
     more_keys: Callable[[Layout], tuple[str, ...]] | None = None
     """Columns that it reads, whose names follow a pattern."""
-    after_plugins: bool = False
-    """A plugin that reads such records itself goes first."""
 
 
 def _any(record: Record, keys: tuple[str, ...], has: Has) -> bool:
@@ -154,16 +152,6 @@ _ATIF = Shape(
 )
 _CLAUDE_CODE = Shape(("events",), trajectories.claude_code, EXTRAS, fits=_value(trajectories.holds_events))
 _SPAN = Shape(SPAN_KEYS, calls.span, (*EXTRAS, *_each(*SPAN_KEYS, *SPAN_EXTRAS)))
-_SPECIALISED = (
-    _XLAM,
-    _EMBEDDING,
-    _SWE_AGENT,
-    _TRAJECTORY,
-    _ATIF,
-    _CLAUDE_CODE,
-    _SPAN,
-    _SPAN._replace(keys=("attributes",), fits=_value(lambda value: filled(lookup(value, SPAN_KEYS[0])))),
-)
 
 
 def _empty_instruction(record: Record, layout: Layout, key: str, has: Has) -> bool:
@@ -192,7 +180,14 @@ SHAPES = (
         needs=lambda layout: layout.prompts,
         fits=lambda record, layout, key, has: not _any(record, layout.prompts, has),
     ),
-    *(shape._replace(after_plugins=True) for shape in _SPECIALISED),
+    _XLAM,
+    _EMBEDDING,
+    _SWE_AGENT,
+    _TRAJECTORY,
+    _ATIF,
+    _CLAUDE_CODE,
+    _SPAN,
+    _SPAN._replace(keys=("attributes",), fits=_value(lambda value: filled(lookup(value, SPAN_KEYS[0])))),
     _PROMPT,
     _PROMPT._replace(keys=("input",), fits=_empty_instruction),
     _PROMPT._replace(keys=PROMPT_KEYS[1:-1], fits=_is_lone_question),

@@ -9,6 +9,7 @@ from tokstat.formats.draft import inherit, note, saw
 from tokstat.formats.parts import is_part
 from tokstat.formats.turns import add_turns
 from tokstat.formats.values import as_list, cell_text, loose_json, without_nulls
+from tokstat.samples import Side
 
 OPENERS = "[{"
 """`text[:1] not in OPENERS` is the quick way to tell that a string is just text."""
@@ -53,17 +54,18 @@ def _add_structure(draft: Conversation, value: Any, was_text: bool, role: str, k
     return True
 
 
-def prose(draft: Conversation, stored: Any, key: str) -> str:
+def prose(side: Side, stored: Any, key: str) -> str:
     """A column's text, with a finding if that is a chat log that was saved as a string."""
     text = cell_text(stored, repr(key))
     if _CHAT_LOG.match(text) and not isinstance(log := loose_json(text), str):
         path = f"{key}.messages" if isinstance(log, dict) and "messages" in log else key
-        advice = f"--field messages={path} reads it as turns"
+        flags: tuple[str, ...] = ("--field", f"messages={path}")
+        advice = f"{' '.join(flags)} reads it as turns"
         turns = log.get("messages") if isinstance(log, dict) else log
         opening = turns[0] if isinstance(turns, list) and turns else None
         if not isinstance(opening, dict) or dialect_of(opening) is None:
-            advice = "store it as a list of turns with a 'role' and a 'content'"
-        note(draft, "unread_column", f"{key!r} holds a chat log, which was counted as prose; {advice}")
+            flags, advice = (), "store it as a list of turns with a 'role' and a 'content'"
+        note(side, "unread_column", f"{key!r} holds a chat log, which was counted as prose; {advice}", flags)
     return text
 
 

@@ -43,6 +43,11 @@ def place_media(draft: Conversation, record: Record) -> None:
         draft.messages, draft.stored_messages = messages, None
 
 
+def column_media(record: Record) -> tuple[MediaRef, ...]:
+    """The items of a record that has no messages to place them in."""
+    return tuple(item for items in _read_columns(record).values() for item in items)
+
+
 def _split(part: str | MediaRef, markers: dict[str, MediaRef]) -> list[str | MediaRef]:
     if isinstance(part, MediaRef):
         return [part]

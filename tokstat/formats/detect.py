@@ -1,71 +1,67 @@
 """Chooses a record's shape and reads it.
 
-A record's keys rule out most shapes. That is worked out once for each set of keys, as a `Plan`.
+A record's keys rule out most shapes. That is worked out once for each set of keys, as a `DetectionPlan`.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tokstat.conversation import Conversation
 from tokstat.errors import RecordError
 from tokstat.formats import calls, catalog
-from tokstat.formats.catalog import Has, Reader, Shape, Test
+from tokstat.formats.catalog import Has, Shape, ShapeReader, Test
 from tokstat.formats.layout import LABEL_KEYS, Layout
 from tokstat.formats.unread import Spare, check_unread, spare_columns
 from tokstat.formats.values import Record, as_object, column, filled, fold, is_flag, loose_json, pick
+from tokstat.samples import Sample
 
 _MAX_PLANS = 512
 _USUAL = frozenset((str, list))
 
 
-class Candidate(NamedTuple):
+class PossibleShape(NamedTuple):
     """A shape that a record's keys allow, and the column that has to hold something for it."""
 
     key: str
     has: Has
     fits: Test | None
-    read: Reader
+    read: ShapeReader
     spare: Spare
-    after_plugins: bool
     shape: Shape
 
 
 @dataclass(slots=True)
-class Plan:
+class DetectionPlan:
     layout: Layout
-    candidates: tuple[Candidate, ...]
+    candidates: tuple[PossibleShape, ...]
     needs_folding: bool
 
 
 class Detector:
-    def __init__(
-        self,
-        by_plugin: Callable[[Any], Conversation | None] | None = None,
-        named: frozenset[str] = frozenset(),
-    ) -> None:
+    def __init__(self, named: frozenset[str] = frozenset()) -> None:
         """`named` are the columns that --field reads."""
-        self._by_plugin, self._named = by_plugin, named
-        self._plans: dict[tuple[Any, ...], Plan] = {}
+        self._named = named
+        self._plans: dict[tuple[Any, ...], DetectionPlan] = {}
         self._spare: dict[tuple[Layout, str], Spare] = {}
 
-    def plan(self, keys: tuple[Any, ...]) -> Plan:
+    def plan(self, keys: tuple[Any, ...]) -> DetectionPlan:
         if (plan := self._plans.get(keys)) is None:
             if len(self._plans) >= _MAX_PLANS:
                 self._plans, self._spare = {}, {}
             names = tuple(fold(dict.fromkeys(keys)))
             layout = Layout(names)
-            self._plans[keys] = plan = Plan(layout, tuple(self._candidates(layout)), names != keys)
+            self._plans[keys] = plan = DetectionPlan(layout, tuple(self._candidates(layout)), names != keys)
         return plan
 
-    def _candidates(self, layout: Layout) -> Iterator[Candidate]:
+    def _candidates(self, layout: Layout) -> Iterator[PossibleShape]:
         """A table of mixed shapes has all their columns, so empty ones count only if nothing else fits."""
         shapes = [shape for shape in _ORDER if shape.needs is None or shape.needs(layout)]
         keyed = [(shape, key) for shape in shapes for key in layout.present(shape.keys)]
         spare = [self.spare(shape, layout, key) for shape, key in keyed]
         for has in (filled, _is_text_or_list):
             for (shape, key), unread in zip(keyed, spare, strict=True):
-                yield Candidate(key, has, shape.fits, shape.read, unread, shape.after_plugins, shape)
+                yield PossibleShape(key, has, shape.fits, shape.read, unread, shape)
 
     def spare(self, shape: Shape, layout: Layout, key: str) -> Spare:
         """Of several columns that compete for one place, any may be left unread."""
@@ -77,29 +73,27 @@ class Detector:
             sorted(layout.names - read - {*(shape.more_keys(layout) if shape.more_keys else ())})
         )
 
-    def detect(self, stored: Mapping[Any, Any], prefix: str = "") -> Conversation | None:
+    def detect(self, stored: Mapping[Any, Any], prefix: str = "") -> Sample | None:
         """The record in the first shape that fits, or None. `prefix` is its path inside another record."""
         plan = self._plans.get(keys := tuple(stored)) or self.plan(keys)
         record: Any = fold(stored) if plan.needs_folding else stored
         layout = plan.layout
-        for key, has, fits, read, spare, after_plugins, _ in plan.candidates:
+        for key, has, fits, read, spare, _ in plan.candidates:
             value = record[key]
             if not (type(value) in _USUAL and value) and not has(value):
                 continue
             if fits is not None and not fits(record, layout, key, has):
                 continue
-            if after_plugins and self._by_plugin and (conversation := self._by_plugin(stored)):
-                return conversation
-            if (conversation := read(record, layout, key)) is None:
+            if (sample := read(record, layout, key)) is None:
                 continue
-            if layout.labels:
-                _mark_kto(conversation, record, layout)
+            if layout.labels and isinstance(sample, Conversation):
+                _mark_kto(sample, record, layout)
             if spare:
-                check_unread(conversation, record, spare, prefix)
-            return conversation
+                check_unread(sample, record, spare, prefix)
+            return sample
         return None
 
-    def read_as(self, name: str, record: Record) -> Conversation | None:
+    def read_as(self, name: str, record: Record) -> Sample | None:
         """The record in the shape that --format names. Its keys are in lower case."""
         if name == "kto":
             if not is_flag(record[key := column(record, LABEL_KEYS)]):
@@ -107,18 +101,16 @@ class Detector:
             return self.detect(record)
         shape, layout = NAMED[name], self.plan(tuple(record)).layout
         key = column(record, shape.keys)
-        if (conversation := shape.read(record, layout, key)) is not None:
-            self.check(conversation, record, shape, layout, key)
-        return conversation
+        if (sample := shape.read(record, layout, key)) is not None:
+            self.check(sample, record, shape, layout, key)
+        return sample
 
-    def check(
-        self, conversation: Conversation, record: Record, shape: Shape, layout: Layout, key: str
-    ) -> None:
+    def check(self, sample: Sample, record: Record, shape: Shape, layout: Layout, key: str) -> None:
         """Notes the unread columns of a record whose shape was given. A detector is given only one."""
         if (spare := self._spare.get((layout, key))) is None:
             spare = self._spare[layout, key] = self.spare(shape, layout, key)
         if spare:
-            check_unread(conversation, record, spare)
+            check_unread(sample, record, spare)
 
     def columns_read(self, record: Record, shape: Shape | None) -> set[str]:
         """The columns that `shape`, or else the detected one, reads, and those that they stand in for."""
@@ -141,7 +133,7 @@ def _is_text_or_list(value: Any) -> bool:
 
 def _mark_kto(conversation: Conversation, record: Record, layout: Layout) -> None:
     key, messages = pick(record, layout.labels), conversation.messages
-    if key is None or not is_flag(record[key]) or conversation.rejected or not messages:
+    if key is None or not is_flag(record[key]):
         return
     if messages[-1]["role"] == "assistant":
         conversation.shape = "kto"
@@ -149,16 +141,17 @@ def _mark_kto(conversation: Conversation, record: Record, layout: Layout) -> Non
             conversation.completion_start = len(messages) - 1
 
 
-def _batch(record: Record, layout: Layout, key: str) -> Conversation | None:
+def _batch(record: Record, layout: Layout, key: str) -> Sample | None:
     request = fold(as_object(loose_json(record[key]), repr(key)))
-    conversation = calls.without_chat(request, record.get("url")) or _INNER.detect(request, f"{key}.")
-    if conversation is None:
+    sample = calls.without_chat(request, record.get("url")) or _INNER.detect(request, f"{key}.")
+    if sample is None:
         return None
-    calls.add_reply(conversation, record)
-    for side in (conversation, conversation.rejected or conversation):
-        side.stored_messages = side.stored_tools = None
-    conversation.shape = "batch"
-    return conversation
+    calls.add_reply(sample, record)
+    for side in sample.sides:
+        side.shape = "batch"
+        if isinstance(side, Conversation):
+            side.stored_messages = side.stored_tools = None
+    return sample
 
 
 _BATCH = Shape(

@@ -6,8 +6,10 @@ whether there is any.
 """
 
 from tokstat.conversation import Conversation, Message
+from tokstat.findings import Finding
+from tokstat.samples import Side
 
-_MAX_NOTES = 20
+_MAX_FINDINGS = 20
 
 
 def saw(draft: Conversation, dialect: str) -> None:
@@ -17,10 +19,11 @@ def saw(draft: Conversation, dialect: str) -> None:
         draft.shape = dialect
 
 
-def note(draft: Conversation, code: str, message: str) -> None:
-    notes = draft.notes
-    if (code, message) not in notes and (len(notes) < _MAX_NOTES or code not in dict(notes)):
-        draft.notes = (*notes, (code, message))
+def note(side: Side, code: str, message: str, flags: tuple[str, ...] = ()) -> None:
+    """Adds a finding, unless the record has it already or has many of its kind."""
+    found, finding = side.findings, Finding(code, message, flags)
+    if finding not in found and (len(found) < _MAX_FINDINGS or all(one.code != code for one in found)):
+        side.findings = (*found, finding)
 
 
 def note_hidden_reasoning(draft: Conversation) -> None:
@@ -43,9 +46,9 @@ def extend(draft: Conversation, messages: list[Message], stored: list[Message] |
 
 def inherit(draft: Conversation, part: Conversation) -> None:
     """Takes over what was found while `part` of the conversation was read on its own."""
-    for code, message in part.notes:
-        note(draft, code, message)
-    draft.media = draft.media or part.media
+    for finding in part.findings:
+        note(draft, *finding)
+    draft.media, draft.estimate = draft.media or part.media, draft.estimate or part.estimate
     draft.template_args = draft.template_args or part.template_args
     if not draft.tools:
         draft.tools, draft.stored_tools = part.tools, part.stored_tools

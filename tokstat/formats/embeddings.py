@@ -1,13 +1,14 @@
 """Rows for embedding models and rerankers: several texts, each of which is a sequence of its own."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
-from tokstat.conversation import Conversation
 from tokstat.errors import RecordError
 from tokstat.formats.layout import Layout
 from tokstat.formats.tokenized import read_ids
 from tokstat.formats.values import Record, as_list, cell_text, column, filled, first, loose_json
+from tokstat.samples import Document, Passages, Sample, Side, TokenIds
 
 ANCHOR_KEYS = ("anchor", "query", "question", "sentence1")
 PASSAGE_KEYS = (
@@ -29,7 +30,7 @@ def holds_passages(stored: Any) -> bool:
     return any(isinstance(item, str) or (isinstance(item, dict) and "text" in item) for item in items[:1])
 
 
-def embedding(record: Record, layout: Layout, key: str) -> Conversation:
+def embedding(record: Record, layout: Layout, key: str) -> Sample:
     keys = passage_keys(layout)
     if not keys:
         return inputs(record, column(record, ("input",)), "embedding")
@@ -41,22 +42,22 @@ def embedding(record: Record, layout: Layout, key: str) -> Conversation:
     return _together(sequences, anchor)
 
 
-def inputs(record: Record, key: str, shape: str) -> Conversation:
+def inputs(record: Record, key: str, shape: str) -> Sample:
     """What an API takes in the place of messages: a text, token ids, or a list of either."""
     value = record[key] if isinstance(record[key], str) else loose_json(record[key])
     if isinstance(value, list) and value and isinstance(value[0], (int, list)):
         rows = [value] if isinstance(value[0], int) else value
-        return _together([Conversation([], shape, input_ids=read_ids(row, key)) for row in rows], key)
-    texts = [Conversation([], shape, text=_passage(item, key)) for item in as_list(value)]
+        return _together([TokenIds(read_ids(row, key), None, shape) for row in rows], key)
+    texts = [Document(_passage(item, key), shape) for item in as_list(value)]
     return _together(texts, key)
 
 
-def _sequences(stored: Any, key: str, shape: str) -> list[Conversation]:
+def _sequences(stored: Any, key: str, shape: str) -> list[Side]:
     value = loose_json(stored)
     items = as_list(value)
     if isinstance(stored, str) and not (isinstance(value, list) and (not value or holds_passages(value))):
         items = [stored]  # A text that happens to be JSON.
-    return [Conversation([], shape, text=_passage(item, key)) for item in items]
+    return [Document(_passage(item, key), shape) for item in items]
 
 
 def _passage(item: Any, key: str) -> str:
@@ -67,8 +68,7 @@ def _passage(item: Any, key: str) -> str:
     return cell_text(item, repr(key))
 
 
-def _together(sequences: list[Conversation], key: str) -> Conversation:
+def _together(sequences: Sequence[Side], key: str) -> Sample:
     if not sequences:
         raise RecordError(f"{key!r} is empty")
-    sequences[0].others = tuple(sequences[1:])
-    return sequences[0]
+    return sequences[0] if len(sequences) == 1 else Passages(tuple(sequences))

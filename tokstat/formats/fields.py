@@ -11,6 +11,7 @@ from tokstat.formats.layout import FIELD_REASONING, FIELD_TOOLS, Layout
 from tokstat.formats.shapes import add_context
 from tokstat.formats.turns import add_turns
 from tokstat.formats.values import Record, filled, fold_key, keys_of, lookup, loose_json
+from tokstat.samples import Sample
 from tokstat.text import suggest
 
 FIELDS = ("messages", "prompt", "response", "system", "tools", "text", "reasoning")
@@ -50,7 +51,7 @@ def absent_fields(records: Sequence[Any], fields: Mapping[str, str]) -> dict[str
     }
 
 
-def read_fields(stored: Any, record: Record, layout: Layout, fields: Mapping[str, str]) -> Conversation:
+def read_fields(stored: Any, record: Record, layout: Layout, fields: Mapping[str, str]) -> Sample:
     """Paths lead into `stored`; its `record` supplies the system prompt, tools and media."""
     if "text" in fields:
         return document(_joined(_required(stored, "text", fields)), fields["text"], record, layout, "text")

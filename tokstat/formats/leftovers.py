@@ -12,6 +12,7 @@ from tokstat.conversation import Conversation
 from tokstat.formats import layout
 from tokstat.formats.calls import REQUEST_KEYS
 from tokstat.formats.values import filled, fold_key, loose_json
+from tokstat.samples import Document, Pair, Passages, Sample, TokenIds, messages_of
 from tokstat.suffixes import MEDIA_SUFFIXES
 
 _BOOKKEEPING = re.compile(
@@ -35,24 +36,25 @@ _TEXTS = (
 _MARKS = frozenset(("role", "from", "type"))
 """The keys that say what a turn or a part is, which each dialect spells in its own way."""
 
-Columns = Mapping[Any, Any]
-Test = Callable[[Any, Conversation, Columns], bool]
+StoredColumns = Mapping[Any, Any]
+ColumnTest = Callable[[Any, Sample, StoredColumns], bool]
 """Whether a column's value adds nothing to the conversation."""
 
 
-def leftovers(stored: Any, conversation: Conversation) -> dict[str, Any]:
+def leftovers(stored: Any, sample: Sample) -> dict[str, Any]:
     """The columns that could matter for training, and that the conversation may not hold."""
     if type(stored) is not dict and not isinstance(stored, Mapping):
-        stored = {} if stored is conversation else {"messages": stored}
+        stored = {} if stored is sample else {"messages": stored}
     left: dict[str, Any] = {}
+    messages = messages_of(sample.sides[0])
     for key, value in stored.items():
-        if value is conversation.messages or value is None or (type(value) is str and not value):
+        if value is messages or value is None or (type(value) is str and not value):
             continue
         name, adds_nothing = _column(key)
-        if adds_nothing(value, conversation, stored) or not filled(value):
+        if adds_nothing(value, sample, stored) or not filled(value):
             continue
         if name in _WRAPPERS and isinstance(inner := loose_json(value), dict):
-            value = leftovers(inner, conversation)
+            value = leftovers(inner, sample)
             if not value:
                 continue
         left[f"{name} {key}" if name in left else name] = value
@@ -60,14 +62,14 @@ def leftovers(stored: Any, conversation: Conversation) -> dict[str, Any]:
 
 
 @lru_cache(maxsize=4096)
-def _column(key: Any) -> tuple[str, Test]:
+def _column(key: Any) -> tuple[str, ColumnTest]:
     name = fold_key(re.sub(r"(?<=[a-z])I[dD]$", "_id", str(key)))
     if _BOOKKEEPING.fullmatch(name) and not _CONTENT_ID.fullmatch(name):
         return name, _is_a_name
     return name, _TESTS.get(name, lambda *_: False)
 
 
-def _is_a_name(value: Any, conversation: Conversation, stored: Columns) -> bool:
+def _is_a_name(value: Any, sample: Sample, stored: StoredColumns) -> bool:
     """The `source` of a translation is its text, and the `url` of a picture is a media file."""
     if isinstance(value, dict):
         return value.keys() == {"$oid"}  # MongoDB's id.
@@ -80,18 +82,15 @@ def _is_a_name(value: Any, conversation: Conversation, stored: Columns) -> bool:
     return value.isascii() and not value.endswith(".")
 
 
-def _is_held(value: Any, conversation: Conversation, stored: Columns) -> bool:
-    if (
-        _is_instruction(value, conversation, stored)
-        if type(value) is str
-        else _are_its_turns(value, conversation)
-    ):
+def _is_held(value: Any, sample: Sample, stored: StoredColumns) -> bool:
+    if _is_instruction(value, sample, stored) if type(value) is str else _are_its_turns(value, sample):
         return True
     texts, kept_keys = set[Any](), set(_MARKS)
-    for side in filter(None, (conversation, conversation.rejected)):
-        texts.add(side.text)
+    for side in sample.sides:
+        if isinstance(side, Document):
+            texts.add(side.text)
         texts.update(item.source for item in side.media)
-        for message in side.messages:
+        for message in messages_of(side):
             if type(content := message["content"]) is str:
                 texts.add(content)
             else:
@@ -100,16 +99,17 @@ def _is_held(value: Any, conversation: Conversation, stored: Columns) -> bool:
             if len(message) > 2:
                 kept_keys.update(message.keys() - {"content"})
                 texts.add(str(message.get("reasoning_content", "")))
-    return not conversation.others and _consists_of(value, texts, kept_keys)
+    return not isinstance(sample, Passages) and _consists_of(value, texts, kept_keys)
 
 
-def _are_its_turns(value: Any, conversation: Conversation) -> bool:
+def _are_its_turns(value: Any, sample: Sample) -> bool:
     """The quick way for plain turns, which begin or end a side."""
     if type(value) is not list:
         return False
-    messages = conversation.messages
-    if other := conversation.rejected:
-        return value in (messages[: len(value)], messages[-len(value) :], other.messages[-len(value) :])
+    messages = messages_of(sample.sides[0])
+    if isinstance(sample, Pair):
+        others = messages_of(sample.rejected)
+        return value in (messages[: len(value)], messages[-len(value) :], others[-len(value) :])
     try:
         for turn, message in zip(value, messages, strict=True):
             if len(turn) != 2 or turn["value"] is not message["content"]:
@@ -133,21 +133,22 @@ def _consists_of(value: Any, texts: set[Any], kept_keys: set[str]) -> bool:
     return all(key in kept_keys or _consists_of(item, texts, kept_keys) for key, item in value.items())
 
 
-def _is_reply(value: Any, conversation: Conversation, stored: Columns) -> bool:
+def _is_reply(value: Any, sample: Sample, stored: StoredColumns) -> bool:
     """An answer that only equals an earlier turn, such as a worked example's, is a label."""
-    if conversation.shape == "prompt-only":
+    messages = messages_of(side := sample.sides[0])
+    if side.shape == "prompt-only":
         return False
-    if not conversation.messages or isinstance(value, (list, dict)):
-        return _is_held(value, conversation, stored)
-    last = conversation.messages[-1]
+    if not messages or isinstance(value, (list, dict)):
+        return _is_held(value, sample, stored)
+    last = messages[-1]
     return bool(last["role"] == "assistant" and last["content"] == str(value))
 
 
-def _is_instruction(value: Any, conversation: Conversation, stored: Columns) -> bool:
+def _is_instruction(value: Any, sample: Sample, stored: StoredColumns) -> bool:
     """Whether it is the last request, or one of Alpaca's two columns that make it."""
     if type(value) is not str:
         return False
-    for message in conversation.messages[-2:]:
+    for message in messages_of(sample.sides[0])[-2:]:
         if message["role"] != "user" or type(said := message["content"]) is not str:
             continue
         if said == value:
@@ -159,21 +160,21 @@ def _is_instruction(value: Any, conversation: Conversation, stored: Columns) -> 
     return False
 
 
-def _texts_of(stored: Columns) -> list[str]:
+def _texts_of(stored: StoredColumns) -> list[str]:
     return [value for value in stored.values() if type(value) is str]
 
 
-def _are_its_tools(value: Any, conversation: Conversation, stored: Columns) -> bool:
-    if not conversation.tools:
+def _are_its_tools(value: Any, sample: Sample, stored: StoredColumns) -> bool:
+    if not (isinstance(side := sample.sides[0], Conversation) and side.tools):
         return isinstance(value, str) and value == "[]"
     return sum(filled(stored.get(key)) for key in layout.TOOL_KEYS) <= 1
 
 
-_TESTS: dict[str, Test] = {
+_TESTS: dict[str, ColumnTest] = {
     **dict.fromkeys(_TEXTS, _is_held),
     **dict.fromkeys(_REPLIES, _is_reply),
     **dict.fromkeys(layout.TOOL_KEYS, _are_its_tools),
     **dict.fromkeys(("instruction", "context"), _is_instruction),
-    "input_ids": lambda value, conversation, stored: value is conversation.input_ids,
+    "input_ids": lambda value, sample, stored: isinstance(sample, TokenIds) and value is sample.ids,
     "fit_origin": lambda *_: True,
 }

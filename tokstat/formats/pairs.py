@@ -11,19 +11,21 @@ from tokstat.formats.draft import inherit
 from tokstat.formats.layout import ALPACA_RESPONSE_KEYS, CHOSEN_KEYS, PROMPT_KEYS, REJECTED_KEYS, Layout
 from tokstat.formats.shapes import add_context, chat, prompt_completion
 from tokstat.formats.values import Record, column, filled, loose_json, pick
+from tokstat.samples import Pair, Sample
 
 _SWIFT_KEYS = ("rejected_messages", "rejected_response")
 _SPEAKER = re.compile(r"(?:\A|\n\n)(Human|Assistant): ?")
 _OPENING_ROLES = ("system", "developer", "user")
 
 
-def preference(record: Record, layout: Layout, key: str) -> Conversation:
+def preference(record: Record, layout: Layout, key: str) -> Sample:
     if len(layout.chosen) == len(layout.rejected) == 1:
         chosen_key, rejected_key = layout.chosen[0], layout.rejected[0]
     elif not layout.chosen and pick(record, _SWIFT_KEYS):
         return ms_swift(record, layout, key)
     else:
         chosen_key, rejected_key = column(record, CHOSEN_KEYS), column(record, REJECTED_KEYS)
+    keys = chosen_key, rejected_key
     good, bad = record[chosen_key], record[rejected_key]
 
     context = Conversation([], "preference")
@@ -45,14 +47,13 @@ def preference(record: Record, layout: Layout, key: str) -> Conversation:
     if head and head[-1]["role"] == "assistant" and head[-1:] == chosen.messages:
         _keep(context, len(head) - 1)  # The turns already end with the chosen answer.
     if not context.messages and _is_bare_text(chosen, good) and _is_bare_text(rejected, bad):
-        chosen = document(good, chosen_key, record, layout, "preference")
-        return pair(chosen, document(bad, rejected_key, record, layout, "preference"))
+        return pair(*(document(record[key], key, record, layout, "preference") for key in keys))
     _add_prompt(context, chosen)
     _add_prompt(context, rejected)
     return _assemble_pair(chosen, rejected, record, layout)
 
 
-def ms_swift(record: Record, layout: Layout, key: str) -> Conversation:
+def ms_swift(record: Record, layout: Layout, key: str) -> Sample:
     """The record itself is the chosen side, and the rejected one replaces its last answer."""
     rejected_key, turns_key = pick(record, _SWIFT_KEYS), pick(record, layout.turns)
     if rejected_key is None:
@@ -79,9 +80,7 @@ def ms_swift(record: Record, layout: Layout, key: str) -> Conversation:
     return _assemble_pair(chosen, rejected, record, layout)
 
 
-def _assemble_pair(
-    chosen: Conversation, rejected: Conversation, record: Record, layout: Layout
-) -> Conversation:
+def _assemble_pair(chosen: Conversation, rejected: Conversation, record: Record, layout: Layout) -> Pair:
     has_tools = chosen.stored_tools is not None or rejected.stored_tools is not None
     if layout.has_extras or has_tools or chosen.media or rejected.media:
         own_media = {f"{kind}s": own for kind in MODALITIES if filled(own := record.get(f"rejected_{kind}s"))}
@@ -130,7 +129,7 @@ def _keep(draft: Conversation, count: int) -> None:
 def _add_prompt(context: Conversation, side: Conversation) -> None:
     """Puts the prompt in front of a side. Of one that holds it already, the completion's start stays open."""
     head, own = context.messages, side.messages
-    if context.notes or context.media or context.stored_tools is not None or context.template_args:
+    if context.findings or context.media or context.stored_tools is not None or context.template_args:
         inherit(side, context)
     if not head:
         return

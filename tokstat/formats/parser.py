@@ -1,4 +1,4 @@
-"""Builds the function that turns each record of a run into a Conversation."""
+"""Builds the function that turns each record of a run into a sample."""
 
 from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
@@ -12,33 +12,31 @@ from tokstat.formats.detect import NAMED, Detector
 from tokstat.formats.fields import OPTIONAL, check_fields, named_columns, optional_fields, read_fields
 from tokstat.formats.values import Record, fold, fold_key, keys_of, kind_of, loose_json
 from tokstat.registry import Registry
+from tokstat.samples import Sample
 
-Format = Callable[[Any], Conversation | None]
+Parser = Callable[[Any], Sample]
+FormatPlugin = Callable[[Any], Conversation | None]
 """Takes a decoded record and returns None if it has another shape. RecordError rejects the record."""
 
 _BUILTIN = (*NAMED, "kto")
-_YIELDING = ("langchain", "xtuner", "opentelemetry", "trajectory", "atif", "claude-code", "xlam", "embedding")
-"""Names that a plugin may have too, and then keeps."""
+FORMATS: Registry[FormatPlugin] = Registry("format", "tokstat.formats", dict.fromkeys(_BUILTIN, ""))
+"""It lists the built-in names too, for its message about an unknown one."""
 
 
-def _is_builtin(name: str) -> bool:
-    return name in _BUILTIN and not (name in _YIELDING and name in FORMATS.plugins())
+class UnknownShape(RecordError):
+    def __init__(self, cause: str) -> None:
+        super().__init__(
+            f"{cause}. Say where the text is with "
+            "--field messages=PATH, --field prompt=PATH --field response=PATH, or --field text=PATH"
+        )
+        self.cause = cause
+        """The message without its advice, which holds only for the training data."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return UnknownShape, (self.cause,)
 
 
-class _Formats(Registry[Format]):
-    def load(self, name: str) -> Format:
-        return partial(Detector().read_as, name) if _is_builtin(name) else self._of_plugins().load(name)
-
-    def _of_plugins(self) -> Registry[Format]:
-        return Registry("format", "tokstat.formats", dict.fromkeys(_BUILTIN, __name__) | self.plugins())
-
-
-FORMATS: Registry[Format] = _Formats("format", "tokstat.formats", dict.fromkeys(_BUILTIN, __name__))
-
-
-def make_parser(
-    format: str | None = None, fields: Mapping[str, str] | None = None
-) -> Callable[[Any], Conversation]:
+def make_parser(format: str | None = None, fields: Mapping[str, str] | None = None) -> Parser:
     """The parser raises only RecordError and never changes a record, but may share its lists with it."""
     return _Parser(format, dict(fields or {})).parse
 
@@ -62,12 +60,11 @@ class _Parser:
     def __init__(self, format: str | None, fields: dict[str, str]) -> None:
         check_fields(fields)
         self._format, self._fields = format, fields
-        self._detector = Detector(_by_plugin, named_columns(fields))
+        self._detector = Detector(named_columns(fields))
         self._shape = NAMED.get(format or "")
-        self._read: Callable[[Any], Conversation | None]
+        self._read: Callable[[Any], Sample | None]
         if fields.keys() - OPTIONAL:
             if format not in (None, "fields"):
-                FORMATS.load(format or "")
                 raise TokstatError(
                     "--format and --field both say where the conversation is: give one of them."
                 )
@@ -76,7 +73,7 @@ class _Parser:
             raise TokstatError("--format fields needs a --field, as in --field messages=data.turns.")
         elif format is None:
             self._read = self._detected
-        elif _is_builtin(format):
+        elif format in _BUILTIN:
             self._read = self._forced
         elif fields and format in FORMATS.plugins():
             raise TokstatError(f"the format {format!r} comes from a plugin, which --field does not apply to.")
@@ -87,7 +84,7 @@ class _Parser:
     def __reduce__(self) -> tuple[Any, ...]:
         return _Parser, (self._format, self._fields)
 
-    def parse(self, stored: Any) -> Conversation:
+    def parse(self, stored: Any) -> Sample:
         try:
             return (self._read_dict(stored) if type(stored) is dict else self._read(stored)) or self._unfit(
                 stored
@@ -113,36 +110,33 @@ class _Parser:
             raise RecordError(f"the record is {kind_of(stored)}, not an object or a list of messages")
         return record | optional_fields(stored, self._fields) if self._fields else record
 
-    def _detected(self, stored: Any) -> Conversation | None:
+    def _detected(self, stored: Any) -> Sample | None:
         try:
             return self._detector.detect(self._columns(stored))
         except RecordError:  # Not a list of messages, but it may be a plugin's list or string.
-            if isinstance(stored, Mapping) or (conversation := _by_plugin(stored)) is None:
+            if isinstance(stored, Mapping) or (sample := _by_plugin(stored)) is None:
                 raise
-            return conversation
+            return sample
 
-    def _forced(self, stored: Any) -> Conversation | None:
+    def _forced(self, stored: Any) -> Sample | None:
         name = str(self._format)
         return _named(name, self._detector.read_as(name, self._columns(stored)))
 
-    def _by_fields(self, stored: Any) -> Conversation:
+    def _by_fields(self, stored: Any) -> Sample:
         record = self._columns(stored)
         layout = self._detector.plan(tuple(record)).layout
-        conversation = read_fields(stored, record, layout, self._fields)
+        sample = read_fields(stored, record, layout, self._fields)
         if self._shape is not None and isinstance(stored, Mapping):
-            self._detector.check(conversation, record, self._shape, layout, "")
-        return conversation
+            self._detector.check(sample, record, self._shape, layout, "")
+        return sample
 
-    def _unfit(self, stored: Any) -> Conversation:
+    def _unfit(self, stored: Any) -> Sample:
         sketch = f"has {keys_of(stored)}" if isinstance(stored, Mapping) else f"is {kind_of(stored)}"
         if self._format is not None:
             raise RecordError(f"the record does not fit --format {self._format}; it {sketch}")
-        if (conversation := _by_plugin(stored)) is None:
-            raise RecordError(
-                f"no known shape fits: the record {sketch}. Say where the text is with "
-                "--field messages=PATH, --field prompt=PATH --field response=PATH, or --field text=PATH"
-            )
-        return conversation
+        if (sample := _by_plugin(stored)) is None:
+            raise UnknownShape(f"no known shape fits: the record {sketch}")
+        return sample
 
 
 def _fields_shape(fields: Mapping[str, str]) -> Shape:
@@ -153,23 +147,20 @@ def _fields_shape(fields: Mapping[str, str]) -> Shape:
     return catalog.TEXT._replace(keys=(), takes=catalog.EXTRAS if has_prompt else catalog.CONTEXT)
 
 
-def _by_plugin(stored: Any) -> Conversation | None:
+def _by_plugin(stored: Any) -> Sample | None:
     for name in FORMATS.plugins():
-        if not _is_builtin(name) and (conversation := _from_plugin(name, FORMATS.load(name), stored)):
-            return conversation
+        if name not in _BUILTIN and (sample := _from_plugin(name, FORMATS.load(name), stored)):
+            return sample
     return None
 
 
-def _from_plugin(name: str, read: Format, stored: Any) -> Conversation | None:
-    return _named(name, read(stored))
-
-
-def _named(name: str, conversation: object) -> Conversation | None:
-    if conversation is None:
-        return None
-    if not isinstance(conversation, Conversation):
+def _from_plugin(name: str, read: FormatPlugin, stored: Any) -> Sample | None:
+    if (conversation := read(stored)) is not None and not isinstance(conversation, Conversation):
         raise RecordError(f"what the format {name!r} returned is {kind_of(conversation)}, not a Conversation")
-    conversation.shape = name
-    if conversation.rejected is not None:
-        conversation.rejected.shape = name
-    return conversation
+    return _named(name, conversation)
+
+
+def _named(name: str, sample: Sample | None) -> Sample | None:
+    for side in sample.sides if sample else ():
+        side.shape = name
+    return sample

@@ -25,9 +25,10 @@ from tokstat.formats.values import (
     pick,
     structure,
 )
+from tokstat.samples import Document, Pair, Sample
 
 
-def chat(record: Record, layout: Layout, key: str) -> Conversation:
+def chat(record: Record, layout: Layout, key: str) -> Sample:
     """A list of turns. The shape is named after their dialect."""
     draft = Conversation([], "openai")
     try:
@@ -48,7 +49,7 @@ def chat(record: Record, layout: Layout, key: str) -> Conversation:
     return draft
 
 
-def _nova_pair(record: Record, layout: Layout, key: str) -> Conversation:
+def _nova_pair(record: Record, layout: Layout, key: str) -> Pair:
     """Nova's last turn holds two `candidates` in the place of its content."""
     *prompt, last = loose_json(record[key])
     candidates = as_list(lookup(last, "candidates"))
@@ -113,7 +114,7 @@ def xlam(record: Record, layout: Layout, key: str) -> Conversation:
     return finish_answer(draft, record, layout)
 
 
-def text(record: Record, layout: Layout, key: str) -> Conversation:
+def text(record: Record, layout: Layout, key: str) -> Document:
     return document(record[key], key, record, layout, "text")
 
 

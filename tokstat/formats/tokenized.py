@@ -3,16 +3,15 @@
 from itertools import compress
 from typing import Any
 
-from tokstat.conversation import Conversation
 from tokstat.errors import RecordError
 from tokstat.formats.layout import Layout
 from tokstat.formats.values import Record, filled, loose_json, structure
+from tokstat.samples import IGNORED, TokenIds
 
 LOSS_MASK_KEYS = ("completion_mask", "assistant_masks", "loss_mask")
-_IGNORED = -100
 
 
-def input_ids(record: Record, layout: Layout, key: str) -> Conversation:
+def input_ids(record: Record, layout: Layout, key: str) -> TokenIds:
     ids = read_ids(record[key], key)
     labels = None
     # A single label is a class, which says nothing of the tokens.
@@ -20,12 +19,12 @@ def input_ids(record: Record, layout: Layout, key: str) -> Conversation:
         labels = _numbers(stored, "labels", len(ids))
     for name in LOSS_MASK_KEYS:
         if (mask := _mask(record, name, len(ids))) is not None:
-            labels = [label if on else _IGNORED for label, on in zip(labels or ids, mask, strict=True)]
+            labels = [label if on else IGNORED for label, on in zip(labels or ids, mask, strict=True)]
     if (mask := _mask(record, "attention_mask", len(ids))) is not None and 0 in mask:
         if not any(mask):
             raise RecordError("'attention_mask' marks every token as padding")
         ids, labels = list(compress(ids, mask)), labels and list(compress(labels, mask))
-    return Conversation([], "input_ids", input_ids=ids, labels=labels)
+    return TokenIds(ids, labels, "input_ids")
 
 
 def read_ids(stored: Any, key: str) -> list[int]:

@@ -211,6 +211,7 @@ def _role(draft: Conversation, stored: str, dialect: Dialect) -> str:
         saw(draft, "ms-swift")
     if role != stored and stored not in _TOOL_ROLES:
         note(draft, "normalised_role", f"role {excerpt(stored)!r} was read as {role!r}")
+        draft.estimate = True
     return role
 
 

@@ -8,6 +8,7 @@ from tokstat.conversation import Conversation
 from tokstat.formats.dialects import holds_turns
 from tokstat.formats.draft import note
 from tokstat.formats.values import Record, lookup, loose_json
+from tokstat.samples import Document, Sample, Side, messages_of
 from tokstat.text import excerpt
 
 Spare = tuple[tuple[str, int], ...]
@@ -30,6 +31,7 @@ _MIN_SHARE = {_MIN_NAMED: 0.1, _MIN_UNKNOWN: 0.2, _MIN_METADATA: 0.2}
 _PROSE = re.compile(r"\S\s+\S|[\u0e00-\u109f\u1780-\u17ff\u3040-\u9fff]")
 _TEMPLATE_LENGTH = 400
 """About the most that a prompt template adds to a turn."""
+_LOGS = ("batch", "opentelemetry", "trajectory", "atif", "claude-code")
 _MAX_COMPARED = 32
 _MAX_DEPTH = 12
 _NUMBERS = frozenset((int, float, bool))
@@ -50,7 +52,7 @@ def _min_length(name: str) -> int:
     return _MIN_NAMED if is_named else _MIN_UNKNOWN
 
 
-def check_unread(conversation: Conversation, record: Record, spare: Spare, prefix: str = "") -> None:
+def check_unread(sample: Sample, record: Record, spare: Spare, prefix: str = "") -> None:
     """`prefix` is the path to `record`, if that is inside another. The cheapest tests come first."""
     counted: list[str] | None = None
     for key, minimum in spare:
@@ -63,20 +65,18 @@ def check_unread(conversation: Conversation, record: Record, spare: Spare, prefi
         if (size := _text_length(value, 0)) < minimum:
             continue
         if counted is None:
-            counted = _counted_texts(conversation)
+            counted = _counted_texts(sample)
         share = _MIN_SHARE[minimum]
         enough = max(minimum, sum(map(len, counted)) * share / (1 - share))
         if size < enough or (type(value) is str and value in counted):
             continue
         leaves: list[Leaf] = []
         _find_prose(value, (), leaves)
-        if new := _not_counted(leaves, enough, conversation, counted):
-            advice = _advice(conversation, key, value, new, prefix)
-            note(
-                conversation,
-                "unread_column",
-                f"{excerpt(prefix + key)!r} was not counted; {advice} counts it",
-            )
+        if new := _not_counted(leaves, enough, sample.sides[0], counted):
+            fields = _fields_for(sample, key, value, new, prefix)
+            flags = tuple(word for name, path in fields.items() for word in ("--field", f"{name}={path}"))
+            message = f"{excerpt(prefix + key)!r} was not counted; {' '.join(flags)} counts it"
+            note(sample.sides[0], "unread_column", message, flags)
 
 
 def _text_length(value: Any, depth: int) -> int:
@@ -108,33 +108,28 @@ def _find_prose(value: Any, path: tuple[Any, ...], found: list[Leaf]) -> None:
                 _find_prose(item, (*path, index), found)
 
 
-def _counted_texts(conversation: Conversation) -> list[str]:
+def _counted_texts(sample: Sample) -> list[str]:
     """The texts of all the record's sequences. What the sides of a pair share is listed once."""
     texts: list[str] = []
     nested: list[Leaf] = []
-    rejected = conversation.rejected
-    messages = conversation.messages
-    if rejected is not None:
-        messages = messages + rejected.messages[rejected.completion_start :]
-    for message in messages:
-        if len(message) == 2 and type(content := message["content"]) is str:
-            texts.append(content)
-        else:
-            _find_prose(message, (), nested)
-    for sequence in (conversation, rejected, *conversation.others):
-        if sequence is not None and sequence.text:
-            texts.append(sequence.text)
-    if conversation.tools:
-        _find_prose(conversation.tools, (), nested)
+    for at, side in enumerate(sample.sides):
+        if isinstance(side, Document):
+            texts.append(side.text)
+        elif isinstance(side, Conversation):
+            for message in side.messages[side.completion_start :] if at else side.messages:
+                if len(message) == 2 and type(content := message["content"]) is str:
+                    texts.append(content)
+                else:
+                    _find_prose(message, (), nested)
+            if side.tools and not at:
+                _find_prose(side.tools, (), nested)
     return texts + [text for text, _ in nested] if nested else texts
 
 
-def _not_counted(
-    leaves: list[Leaf], enough: float, conversation: Conversation, counted: list[str]
-) -> list[Leaf]:
+def _not_counted(leaves: list[Leaf], enough: float, side: Side, counted: list[str]) -> list[Leaf]:
     """The longest leaves that repeat nothing counted, or none if the column has not `enough` of such text."""
     longest = sorted(leaves, key=lambda leaf: -len(leaf[0]))[:_MAX_COMPARED]
-    new = [leaf for leaf in longest if leaf[0] not in counted and not _wraps(leaf[0], conversation)]
+    new = [leaf for leaf in longest if leaf[0] not in counted and not _wraps(leaf[0], side)]
     if new:
         whole = "\n".join(counted)
         new = [leaf for leaf in new if leaf[0].strip() not in whole]
@@ -146,52 +141,47 @@ def _length(leaves: list[Leaf]) -> int:
     return sum(len(text) for text, _ in leaves)
 
 
-def _wraps(text: str, conversation: Conversation) -> bool:
+def _wraps(text: str, side: Side) -> bool:
     """Whether `text` is the turns once more, inside a prompt template."""
     turns = [
         message["content"].strip()
-        for message in conversation.messages[:_MAX_COMPARED]
+        for message in messages_of(side)[:_MAX_COMPARED]
         if message["role"] in ("user", "assistant") and isinstance(message["content"], str)
     ]
-    turns = [turn for turn in turns or [(conversation.text or "").strip()] if turn]
+    turns = [turn for turn in turns or [side.text.strip() if isinstance(side, Document) else ""] if turn]
     if not turns or not all(turn[:60].partition("\n")[0] in text for turn in turns):
         return False
     return len(turns) > 1 or len(text) < 2 * len(turns[0]) + _TEMPLATE_LENGTH
 
 
-def _advice(conversation: Conversation, key: str, stored: Any, leaves: list[Leaf], prefix: str) -> str:
-    value = loose_json(stored)
+def _fields_for(sample: Sample, key: str, stored: Any, leaves: list[Leaf], prefix: str) -> dict[str, str]:
+    """The `--field`s that would count the column."""
+    value, side = loose_json(stored), sample.sides[0]
     if holds_turns(value):
-        return f"--field {'response' if _ANSWER.search(key) and not prefix else 'messages'}={prefix}{key}"
+        return {"response" if _ANSWER.search(key) and not prefix else "messages": prefix + key}
     if holds_turns(lookup(value, "messages")):
-        return f"--field messages={prefix}{key}.messages"
+        return {"messages": f"{prefix}{key}.messages"}
     if isinstance(value, list) and all(_is_tool(item) for item in value) and not prefix:
-        return f"--field tools={key}"
+        return {"tools": key}
     path = key
     if not (isinstance(value, list) and all(isinstance(item, str) for item in value)):
         inner = next((at for _, at in leaves if at and _ANSWER.search(str(at[-1]))), leaves[0][1])
         path = ".".join(map(str, (key, *inner)))
-    if prefix or conversation.others or (conversation.text is not None and conversation.shape != "text"):
-        return f"--field text={prefix}{path}"
-    if conversation.text is not None:
+    if side.shape == "text" and not prefix:
         return (
-            f"--field prompt={path} --field response=text"
+            {"prompt": path, "response": "text"}
             if _CONTEXT.search(key)
-            else (f"--field prompt=text --field response={path}")
+            else {"prompt": "text", "response": path}
         )
-    is_answered = conversation.messages[-1]["role"] == "assistant"
+    if prefix or not isinstance(side, Conversation):
+        return {"text": prefix + path}
+    is_answered = side.messages[-1]["role"] == "assistant"
     if _REASONING.search(key) and is_answered:
-        return f"--field reasoning={path}"
+        return {"reasoning": path}
     is_answer = _ANSWER.search(key) or not (is_answered or _CONTEXT.search(key))
-    if is_answer and conversation.shape not in (
-        "batch",
-        "opentelemetry",
-        "trajectory",
-        "atif",
-        "claude-code",
-    ):
-        return f"--field response={path}"
-    return f"--field {'text' if conversation.shape == 'batch' else 'system'}={path}"
+    if is_answer and side.shape not in _LOGS:
+        return {"response": path}
+    return {"text" if side.shape == "batch" else "system": path}
 
 
 def _is_tool(item: Any) -> bool:

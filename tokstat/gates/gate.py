@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from fractions import Fraction
+from typing import Any
 
 from tokstat.errors import TokstatError
 from tokstat.findings import KINDS
@@ -18,7 +19,7 @@ from tokstat.run.runner import Run
 from tokstat.settings.commands import CheckSettings
 from tokstat.stats.histogram import Histogram
 from tokstat.text import excerpt, plural, printable
-from tokstat.trainers.base import Trainer
+from tokstat.trainers.base import TrainerFacts
 
 _WITH_ALLOWANCE = ("max-length", "trainer-limit")
 """The rules that `--max-over` relaxes."""
@@ -41,7 +42,7 @@ class Gate:
     def __init__(self, settings: CheckSettings, baseline: Baseline | None) -> None:
         self._settings, self._baseline = settings, baseline
         self._rules = RecordRules(settings, blocking=True)
-        self._trainer: Trainer | None = None
+        self._trainer: TrainerFacts | None = None
         max_over = "0" if settings.max_over is None else str(settings.max_over)
         self._over, self._over_is_share = _allowance(max_over)
         self._percentiles = [
@@ -71,7 +72,7 @@ class Gate:
     def start(self, run: Run) -> None:
         """Take on the run's trainer. A run that these rules cannot judge is refused before its pass."""
         self._rules.require_judgeable(run.recipe)
-        self._trainer = run.recipe.trainer
+        self._trainer = run.recipe.facts
         self._whole.bounds += self._rules.trainer_bounds(self._trainer)
         whole = ["max-over"] * bool(self._over) + ["baseline"] * bool(self._baseline)
         whole += [name for name, _, _ in [*self._percentiles, *self._totals]]
@@ -82,10 +83,10 @@ class Gate:
                 "Run this check without --shard; --workers and --scheduler share out the work too."
             )
         if self._baseline:
-            tokenizer, made = run.recipe.tokenizer, provenance(run.settings, run.recipe)
+            tokenizer, made = run.recipe.model.tokenizer, provenance(run.settings, run.recipe)
             self._baseline.require_comparable(tokenizer.kind, tokenizer.name, made)
 
-    def observe(self, shard: MeasuredShard) -> None:
+    def observe(self, shard: MeasuredShard[Any]) -> None:
         rows = shard.rows
         for bound in self._whole.all_bounds():
             bound.observe(shard.source, rows)

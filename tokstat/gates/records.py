@@ -9,14 +9,14 @@ from numpy.typing import NDArray
 
 from tokstat.errors import TokstatError
 from tokstat.findings import FLAG, KINDS
-from tokstat.measure.recipe import Recipe
 from tokstat.measure.rows import Rows
 from tokstat.settings.commands import RuleSettings
 from tokstat.sources import Input
 from tokstat.stats.histogram import Ints
 from tokstat.stats.summary import EXAMPLES
 from tokstat.text import plural, suggest, with_index
-from tokstat.trainers.base import Trainer
+from tokstat.trainers.base import TrainerFacts
+from tokstat.trainers.setup import Recipe
 
 Mask = NDArray[np.bool_]
 TRAINER_LOSSES = {"trainer_drops": "drops", "trainer_cuts": "cuts"}
@@ -159,20 +159,24 @@ class RecordRules:
             if code != "damaged_file"
         }
 
-    def trainer_bounds(self, trainer: Trainer | None) -> list[Bound]:
+    def trainer_bounds(self, trainer: TrainerFacts | None) -> list[Bound]:
         """A loss whose code `--ignore` or `--fail-on` names is left to that."""
         codes = tuple(code for code in TRAINER_LOSSES if code not in self._ignored | self.forbidden)
-        return [TrainerBound("trainer-limit", trainer.limit or 0, codes=codes)] if trainer and codes else []
+        return (
+            [TrainerBound("trainer-limit", trainer["max_length"] or 0, codes=codes)]
+            if trainer and codes
+            else []
+        )
 
     def require_judgeable(self, recipe: Recipe) -> None:
         """Refuse a rule that could never fail in this run."""
-        if "over_context" in self.forbidden and recipe.tokenizer.context is None:
+        if "over_context" in self.forbidden and recipe.model.tokenizer.context is None:
             raise TokstatError(
                 "--fail-on over_context needs the model's context, which is not known in this run. "
                 "Pass a --model whose config gives it, or use --max-length."
             )
         of_templates = sorted(self.forbidden & {"dropped_content", "lost_turn"})
-        if of_templates and recipe.method != "template" and not recipe.trainer:
+        if of_templates and recipe.model.method != "template" and not recipe.facts:
             raise TokstatError(
                 f"--fail-on {of_templates[0]} judges what a chat template writes, and this run applies none. "
                 "Pass a --model that has one, or --chat-template."

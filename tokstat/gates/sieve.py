@@ -25,13 +25,13 @@ class Sieve:
         self.counts = Counter[str]()
         """`kept`, `rejected`, `kept_tokens` and `duplicate`."""
 
-    def observe(self, shard: MeasuredShard) -> None:
+    def observe(self, shard: MeasuredShard[Any]) -> None:
         keep = self.select(shard)
         for writer, chosen in zip(self._writers, (keep, ~keep), strict=True):
             if writer:
                 writer.write(shard.batch, chosen.tolist())
 
-    def select(self, shard: MeasuredShard) -> Mask:
+    def select(self, shard: MeasuredShard[Any]) -> Mask:
         source, rows = shard.source, shard.rows
         keep: Mask = (rows.flags & self._flags) == 0
         for bound in self.bounds:

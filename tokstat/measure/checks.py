@@ -7,12 +7,14 @@ from functools import cache, lru_cache
 from itertools import compress, count, pairwise, repeat
 from operator import eq, not_
 
-from tokstat.conversation import CALLS_AS_TEXT, TOOLS_AS_TEXT, Conversation, Message, Note, ThinkTags
-from tokstat.measure.turns import Turns, text_of
+from tokstat.conversation import CALLS_AS_TEXT, TOOLS_AS_TEXT, Conversation, Message, ThinkTags
+from tokstat.findings import Finding
+from tokstat.roles import PREAMBLE_ROLES
+from tokstat.samples import Document, Side
 from tokstat.text import any_of, excerpt, find
+from tokstat.tokens.turns import Turns, text_of
 
 _OTHER_CONTENT = ("tool_calls", "reasoning_content", CALLS_AS_TEXT, TOOLS_AS_TEXT)
-_PREAMBLE = ("system", "developer")
 _LONG_TEXT = 1000
 
 
@@ -22,29 +24,28 @@ class Checks:
         self.special: re.Pattern[str] | None = any_of(special_tokens)
         self._first_characters = {token[0] for token in special_tokens}
 
-    def run(self, conversations: Sequence[Conversation | None], turns: Turns) -> Iterator[tuple[int, Note]]:
+    def run(self, sides: Sequence[Side | None], turns: Turns) -> Iterator[tuple[int, Finding]]:
         """Each finding, with the sequence that has it."""
         roles, first = turns.roles, turns.first
         each = map(tuple, map(roles.__getitem__, map(slice, first, first[1:])))
-        notes = [*map(_check_roles, each, [one and one.shape for one in conversations])]
-        for sequence in compress(count(), notes):
-            yield from ((sequence, note) for note in notes[sequence])
+        findings = [*map(_check_roles, each, [one and one.shape for one in sides])]
+        for sequence in compress(count(), findings):
+            yield from ((sequence, finding) for finding in findings[sequence])
         # A document may well hold special tokens: it can be a prompt that is already rendered.
         for sequence in compress(count(), map(eq, first, first[1:])):
-            text = conversation.text if (conversation := conversations[sequence]) else None
-            if text is not None and (not text or text.isspace()):
-                yield sequence, ("empty_content", "the text is empty")
+            if isinstance(side := sides[sequence], Document) and (not side.text or side.text.isspace()):
+                yield sequence, Finding("empty_content", "the text is empty")
         for turn, code, fault in (
             *self._empty(turns),
             *self._special_tokens(turns),
             *self._think_tags(turns),
         ):
             sequence, index = turns.place(turn)
-            yield sequence, (code, f"turn {index + 1} {fault}")
+            yield sequence, Finding(code, f"turn {index + 1} {fault}")
         answering = compress(count(), map(eq, roles, repeat("tool"))) if "tool" in roles else ()
         for sequence in sorted({*map(turns.owner.__getitem__, (*turns.with_calls, *answering))}):
-            for note in _check_tools(conversations[sequence]):  # type: ignore[arg-type]
-                yield sequence, note
+            if isinstance(side := sides[sequence], Conversation):
+                yield from ((sequence, finding) for finding in _check_tools(side))
 
     def _empty(self, turns: Turns) -> Iterator[tuple[int, str, str]]:
         texts = turns.texts
@@ -88,22 +89,22 @@ class Checks:
 
 
 @lru_cache(4096)
-def _check_roles(roles: tuple[str, ...], shape: str | None) -> tuple[Note, ...]:
-    notes = []
+def _check_roles(roles: tuple[str, ...], shape: str | None) -> tuple[Finding, ...]:
+    findings = []
     if roles and "assistant" not in roles and shape != "prompt-only":
-        notes.append(("no_assistant_turn", f"the roles are {excerpt(', '.join(roles))}"))
-    if next((role for role in roles if role not in _PREAMBLE), None) == "assistant":
-        notes.append(("role_order", "the assistant speaks before the user"))
+        findings.append(Finding("no_assistant_turn", f"the roles are {excerpt(', '.join(roles))}"))
+    if next((role for role in roles if role not in PREAMBLE_ROLES), None) == "assistant":
+        findings.append(Finding("role_order", "the assistant speaks before the user"))
     for turn, (previous, role) in enumerate(pairwise(roles), 2):
         if (role == previous and role in ("user", "assistant")) or (
-            role == "system" and previous not in _PREAMBLE
+            role == "system" and previous not in PREAMBLE_ROLES
         ):
-            notes.append(("role_order", f"turn {turn} is {role!r}, straight after {previous!r}"))
+            findings.append(Finding("role_order", f"turn {turn} is {role!r}, straight after {previous!r}"))
             break
-    return tuple(notes)
+    return tuple(findings)
 
 
-def _check_tools(conversation: Conversation) -> Iterator[Note]:
+def _check_tools(conversation: Conversation) -> Iterator[Finding]:
     defined = {
         str(function.get("name") or function.get("type"))
         for tool in conversation.tools or ()
@@ -119,7 +120,7 @@ def _check_tools(conversation: Conversation) -> Iterator[Note]:
             if not (calls or _calls_in_text(previous)) or (
                 answered and ids and str(answered) not in ids and None not in ids
             ):
-                yield "orphan_tool_result", f"turn {turn} answers no call"
+                yield Finding("orphan_tool_result", f"turn {turn} answers no call")
             continue
         previous, calls = message, message.get("tool_calls")
         for call in calls or ():
@@ -131,12 +132,12 @@ def _check_tools(conversation: Conversation) -> Iterator[Note]:
                 continue
             name, arguments = str(function.get("name")), function.get("arguments")
             if not (mentioned(name) if mentioned else name in defined):
-                yield "undefined_tool", f"turn {turn} calls {excerpt(name)!r}"
+                yield Finding("undefined_tool", f"turn {turn} calls {excerpt(name)!r}")
             if isinstance(arguments, str) and arguments:
                 try:
                     json.loads(arguments)
                 except (ValueError, RecursionError):
-                    yield "broken_tool_arguments", f"turn {turn} passes {excerpt(arguments)}"
+                    yield Finding("broken_tool_arguments", f"turn {turn} passes {excerpt(arguments)}")
 
 
 def _calls_in_text(message: Message) -> bool:
@@ -145,5 +146,5 @@ def _calls_in_text(message: Message) -> bool:
 
 def _preamble_search(messages: list[Message]) -> Callable[[str], bool]:
     """Says whether the system prompts mention a name."""
-    preamble = "\n".join(text_of(one.get("content")) for one in messages if one["role"] in _PREAMBLE)
+    preamble = "\n".join(text_of(one.get("content")) for one in messages if one["role"] in PREAMBLE_ROLES)
     return cache(preamble.__contains__)

@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from inspect import Parameter, Signature
 from typing import Any, Self
 
@@ -10,27 +11,26 @@ import numpy as np
 
 from tokstat.backends import Backend
 from tokstat.backends.added import WithTokens
-from tokstat.conversation import Conversation
-from tokstat.errors import TokstatError
-from tokstat.formats import make_parser
+from tokstat.errors import RecordError, TokstatError
+from tokstat.findings import KINDS, Finding
 from tokstat.measure import mapping, view
 from tokstat.measure.checks import Checks
-from tokstat.measure.counting import Columns, Counted
+from tokstat.measure.label_checks import check_labels
 from tokstat.measure.measurement import Measurement
-from tokstat.measure.prepare import prepare
-from tokstat.measure.recipe import Recipe
 from tokstat.measure.rendering import Rendering
 from tokstat.measure.rows import flag_findings, make_rows
 from tokstat.measure.stored_reasoning import StoredReasoning
-from tokstat.measure.toolkit import Toolkit
-from tokstat.measure.training import Training
-from tokstat.measure.turns import Turns
-from tokstat.segments import Segments
+from tokstat.samples import Document
 from tokstat.settings import CounterSettings
+from tokstat.sources import ReadOptions
 from tokstat.text import plural
-from tokstat.trainers.default import trained_segments
-
-_NOTHING = Segments.of([])
+from tokstat.tokens.batch import TokenBatch
+from tokstat.tokens.counted import SegmentColumns
+from tokstat.tokens.turns import Turns
+from tokstat.trainers.base import Encoder
+from tokstat.trainers.context import Context
+from tokstat.trainers.outcome import Outcome
+from tokstat.trainers.setup import Recipe, prepare
 
 
 class TokenCounter:
@@ -49,7 +49,9 @@ class TokenCounter:
     def __init__(self, model: Any = None, **options: Any) -> None:
         named = model is None or isinstance(model, str | os.PathLike)
         settings = CounterSettings(model=model if named else None, **options)
-        self._open(*prepare(settings, None if named else model))
+        # Without a config that lists datasets, the records that it will be given are the one dataset.
+        given = None if settings.trainer_config else ()
+        self._open(*prepare(Context(settings, ReadOptions(), given, tokenizer=None if named else model)))
 
     @classmethod
     def _of(cls, recipe: Recipe, notices: Iterable[str] = ()) -> Self:
@@ -61,28 +63,31 @@ class TokenCounter:
         return open_counter, (self.recipe, self.notices)
 
     def __repr__(self) -> str:
-        return f"TokenCounter({self.recipe.tokenizer.name!r}, method={self.recipe.method!r})"
+        return f"TokenCounter({self.recipe.model.tokenizer.name!r}, method={self.recipe.model.method!r})"
 
     def _open(self, recipe: Recipe, notices: Iterable[str]) -> None:
-        self.recipe, self.notices, tokenizer = recipe, [*notices], recipe.tokenizer
+        self.recipe, self.notices = recipe, [*notices]
+        model, tokenizer = recipe.model, recipe.model.tokenizer
         self._lock = threading.Lock()  # A compiled template holds the state of its render.
         own = tokenizer.open()
         self.backend: Backend = own
-        if recipe.lacking_tokens:
+        if model.lacking_tokens:
             self.backend = WithTokens(
-                self.backend, recipe.lacking_tokens, tokenizer.vocabulary_size, tokenizer.added_tokens
+                own, model.lacking_tokens, tokenizer.vocabulary_size, tokenizer.added_tokens
             )
-        self.parse = make_parser(recipe.format, recipe.fields)
-        special = {*filter(str.strip, tokenizer.special_tokens)} - {*recipe.media.tokens, *recipe.tags}
-        self._checks = Checks(recipe.tags, special)
-        self._rendering = rendering = Rendering(recipe, self.backend, own, self._checks.special)
-        self._parse_standard = make_parser(None, {})
-        self._training = recipe.trainer and Training(
-            recipe.trainer,
-            Toolkit(rendering.setup, self.backend, self._parse_standard, rendering.render),
-            tokenizer.named_tokens.get("bos_token"),
-            bool(recipe.about_trainer["estimates"]),
-        )
+        special = {*filter(str.strip, tokenizer.special_tokens)} - {*model.media.tokens, *model.tags}
+        self._checks = Checks(model.tags, special)
+        self._rendering = Rendering(model, self.backend, own, self._checks.special)
+        self._encoders: dict[tuple[int, bool], Encoder] = {}
+        self.encoder(0)  # A template that cannot be used shows at once.
+
+    def encoder(self, dataset: int, standard: bool = False) -> Encoder:
+        """Internal. How the trainer reads, renders, masks and cuts the records of one of its datasets."""
+        if (dataset, standard) not in self._encoders:
+            own = self.recipe.trainer.datasets[dataset]
+            opener = (own.open_standard if standard else None) or own.open
+            self._encoders[dataset, standard] = opener(self._rendering.setup)
+        return self._encoders[dataset, standard]
 
     def count(self, record: Any) -> int:
         """The record's tokens; of a pair, those of the longer side. Raises `RecordError` for a bad record.
@@ -121,9 +126,10 @@ class TokenCounter:
         return mapping.add_columns(batch, self._columns)
 
     def _as_record(self, record: Any) -> Any:
-        if self._training and isinstance(record, str | list):
+        """A bare text or list gets the column that a named trainer looks for."""
+        if self.recipe.facts and isinstance(record, str | list):
             return {"text" if isinstance(record, str) else "messages": record}
-        return Conversation([], "text", text=record) if isinstance(record, str) else record
+        return Document(record, "text") if isinstance(record, str) else record
 
     def _measure_one(self, record: Any) -> Measurement:
         measured = self.measure_batch([self._as_record(record)], os.getcwd())
@@ -133,65 +139,56 @@ class TokenCounter:
 
     def _columns(self, records: list[Any]) -> dict[str, list[Any]]:
         measured = self.measure_batch([*map(self._as_record, records)], os.getcwd())
-        rows = make_rows(measured, True)
-        flag_findings(rows, measured, self.recipe.tokenizer.context)
+        rows = make_rows(measured, self.recipe, True)
+        flag_findings(rows, measured, self.recipe.model.tokenizer.context)
         return rows.columns()
 
     def measure_batch(
         self, values: list[Any], folder: str | None, dataset: int = 0, standard: bool = False
     ) -> Measurement:
-        """Internal. `values` are decoded records or ready conversations, at least one.
+        """Internal. `values` are decoded records, at least one.
 
         `folder` is where relative media paths start, and `dataset` is their index among a trainer's.
         `standard` records are in the shapes that tokstat writes, whatever the options say of the input.
         """
-        size = len(values)
-        result = Measurement([_NOTHING] * size, [None] * size, [0] * size)
         with self._lock:
-            encoder = self._training.encoder(dataset, standard) if self._training else None
-            parse = encoder.read if encoder else self._parse_standard if standard else self.parse
-            render = encoder.render if encoder else self._rendering.render
-            self._rendering.render_batch(values, folder, result, parse, render)
-        turns = Turns(result.conversations, self.recipe.tags)
-        for sequence, note in self._checks.run(result.conversations, turns):
-            result.note(sequence, note)
-        self._count(result, turns)
-        result.completion_start = np.array(
-            [(one and one.completion_start) or 0 for one in result.conversations]
-        )
-        if self._training and encoder:
-            self._training.apply(encoder, result)
-        else:
-            self._mask(result, turns)
+            encoder = self.encoder(dataset, standard)
+            result = self._rendering.render_batch(values, folder, encoder)
+        self._tokenize(result)
+        result.outcome = outcome = Outcome.of(result.counted, encoder, self.recipe.trainer)
+        for sequence, finding in self._checks.run(result.sides, result.counted.turns):
+            result.add_finding(sequence, finding)
+        for code, sequences, describe in outcome.findings:
+            for sequence in sequences.tolist() if KINDS[code].severity == "error" else ():
+                result.errors.setdefault(result.record_of(sequence), RecordError(describe(sequence), code))
+        result.batch_findings += outcome.findings
+        if facts := self.recipe.facts:
+            result.batch_findings += check_labels(outcome, self._bos, self.recipe.trainer.generates)
+            result.estimates += range(len(result.sequences) if facts["estimates"] else 0)
         return result
 
-    def _count(self, result: Measurement, turns: Turns) -> None:
-        tokenizer, columns = self.recipe.tokenizer, Columns(result.sequences)
-        reasoning = StoredReasoning(turns, columns, tokenizer.splits_before_spaces)
-        result.counted = counted = Counted(columns, self.backend, reasoning.cuts)
-        result.reasoning_owners, result.reasoning_tokens = (
-            reasoning.owners,
-            reasoning.count(counted, self.backend),
+    def _tokenize(self, result: Measurement) -> None:
+        model, columns = self.recipe.model, SegmentColumns(result.sequences)
+        turns = Turns(result.sides, model.tags)
+        reasoning = StoredReasoning(turns, columns, model.tokenizer.splits_before_spaces)
+        result.counted = counted = TokenBatch(
+            columns, self.backend, reasoning.cuts, result.sides, turns, result.rejected, result.prompts
         )
+        result.reasoning_owners = reasoning.owners
+        result.reasoning_tokens = reasoning.count(counted, self.backend)
         for sequence, error in counted.errors.items():
             result.errors[result.record_of(sequence)] = error
-        if result.cued:
-            totals = Counted(Columns([*result.cued.values()]), self.backend).total.tolist()
-            result.cued_lengths = dict(zip(result.cued, totals, strict=True))
-        if tokenizer.unknown_id is not None:
-            unknown = counted.occurrences(tokenizer.unknown_id)
+        if model.tokenizer.unknown_id is not None:
+            result.unknown_tokens = unknown = counted.occurrences(model.tokenizer.unknown_id)
             for sequence in np.flatnonzero(unknown).tolist():
                 share = f"{unknown[sequence]:,} of {plural(int(counted.total[sequence]), 'token')}"
-                result.note(sequence, ("unknown_tokens", f"{share} stand for text that the vocabulary lacks"))
-            result.unknown_tokens = unknown
+                message = f"{share} stand for text that the vocabulary lacks"
+                result.add_finding(sequence, Finding("unknown_tokens", message))
 
-    def _mask(self, result: Measurement, turns: Turns) -> None:
-        counted = result.counted
-        marked = np.array([segments.marked for segments in result.sequences])
-        trained = trained_segments(
-            counted.codes, counted.owner, marked, result.completion_start, turns.loss_flags()
-        )
-        result.trained = counted.runs(trained)
+    @cached_property
+    def _bos(self) -> int | None:
+        (ids,) = self._rendering.setup.encode([self.recipe.model.tokens.get("bos_token", "")])
+        return ids[0] if len(ids) == 1 else None
 
 
 # So that `help` and editors show the options.

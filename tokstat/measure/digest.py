@@ -10,6 +10,7 @@ from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
 from tokstat.conversation import Conversation
 from tokstat.errors import RecordError
 from tokstat.formats import leftovers
+from tokstat.samples import Document, Sample, Side
 
 
 def _prompt_end(conversation: Conversation) -> int | None:
@@ -20,24 +21,16 @@ def _prompt_end(conversation: Conversation) -> int | None:
     return None if end == first_reply else end
 
 
-def _content(conversation: Conversation, folder: str | None) -> Any:
-    if conversation.messages and not (
-        conversation.tools
-        or conversation.rejected
-        or conversation.template_args
-        or conversation.media
-        or conversation.others
-        or conversation.response_format
-    ):
-        return conversation.messages
+def _content(side: Side, folder: str | None) -> Any:
     # The same relative path means another file in another folder.
-    media = [
-        (astuple(item), folder if isinstance(item.source, str | tuple) else None)
-        for item in conversation.media
+    media = side.media and [
+        (astuple(item), folder if isinstance(item.source, str | tuple) else None) for item in side.media
     ]
-    rest = (conversation.tools, conversation.template_args, conversation.response_format, conversation.text)
-    sides = [_content(side, folder) for side in (conversation.rejected, *conversation.others) if side]
-    return [conversation.messages, *rest, conversation.input_ids, conversation.labels, media, sides]
+    if not isinstance(side, Conversation):
+        return {"text": side.text, "media": media} if isinstance(side, Document) else [side.ids, side.labels]
+    if side.tools or side.template_args or side.response_format or media:
+        return [side.messages, side.tools, side.template_args, side.response_format, media]
+    return side.messages
 
 
 def _stand_in(value: Any) -> Any:
@@ -59,14 +52,20 @@ def _encoded(content: Any) -> tuple[bytes, bool]:
     return data, data != text.encode(errors="ignore")
 
 
-def digest(conversation: Conversation, stored: Any, folder: str | None) -> tuple[int, bool]:
-    """The fingerprint of the record `stored`, and whether its conversation holds a lone surrogate."""
-    has_prompt = conversation.completion_start or conversation.shape == "prompt-only"
-    end = _prompt_end(conversation) if has_prompt else None
-    is_plain = type(stored) is dict and len(stored) == 1 and stored.get("messages") is conversation.messages
+def digest(sample: Sample, stored: Any, folder: str | None) -> tuple[int, bool]:
+    """The fingerprint of the record `stored`, and whether its sample holds a lone surrogate."""
+    first, end, is_plain = sample.sides[0], None, False
+    if type(first) is Conversation:
+        end = _prompt_end(first) if first.completion_start or first.shape == "prompt-only" else None
+        is_plain = type(stored) is dict and len(stored) == 1 and stored.get("messages") is first.messages
     try:
-        data, broken = _encoded(_content(conversation, folder))
-        if (columns := {} if is_plain else leftovers(stored, conversation)) or end:
+        if first is sample:
+            data, broken = _encoded(_content(first, folder))
+        else:
+            data, broken = _encoded(
+                {type(sample).__name__: [_content(side, folder) for side in sample.sides]}
+            )
+        if (columns := {} if is_plain else leftovers(stored, sample)) or end:
             # JSON has one spelling for both infinities.
             columns = {name: repr(one) if type(one) is float else one for name, one in columns.items()}
             data += _encoded([end, columns])[0]

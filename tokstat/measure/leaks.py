@@ -2,7 +2,7 @@
 
 import posixpath
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 
 from xxhash import xxh3_64_hexdigest
 
-from tokstat.conversation import Conversation, MediaRef, Message
+from tokstat.conversation import MediaRef, Message
 from tokstat.errors import RecordError, TokstatError
-from tokstat.formats import strings
+from tokstat.formats import Parser, strings
 from tokstat.measure.measurement import Measurement
+from tokstat.samples import Document, Side, TokenIds, messages_of
 from tokstat.stats.excerpts import Excerpt, choose_excerpts, stock_threshold
 from tokstat.stats.leaks import LeakIndex
 from tokstat.stats.letters import SHORT, SPECIFIC, letters, normalize
@@ -37,18 +38,18 @@ def _said(message: Message) -> str:
     return content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
 
 
-def prompt_texts(conversation: Conversation) -> list[str]:
+def prompt_texts(side: Side) -> list[str]:
     """A document's text, or what the user says in each turn, or else the system prompt."""
-    if conversation.text is not None:
-        return [conversation.text]
-    turns = [one for one in conversation.messages if one["role"] == "user"]
-    return [*map(_said, turns or [one for one in conversation.messages if one["role"] != "assistant"])]
+    if isinstance(side, Document):
+        return [side.text]
+    turns = [one for one in messages_of(side) if one["role"] == "user"]
+    return [*map(_said, turns or [one for one in messages_of(side) if one["role"] != "assistant"])]
 
 
-def _all_texts(conversation: Conversation) -> list[str]:
+def _all_texts(side: Side) -> list[str]:
     """Of every role, with reasoning and the arguments of calls."""
-    texts = [conversation.text] if conversation.text else []
-    for message in conversation.messages:
+    texts = [side.text] if isinstance(side, Document) and side.text else []
+    for message in messages_of(side):
         texts.append(said := _said(message))
         if said.startswith(("{", "[")) and "\\" in said:  # The escapes of JSON hide its words.
             texts += strings(said)
@@ -65,13 +66,13 @@ def _media_name(ref: MediaRef) -> str:
     return xxh3_64_hexdigest(source if isinstance(source, bytes) else ascii(source or ref).encode())
 
 
-def _normalize_prompts(records: Iterable[tuple[Conversation, str]]) -> Iterator[_Prompt]:
+def _normalize_prompts(records: Iterable[tuple[Side, str]]) -> Iterator[_Prompt]:
     records = iter(records)
     while chunk := list(islice(records, _RECORDS_AT_ONCE)):
-        texts = [prompt_texts(conversation) for conversation, _ in chunk]
+        texts = [prompt_texts(side) for side, _ in chunk]
         turns = iter(normalize([text for own in texts for text in own]))
-        for (conversation, place), own in zip(chunk, texts, strict=True):
-            media = tuple(map(_media_name, conversation.media))
+        for (side, place), own in zip(chunk, texts, strict=True):
+            media = tuple(map(_media_name, side.media))
             yield _Prompt([*filter(letters, islice(turns, len(own)))], media, place)
 
 
@@ -88,7 +89,7 @@ class Evaluation:
     """The places of records that have nothing to look for."""
 
     @classmethod
-    def of(cls, records: Iterable[tuple[Conversation, str]]) -> "Evaluation":
+    def of(cls, records: Iterable[tuple[Side, str]]) -> "Evaluation":
         """From each record and its place."""
         places, with_media, without_prompt = _choose_turns(_normalize_prompts(records))
         return cls(choose_excerpts([*places]), [*places.values()], with_media, without_prompt)
@@ -100,9 +101,7 @@ class Evaluation:
     def _index(self) -> LeakIndex:
         return LeakIndex(self.excerpts)
 
-    def find_leaks(
-        self, measured: Measurement, values: list[Any], parse: Callable[[Any], Conversation]
-    ) -> dict[int, str]:
+    def find_leaks(self, measured: Measurement, values: list[Any], parse: Parser) -> dict[int, str]:
         """A message for each of the stored `values` that holds a prompt, whether or not it was counted."""
         found: dict[int, str] = {}
         texts: list[str] = []
@@ -115,14 +114,14 @@ class Evaluation:
                 self._search(texts, owners, found)
                 texts, owners, characters = [], [], 0
         self._search(texts, owners, found)
-        for sequence, conversation in enumerate(measured.conversations if self.with_media else ()):
+        for sequence, side in enumerate(measured.sides if self.with_media else ()):
             record = measured.record_of(sequence)
-            if conversation is None:
+            if side is None:
                 with suppress(RecordError):
-                    conversation = parse(values[record])
-            if conversation and conversation.media:
-                question = letters(b"".join(normalize(prompt_texts(conversation)[:1])))
-                if place := self.with_media.get((question, tuple(map(_media_name, conversation.media)))):
+                    side = parse(values[record]).sides[0]
+            if side and side.media:
+                question = letters(b"".join(normalize(prompt_texts(side)[:1])))
+                if place := self.with_media.get((question, tuple(map(_media_name, side.media)))):
                     found[record] = f"has the prompt and the media of {place}"
         return found
 
@@ -161,28 +160,27 @@ def _choose_turns(
     return places, with_media, without_prompt
 
 
-def _record_texts(
-    measured: Measurement, values: list[Any], parse: Callable[[Any], Conversation]
-) -> Iterator[tuple[int, list[str]]]:
+def _record_texts(measured: Measurement, values: list[Any], parse: Parser) -> Iterator[tuple[int, list[str]]]:
     """Each record's texts. Where its conversation may lack some, all the strings of the stored record too."""
-    for sequence, conversation in enumerate(measured.conversations):
+    for sequence, side in enumerate(measured.sides):
         record = measured.record_of(sequence)
-        if conversation is None:
+        if side is None:
             texts = [*strings(values[record])]
             yield record, [*texts, "\n".join(texts)]
-        elif conversation.input_ids is not None:
+        elif isinstance(side, TokenIds):
             yield record, _source_texts(values[record], parse)
         else:
-            yield record, _all_texts(conversation)
-            if conversation.notes and any(code in _PARTLY_READ for code, _ in conversation.notes):
+            yield record, _all_texts(side)
+            if side.findings and any(one.code in _PARTLY_READ for one in side.findings):
                 yield record, [*strings(values[record])]
 
 
-def _source_texts(stored: Any, parse: Callable[[Any], Conversation]) -> list[str]:
+def _source_texts(stored: Any, parse: Parser) -> list[str]:
     """The text beside a record's token ids, which they were made from."""
     columns = stored if isinstance(stored, Mapping) else {}
     with suppress(RecordError):
-        if texts := _all_texts(parse({key: value for key, value in columns.items() if key != "input_ids"})):
+        sample = parse({key: value for key, value in columns.items() if key != "input_ids"})
+        if texts := [text for side in sample.sides for text in _all_texts(side)]:
             return texts
     raise TokstatError(
         "--against compares text, and the data has a record of token ids alone. "

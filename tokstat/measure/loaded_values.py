@@ -17,11 +17,11 @@ Outcomes = Callable[[list[Any]], list[Any]]
 
 def mark_estimates(counter: TokenCounter, batch: Batch, folder: str | None, dataset: int) -> None:
     """Adds to the batch's `estimated` and `notices`. Its values stay as they are stored."""
-    if not (trainer := counter.recipe.trainer) or not trainer.loader:
+    if not (loader := counter.recipe.trainer.loader):
         return
     outcomes = partial(_outcomes, counter, folder, dataset)
     kinds: dict[tuple[str, ...], list[int]] = {}
-    for change in trainer.loader.changes(batch.values, batch.container):
+    for change in loader.changes(batch.values, batch.container):
         kinds = kinds or _by_filled_columns(batch.values)
         name, differing = str(change.keys[0]), list[int]()
         for places in kinds.values():

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from tokstat.conversation import LABEL, LABELS
 from tokstat.measure.measurement import Measurement
 from tokstat.measure.rows import Rows
+from tokstat.samples import messages_of
+from tokstat.segments import LABEL, LABELS
 from tokstat.stats.histogram import Histogram, Ints
 from tokstat.stats.summary import Summary
 
@@ -36,14 +37,12 @@ def add_makeup(summary: Summary, measured: Measurement, rows: Rows, limits: Iter
 
 
 def _makeup(measured: Measurement, sequence: int) -> dict[str, Any]:
-    counted, conversation = measured.counted, measured.conversations[sequence]
+    counted, messages = measured.counted, messages_of(measured.sides[sequence])
     tokens = counted.breakdown[sequence].tolist()
-    results = (
-        measured.tool_use.result_tokens(sequence) if conversation and tokens[LABEL["tool"]] else Counter()
-    )
+    results = measured.tool_use.result_tokens(sequence) if messages and tokens[LABEL["tool"]] else Counter()
     return {
         "breakdown": {label: count for label, count in zip(LABELS, tokens, strict=True) if count},
-        "messages": len(conversation.messages) if conversation else 0,
+        "messages": len(messages),
         "tool_results": dict(results.most_common(_TOOLS_NAMED)),
         "media": dict(Counter(measured.items(sequence))),
     }

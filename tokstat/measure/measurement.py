@@ -5,14 +5,18 @@ from functools import cached_property
 
 import numpy as np
 
-from tokstat.conversation import Conversation, Modality, Note
+from tokstat.backends.base import Ints
+from tokstat.conversation import Modality
 from tokstat.errors import RecordError
-from tokstat.measure.counting import Counted
+from tokstat.findings import Finding
 from tokstat.measure.tool_use import ToolUse
 from tokstat.media.pipeline import Expanded
+from tokstat.samples import Sample, Side
 from tokstat.segments import BODY, PART_BITS, REPLY, Segments, message_of
-from tokstat.trainers.batch import Ints, Spans
-from tokstat.trainers.examples import Examples, Surprise
+from tokstat.tokens.batch import TokenBatch
+from tokstat.tokens.spans import Bools
+from tokstat.trainers.cuts import BatchFinding
+from tokstat.trainers.outcome import Outcome
 
 NONE = -1
 """In a column of counts, where there is nothing to count."""
@@ -22,41 +26,36 @@ NONE = -1
 class Measurement:
     """Record `i` is sequence `i`. Further sequences, such as rejected sides, follow the last record."""
 
+    samples: list[Sample | None]
+    """For each record. None where it could not be read or rendered."""
+    sides: list[Side | None]
+    """For each sequence, as are `sequences`."""
     sequences: list[Segments]
-    conversations: list[Conversation | None]
-    """For each sequence. None where the record could not be read or rendered."""
     digests: list[int]
     """For each record."""
-    notes: dict[int, list[Note]] = field(default_factory=dict)
+    findings: dict[int, list[Finding]] = field(default_factory=dict)
     errors: dict[int, RecordError] = field(default_factory=dict)
     further: list[int] = field(default_factory=list)
     """The record of each sequence after the last record."""
     rejected: dict[int, int] = field(default_factory=dict)
     """From a pair's record to its second sequence."""
     media: dict[int, Expanded] = field(default_factory=dict)
-    cued: dict[int, Segments] = field(default_factory=dict)
-    """Each record that is only a prompt, with the generation cue."""
-    cued_lengths: dict[int, int] = field(default_factory=dict)
+    prompts: dict[int, Segments] = field(default_factory=dict)
+    """Each `Segments.prompt` by its sequence, with media expanded."""
+    estimates: list[int] = field(default_factory=list)
+    """The sequences whose counts are estimates."""
     unknown_tokens: Ints | None = None
     """For each sequence, if the tokenizer has such a token."""
-    examples: Examples | None = None
-    """What a trainer keeps of each sequence."""
-    surprises: list[Surprise] = field(default_factory=list)
-    """A trainer's findings. A whole batch can have one, so its message is only made on demand."""
-    estimate: bool = False
-    """Every count is one, because of an option of the trainer."""
+    batch_findings: list[BatchFinding] = field(default_factory=list)
 
-    counted: Counted = field(init=False)
-    trained: Spans = field(init=False)
-    """Apart, and not empty."""
-    completion_start: Ints = field(init=False)
-    """For each sequence, the first message of its completion if the record says, and else 0."""
+    counted: TokenBatch = field(init=False)
+    outcome: Outcome = field(init=False)
     reasoning_owners: Ints = field(init=False)
     """The sequence of each turn that has stored reasoning."""
     reasoning_tokens: Ints = field(init=False)
 
-    def note(self, sequence: int, note: Note) -> None:
-        self.notes.setdefault(self.record_of(sequence), []).append(note)
+    def add_finding(self, sequence: int, finding: Finding) -> None:
+        self.findings.setdefault(self.record_of(sequence), []).append(finding)
 
     def record_of(self, sequence: int) -> int:
         size = len(self.digests)
@@ -80,14 +79,23 @@ class Measurement:
         return longest
 
     @cached_property
+    def is_counted(self) -> Bools:
+        """For each record. Ask only once all errors are known."""
+        return ~np.isin(np.arange(len(self.digests)), [*self.errors])
+
+    @property
     def trainable(self) -> Ints:
-        """For each sequence."""
-        owner, start, end = self.trained
-        return np.bincount(owner, end - start, len(self.sequences)).astype(np.int64)
+        """For each sequence, before the cut."""
+        return self.outcome.trained.counts
+
+    @cached_property
+    def bare_prompts(self) -> list[int]:
+        """The records whose completion is yet to be generated."""
+        return [at for at, side in enumerate(self.sides) if side and side.shape == "prompt-only"]
 
     @cached_property
     def tool_use(self) -> ToolUse:
-        return ToolUse(self.conversations, self.counted)
+        return ToolUse(self.sides, self.counted)
 
     @cached_property
     def prompt_and_completion(self) -> tuple[Ints, Ints]:
@@ -99,11 +107,12 @@ class Measurement:
         codes, first, message = counted.codes, counted.first[:-1], message_of(counted.codes)
         said = codes & PART_BITS >= BODY
         last_reply = np.maximum.reduceat(np.where(said & (codes & REPLY > 0), message, -1), first)
-        target = np.where(self.completion_start > 0, self.completion_start, last_reply)[counted.owner]
+        stated = counted.turns.completion_start
+        target = np.where(stated > 0, stated, last_reply)[counted.owner]
         inside = said & (message >= target) & (target >= 0)
         prompt = np.minimum.reduceat(np.where(inside, counted.start, counted.total[counted.owner]), first)
         completion = counted.total - prompt
-        prompt[[*self.cued_lengths]] = [*self.cued_lengths.values()]
-        completion[[*self.cued_lengths]] = 0
+        if bare := self.bare_prompts:
+            prompt[bare], completion[bare] = counted.prompt_total[bare], 0
         has_roles = np.maximum.reduceat(message, first) >= 0
         return np.where(has_roles, prompt, NONE), np.where(has_roles, completion, NONE)

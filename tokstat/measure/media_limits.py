@@ -14,7 +14,7 @@ def add_media_limits(
 ) -> None:
     if not (measured.media and max_lengths):
         return
-    if not (lowering := counter.recipe.media.lowering(counter.backend.count)):
+    if not (lowering := counter.recipe.model.media.lowering(counter.backend.count)):
         return
     with_media = {measured.record_of(sequence) for sequence in measured.media} - measured.errors.keys()
     samples = defaultdict(list)

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokstat.conversation import LABELS
-from tokstat.findings import FLAG
+from tokstat.findings import FLAG, Finding
 from tokstat.measure.measurement import NONE, Measurement
+from tokstat.segments import LABELS
 from tokstat.stats.histogram import Ints
 from tokstat.stats.summary import EXAMPLES
+from tokstat.trainers.setup import Recipe
 
 LENGTHS = ("prompt", "completion", "chosen", "rejected")
 KEPT = ("kept", "kept_trainable", "rejected_kept", "rejected_kept_trainable")
@@ -52,12 +53,12 @@ class Rows:
     """With `rejected`, each side's completion. -1 if the record is no pair."""
     rejected: Ints = field(default_factory=_no_ints)
     kept: Ints = field(default_factory=_no_ints)
-    """With the next three, what a trainer keeps of each side. -1 without one, or if it drops the record."""
+    """With the next three, what the trainer keeps of a side. -1 if it drops it, or is not named."""
     kept_trainable: Ints = field(default_factory=_no_ints)
     rejected_kept: Ints = field(default_factory=_no_ints)
     rejected_kept_trainable: Ints = field(default_factory=_no_ints)
-    trainer_rows: Ints = field(default_factory=_no_ints)
-    """The lengths of the rows that a trainer makes of the records, and -1 for a record that makes none."""
+    packed: dict[int | None, Ints] = field(default_factory=dict)
+    """By limit, the lengths of the rows that the trainer packs, and -1 for a record that makes none."""
     positions: Sequence[int] | None = None
     """Of each record, counted from `first_index`, if records between them are left out."""
 
@@ -107,11 +108,10 @@ def most(owners: Ints, values: Ints, size: int) -> Ints:
     return result
 
 
-def make_rows(measured: Measurement, breakdowns: bool) -> Rows:
+def make_rows(measured: Measurement, recipe: Recipe, breakdowns: bool) -> Rows:
     """Without lines and findings."""
     counted, longest, size = measured.counted, measured.longest, len(measured.digests)
-    good = np.ones(size, bool)
-    good[[*measured.errors]] = False
+    good, outcome = measured.is_counted, measured.outcome
     prompt, completion = measured.prompt_and_completion
     chosen, rejected = np.full((2, size), NONE)
     if measured.rejected:
@@ -119,14 +119,12 @@ def make_rows(measured: Measurement, breakdowns: bool) -> Rows:
         pairs = [*measured.rejected]
         chosen[pairs], rejected[pairs] = compared[pairs], compared[[*measured.rejected.values()]]
     lengths = np.where(good, [prompt[longest], completion[longest], chosen, rejected], NONE)
-    kept, trainer_rows = np.full((len(KEPT), size), NONE), _no_ints()
-    if examples := measured.examples:
-        figures = np.where(examples.dropped, NONE, [examples.kept, examples.kept_trained])
-        kept[:2], kept[2:, [*measured.rejected]] = (
-            figures[:, :size],
-            figures[:, [*measured.rejected.values()]],
-        )
-        kept[:, ~good], trainer_rows = NONE, examples.rows(good)
+    kept = np.full((len(KEPT), size), NONE)
+    if recipe.facts:
+        figures = np.where(outcome.dropped, NONE, [outcome.kept, outcome.kept_trained])
+        kept[:2] = figures[:, :size]
+        kept[2:, [*measured.rejected]] = figures[:, [*measured.rejected.values()]]
+        kept[:, ~good] = NONE
     return Rows(
         total=np.where(good, counted.total[longest], -1),
         trainable=measured.trainable[longest] * good,
@@ -135,38 +133,41 @@ def make_rows(measured: Measurement, breakdowns: bool) -> Rows:
         digest=np.array(measured.digests, np.uint64),
         breakdown=counted.breakdown[longest] if breakdowns else _no_ints(),
         errors={index: str(error) for index, error in measured.errors.items()},
-        trainer_rows=trainer_rows,
         **dict(zip(LENGTHS + KEPT, [*lengths, *kept], strict=True)),
     )
 
 
 def flag_findings(
     rows: Rows, measured: Measurement, context: int | None, earlier: Iterable[tuple[int, str, str]] = ()
-) -> dict[str, dict[int, str]]:
-    """Set the rows' flags. Gives each code's records and their messages. `earlier` are the reader's notes."""
-    found: defaultdict[str, dict[int, str]] = defaultdict(dict)
+) -> dict[str, dict[int, Finding]]:
+    """Set the rows' flags, and give each code's findings by record. `earlier` are the reader's."""
+    found: defaultdict[str, dict[int, Finding]] = defaultdict(dict)
 
-    def note(index: int, code: str, message: str) -> None:
-        found[code if code in FLAG else "invalid_record"].setdefault(index, message)  # A plugin's own code.
+    def add(index: int, finding: Finding) -> None:
+        is_known = finding.code in FLAG  # A plugin can have codes of its own.
+        found[finding.code if is_known else "invalid_record"].setdefault(index, finding)
 
-    for one in earlier:
-        note(*one)
+    for index, code, message in earlier:
+        add(index, Finding(code, message))
     for index, error in measured.errors.items():
-        note(index, error.code, str(error))
-    for index, notes in measured.notes.items():
-        if index not in measured.errors:
-            for code, message in notes:
-                note(index, code, message)
-    for code, sequences, describe in measured.surprises:
-        sequences = sequences[rows.total[measured.records[sequences]] >= 0]
+        add(index, Finding(error.code, str(error)))
+    for index, findings in measured.findings.items():
+        for finding in () if index in measured.errors else findings:
+            add(index, finding)
+    for code, sequences, describe in measured.batch_findings:
+        if not len(sequences := sequences[rows.total[measured.records[sequences]] >= 0]):
+            continue
         records, first = np.unique(measured.records[sequences], return_index=True)
         for index, sequence in zip(records[:EXAMPLES].tolist(), sequences[first[:EXAMPLES]], strict=True):
-            note(index, code, describe(sequence))
-        if len(records) > EXAMPLES:  # Only the first messages are ever shown.
-            found[code] = dict.fromkeys(records.tolist(), "") | found[code]
+            add(index, Finding(code, describe(sequence)))
+        # Only the first messages are ever shown.
+        found[code] = dict.fromkeys(records.tolist(), Finding(code, "")) | found[code]
     if context:
         for index in np.flatnonzero(rows.total > context).tolist():
-            note(index, "over_context", f"{rows.total[index]:,} tokens, and the model takes {context:,}")
-    for code, messages in found.items():
-        rows.flags[[*messages]] |= FLAG[code]
+            add(
+                index,
+                Finding("over_context", f"{rows.total[index]:,} tokens, and the model takes {context:,}"),
+            )
+    for code, by_record in found.items():
+        rows.flags[[*by_record]] |= FLAG[code]
     return found

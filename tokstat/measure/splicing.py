@@ -1,8 +1,8 @@
 """Putting expanded media into a rendered sequence."""
 
-from tokstat.conversation import LABEL, Conversation
-from tokstat.media.pipeline import Expanded, Expander
-from tokstat.segments import LABEL_BITS, SPLIT, UNKNOWN, Piece, Segments
+from tokstat.findings import Finding
+from tokstat.media.pipeline import Expanded
+from tokstat.segments import LABEL, LABEL_BITS, SPLIT, UNKNOWN, Piece, Segments
 
 
 def splice(segments: Segments, expanded: Expanded, in_parts: bool) -> Segments:
@@ -33,15 +33,5 @@ def splice(segments: Segments, expanded: Expanded, in_parts: bool) -> Segments:
             done = end
         start = end
     spliced = Segments.of(pieces, estimate=segments.estimate or expanded.estimate, marked=segments.marked)
-    spliced.notes = (*segments.notes, *expanded.notes)
+    spliced.findings = (*segments.findings, *(Finding(*note) for note in expanded.notes))
     return spliced
-
-
-def with_placeholders(document: Conversation, expander: Expander) -> str:
-    """A document's `<image>`-style markers become the processor's own, unless it has those already."""
-    text, pattern = document.text or "", expander.pattern
-    for kind in {item.kind for item in document.media}:
-        placeholder = expander.placeholder(kind)
-        if placeholder not in text or not (pattern and pattern.fullmatch(f"<{kind}>")):
-            text = text.replace(f"<{kind}>", placeholder)
-    return text

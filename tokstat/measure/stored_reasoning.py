@@ -5,10 +5,9 @@ import re
 import numpy as np
 
 from tokstat.backends.base import WORD_END, Backend, Ints
-from tokstat.conversation import LABEL
-from tokstat.measure.counting import Columns, Counted
-from tokstat.measure.turns import Turns
-from tokstat.segments import message_of
+from tokstat.segments import LABEL, message_of
+from tokstat.tokens.counted import Counted, SegmentColumns
+from tokstat.tokens.turns import Turns
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _WORD_END = re.compile(WORD_END)
@@ -23,7 +22,7 @@ class StoredReasoning:
     and the last word are taken from the conversation, and only the two ends are tokenized again.
     """
 
-    def __init__(self, turns: Turns, columns: Columns, reuse: bool) -> None:
+    def __init__(self, turns: Turns, columns: SegmentColumns, reuse: bool) -> None:
         found = [*turns.stored_reasoning()]
         places = [turns.place(turn) for turn, _ in found]
         self.owners = np.array([sequence for sequence, _ in places], np.int64)

@@ -9,17 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from tokstat.conversation import LABEL, LABELS, MODALITIES
+from tokstat.conversation import MODALITIES
 from tokstat.formats import lookup
-from tokstat.measure.counting import Counted, starts
-from tokstat.measure.measurement import NONE, Measurement
+from tokstat.measure.measurement import Measurement
 from tokstat.measure.rows import Rows, flag_findings, make_rows, most
-from tokstat.segments import MESSAGE_SHIFT
+from tokstat.samples import Document, TokenIds
+from tokstat.segments import LABEL, LABELS, MESSAGE_SHIFT
 from tokstat.sources import Batch, is_array
 from tokstat.stats.histogram import Histogram, Ints
 from tokstat.stats.summary import EXAMPLES, NEVER, Example, Long, Part, Summary
 from tokstat.text import excerpt
-from tokstat.trainers.batch import Bools, Spans
+from tokstat.tokens.counted import Counted
+from tokstat.tokens.spans import Bools, Spans
+from tokstat.trainers.setup import Recipe
 
 NO_GROUP = "(none)"
 
@@ -32,15 +34,14 @@ class SummaryOptions:
     """Truncation keeps the end of a sequence."""
     budgets: tuple[int, ...] = ()
     group_by: str | None = None
-    context: int | None = None
     breakdowns: bool = False
     """Rows carry each record's breakdown."""
 
 
 def summarize(
-    measured: Measurement, batch: Batch, file: int, options: SummaryOptions
+    measured: Measurement, batch: Batch, file: int, recipe: Recipe, options: SummaryOptions
 ) -> tuple[Summary, Rows]:
-    rows = make_rows(measured, options.breakdowns)
+    rows = make_rows(measured, recipe, options.breakdowns)
     rows.line, rows.in_array = np.array(batch.lines, np.int64), is_array(batch.container)
     good = rows.total >= 0
     shown = np.zeros(len(measured.sequences), bool)  # The sequences that stand for counted records.
@@ -56,10 +57,12 @@ def summarize(
     _add_positions(summary, measured, rows, options.from_end)
     _add_pairs(summary, measured, rows, options.from_end)
     _add_reasoning(summary, measured, shown, options.budgets)
-    for code, messages in flag_findings(rows, measured, options.context, batch.notes).items():
-        first = sorted(messages)[:EXAMPLES]
-        examples = [Example(file, batch.lines[at], at, excerpt(messages[at], 500)) for at in first]
-        summary.note(code, len(messages), examples)
+    for code, found in flag_findings(rows, measured, recipe.model.tokenizer.context, batch.notes).items():
+        examples = [
+            Example(file, batch.lines[at], at, excerpt(found[at].message, 500), found[at].flags)
+            for at in sorted(found)[:EXAMPLES]
+        ]
+        summary.note(code, len(found), examples)
     for index in np.argsort(-rows.total, kind="stable")[:EXAMPLES].tolist():
         if good[index]:
             summary.longest.append(Long(-int(rows.total[index]), file, batch.lines[index], index))
@@ -79,21 +82,6 @@ def _text_figures(measured: Measurement, good: Bools) -> Ints:
     return np.where(good, np.array(figures)[:, measured.longest], 0)
 
 
-def trainer_sums(measured: Measurement, rows: Rows, dataset: int) -> dict[str, int]:
-    if (examples := measured.examples) is None:
-        return {}
-    good = rows.total >= 0
-    skipped = sum(error.code == "trainer_skips" for error in measured.errors.values())
-    figures = {
-        "records": len(good),
-        "dropped": skipped + (good & (rows.kept == NONE)).sum(),
-        "cut": good[np.unique(measured.records[examples.cut])].sum(),
-        "kept": rows.kept.clip(0).sum() + rows.rejected_kept.clip(0).sum(),
-        "kept_trainable": rows.kept_trainable.clip(0).sum() + rows.rejected_kept_trainable.clip(0).sum(),
-    }
-    return {f"trainer:{dataset}:{name}": int(value) for name, value in figures.items()}
-
-
 def _part(rows: Rows, text: Ints, members: Ints) -> Part:
     totals = rows.total[members]
     sums = int(rows.trainable[members].sum()), int((totals < 0).sum()), *text[:, members].sum(axis=1).tolist()
@@ -111,19 +99,20 @@ def _group_name(value: Any) -> str:
 def _add_sums(summary: Summary, measured: Measurement, rows: Rows, shown: Bools, changed: list[int]) -> None:
     sums, good = summary.sums, rows.total >= 0
     sums.update(failed=len(measured.errors), trainable=int(rows.trainable.sum()))
-    estimates = np.fromiter(map(attrgetter("estimate"), measured.sequences), bool, len(shown))
-    estimated = np.union1d(measured.records[estimates | measured.estimate], np.array(changed, np.int64))
+    estimated = np.union1d(measured.records[measured.estimates], np.array(changed, np.int64))
     sums["estimated"] = int(good[estimated].sum())
     for label, tokens in zip(LABELS, measured.counted.breakdown[shown].sum(axis=0).tolist(), strict=True):
         sums[f"label:{label}"] = tokens
     kept = good.tolist()
-    conversations = [*compress(measured.conversations, kept)]
-    for shape, count in Counter(map(attrgetter("shape"), conversations)).items():
+    sides = [*compress(measured.sides, kept)]
+    for shape, count in Counter(map(attrgetter("shape"), sides)).items():
         sums[f"shape:{shape}"] = count
     # What says which tokens are trainable.
-    marked = compress(conversations, map(attrgetter("marked"), compress(measured.sequences, kept)))
-    sources = Counter("template" if one.messages else "data" for one in marked if one and one.text is None)
-    sources["inferred"] = len(conversations) - sources.total()
+    marked = compress(sides, map(attrgetter("marked"), compress(measured.sequences, kept)))
+    sources = Counter(
+        "data" if type(one) is TokenIds else "template" for one in marked if type(one) is not Document
+    )
+    sources["inferred"] = len(sides) - sources.total()
     sums.update({f"source:{source}": count for source, count in sources.items()})
     sums.update(
         f"items:{kind}" for sequence in measured.media if shown[sequence] for kind in measured.items(sequence)
@@ -146,12 +135,12 @@ def _add_positions(summary: Summary, measured: Measurement, rows: Rows, from_end
         total = counted.total[owner]
         return Spans(owner, total - end, total - start) if from_end else Spans(owner, start, end)
 
-    owner, start, end = positions(measured.trained)
+    owner, start, end = positions(measured.outcome.trained.spans())
     of["trainable_start"], of["trainable_end"] = Histogram(start), Histogram(end)
     first = np.full(len(records), NEVER)
     np.minimum.at(first, owner, start)
     meant_to_train = rows.total >= 0
-    meant_to_train[[*measured.cued_lengths]] = False  # A prompt's completion is yet to be generated.
+    meant_to_train[measured.bare_prompts] = False
     of["first_trainable"] = Histogram(most(records, first, len(rows.total))[meant_to_train])
 
     if measured.media:
@@ -190,7 +179,7 @@ def _add_pairs(summary: Summary, measured: Measurement, rows: Rows, from_end: bo
 
 def _common_tokens(counted: Counted, sides: Ints, from_end: bool) -> Ints:
     """How many tokens each pair's sides share at their start, or at their end."""
-    ids, edges, step = counted.all_ids(), starts(counted.total), -1 if from_end else 1
+    ids, edges, step = counted.all_ids, counted.offset, -1 if from_end else 1
     origins = edges[sides + 1] - 1 if from_end else edges[sides]
     common: Ints = counted.total[sides].min(axis=0)
     undecided, done = np.flatnonzero(common), 0

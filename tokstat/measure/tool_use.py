@@ -7,15 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from tokstat.conversation import LABEL, ROLE_LABEL, Conversation, Message
-from tokstat.measure.counting import Counted
-from tokstat.segments import ITEM_BITS, ITEM_SHIFT, MESSAGE_SHIFT
-from tokstat.trainers.batch import Bools, Ints
+from tokstat.backends.base import Ints
+from tokstat.conversation import Conversation, Message
+from tokstat.roles import RESULT_ROLES
+from tokstat.samples import Side
+from tokstat.segments import ITEM_BITS, ITEM_SHIFT, LABEL, MESSAGE_SHIFT
+from tokstat.tokens.counted import Counted
+from tokstat.tokens.spans import Bools
 
 UNKNOWN_TOOL = "(unknown)"
 """For a result that answers no call."""
 _DEFINITION, _RESULT = LABEL["tool_definitions"], LABEL["tool"]
-_RESULT_ROLES = frozenset(role for role, label in ROLE_LABEL.items() if label == _RESULT)
 _NEXT_MESSAGE = 1 << MESSAGE_SHIFT - ITEM_SHIFT
 
 
@@ -34,7 +36,7 @@ def _add_turns(messages: list[Message], key: int, keys: list[int], names: list[s
     waiting: list[str] = []
     for message in messages:
         key += _NEXT_MESSAGE
-        if message["role"] in _RESULT_ROLES:
+        if message["role"] in RESULT_ROLES:
             # Results that name neither a call nor a tool come in the order of the calls.
             in_order = (waiting.pop(0) if len(waiting) > 1 else waiting[0]) if waiting else UNKNOWN_TOOL
             named = len(message) > 2 and (by_id.get(str(message.get("tool_call_id"))) or message.get("name"))
@@ -57,7 +59,8 @@ class ToolUse:
     Definitions are the items of an extra message before a sequence's first.
     """
 
-    def __init__(self, conversations: Sequence[Conversation | None], counted: Counted) -> None:
+    def __init__(self, sides: Sequence[Side | None], counted: Counted) -> None:
+        conversations = [side if isinstance(side, Conversation) else None for side in sides]
         at = np.flatnonzero((counted.codes >> ITEM_SHIFT & ITEM_BITS > 0) | (counted.label == _RESULT))
         owner, own_keys = counted.owner[at], counted.codes[at] >> ITEM_SHIFT
         having = {*owner.tolist(), *compress(count(), [one and one.tools for one in conversations])}

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from tokstat.backends.base import Backend, Cuts
-from tokstat.conversation import LABELS, MODALITIES
+from tokstat.conversation import MODALITIES
 from tokstat.errors import TokstatError
+from tokstat.findings import Finding
 from tokstat.measure.measurement import Measurement
-from tokstat.measure.recipe import Recipe
 from tokstat.notices import CONVERSATION, relevant
-from tokstat.segments import PART_BITS, PARTS, SPLIT, message_of
+from tokstat.samples import messages_of
+from tokstat.segments import LABELS, PART_BITS, PARTS, SPLIT, message_of
+from tokstat.trainers.setup import Recipe
 
 # transformers' `mm_token_type_ids`.
 _MEDIA_TYPES: dict[str, int] = {kind: number for number, kind in enumerate(MODALITIES, 1)}
@@ -27,40 +29,48 @@ def _token_texts(backend: Backend, text: str) -> Iterator[str]:
 
 
 def inspect(
-    measured: Measurement, side: str | None, recipe: Recipe, backend: Backend, notices: list[str]
+    measured: Measurement,
+    side: str | None,
+    recipe: Recipe,
+    backend: Backend,
+    notices: list[str],
+    max_length: int | None = None,
 ) -> dict[str, Any]:
-    """The one record of `measured`."""
+    """The one record of `measured`. `max_length` is the limit where no trainer is named."""
     if side and not measured.rejected:
         raise TokstatError("--side is for preference pairs, and this record is not one.")
     sequence = int(side == "rejected" if side else measured.longest[0])
-    conversation, tokenizer = measured.conversations[0], recipe.tokenizer
-    notes = measured.notes.get(0, []) + [
-        (code, describe(sequences[0])) for code, sequences, describe in measured.surprises if len(sequences)
+    first, tokenizer = measured.sides[0], recipe.model.tokenizer
+    findings = measured.findings.get(0, []) + [
+        Finding(code, describe(sequences[0]))
+        for code, sequences, describe in measured.batch_findings
+        if len(sequences)
     ]
-    present = [*measured.items(sequence), *[CONVERSATION] * bool(conversation and conversation.messages)]
+    present = [*measured.items(sequence), *[CONVERSATION] * bool(messages_of(first))]
     view: dict[str, Any] = {
         "file": None,
         "line": None,
         "index": 0,
-        "format": conversation and conversation.shape,
+        "format": first and first.shape,
         "side": ("chosen", "rejected")[sequence] if measured.rejected else None,
         "model_name": tokenizer.name,
-        "exact": tokenizer.exact and not (measured.estimate or measured.sequences[sequence].estimate),
+        "exact": tokenizer.exact and sequence not in measured.estimates,
         "notices": relevant(notices, present),
-        "findings": [{"code": code, "message": message} for code, message in dict.fromkeys(notes)],
+        "findings": [{"code": one.code, "message": one.message} for one in dict.fromkeys(findings)],
         **_describe(measured, sequence, backend, recipe),
     }
-    if examples := measured.examples:
-        for token, kept, trained in zip(
-            view["tokens"], *map(np.ndarray.tolist, examples.flags(sequence)), strict=True
-        ):
+    outcome, facts = measured.outcome if recipe.facts else measured.outcome.at(max_length), recipe.facts
+    if facts or max_length:
+        flags = map(np.ndarray.tolist, outcome.flags(sequence))
+        for token, kept, trained in zip(view["tokens"], *flags, strict=True):
             token |= {"cut": not kept, "trainable": trained if kept else token["trainable"]}
-        dropped = bool(examples.dropped[sequence])
-        view |= {
-            "trainer": {key: recipe.about_trainer[key] for key in ("name", "version", "stage", "max_length")},
-            "kept": None if dropped else int(examples.kept[sequence]),
-            "kept_trainable": None if dropped else int(examples.kept_trained[sequence]),
-        }
+    if facts:
+        dropped = bool(outcome.dropped[sequence])
+        view["trainer"] = {key: facts.get(key) for key in ("name", "version", "stage", "max_length")}
+        view["kept"] = None if dropped else int(outcome.kept[sequence])
+        view["kept_trainable"] = None if dropped else int(outcome.kept_trained[sequence])
+    elif max_length:
+        view["max_length"] = max_length
     return view
 
 
@@ -69,16 +79,13 @@ def _describe(measured: Measurement, sequence: int, backend: Backend, recipe: Re
     own = slice(*counted.first[sequence : sequence + 2])
     texts = [part for at in counted.texts_of(sequence) for part in _token_texts(backend, counted.texts[at])]
     places, fixed = counted.fixed_places(sequence)
-    conversation = measured.conversations[sequence]
-    spelled = recipe.tokenizer.spells_chat and conversation is not None and bool(conversation.messages)
+    spelled = recipe.model.tokenizer.spells_chat and bool(messages_of(measured.sides[sequence]))
     for place, number in zip(places[::-1].tolist(), fixed[::-1], strict=True):
         texts.insert(place, backend.spell([number])[0][0] if spelled and number >= 0 else "")
     ids = [number if number >= 0 else None for number in counted.ids(sequence).tolist()]
     labels = [LABELS[label] for label in counted.label[own].repeat(counted.size[own])]
     codes = counted.codes[own].repeat(counted.size[own]).tolist()
-    trained = np.zeros(len(ids), bool)
-    for _, start, end in zip(*measured.trained.where(measured.trained.owner == sequence), strict=True):
-        trained[start:end] = True
+    trained = measured.outcome.trained.flags(sequence)
     tokens = [
         {
             "position": at,
@@ -102,7 +109,7 @@ def _describe(measured: Measurement, sequence: int, backend: Backend, recipe: Re
     sizes = [size for label, size in pieces if label in MODALITIES] or [0] * len(splices)
     marked = {(item.kind, item.media_token) for item in splices}
     text = "".join(texts) if spelled else segments.text
-    if recipe.method == "openai":  # The API's own layout is not public, so each text gets a line.
+    if recipe.model.method == "openai":  # The API's own layout is not public, so each text gets a line.
         text = "".join(f"\n{part}" if code & SPLIT else part for part, code, _ in segments.pieces() if part)
         text = text.removeprefix("\n")
     return {
@@ -124,15 +131,9 @@ def _describe(measured: Measurement, sequence: int, backend: Backend, recipe: Re
     }
 
 
-def mark_limits(view: dict[str, Any], max_length: int | None, from_end: bool, budget: int | None) -> None:
-    """Note on each token whether a limit or a thinking budget would take it."""
-    tokens = view["tokens"]
-    if max_length is not None and "trainer" not in view:  # A trainer has its own cut.
-        view["max_length"] = max_length
-        for at, token in enumerate(tokens[::-1] if from_end else tokens):
-            token["cut"] = at >= max_length
-    if budget is not None:
-        view["thinking_budget"], used = budget, Counter[int]()
-        for token in tokens:
-            used[token["message"]] += (is_reasoning := token["label"] == "reasoning")
-            token["over_budget"] = is_reasoning and used[token["message"]] > budget
+def mark_budget(view: dict[str, Any], budget: int) -> None:
+    """Note on each token whether a thinking budget would take it."""
+    view["thinking_budget"], used = budget, Counter[int]()
+    for token in view["tokens"]:
+        used[token["message"]] += (is_reasoning := token["label"] == "reasoning")
+        token["over_budget"] = is_reasoning and used[token["message"]] > budget

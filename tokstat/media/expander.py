@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from tokstat.conversation import MediaRef, Modality, Note
-from tokstat.media.items import Audio, Item, MediaError, Video
+from tokstat.conversation import MediaRef, Modality
+from tokstat.media.items import Audio, Item, MediaError, Note, Video
 from tokstat.media.locate import label
 from tokstat.media.presets import Preset
 from tokstat.media.processor import Expansion, Expansions, Processor, places

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from tokstat.conversation import MODALITIES, MediaRef, Modality, Note
+from tokstat.conversation import MODALITIES, MediaRef, Modality
 from tokstat.errors import RecordError, TokstatError, describe
 from tokstat.locks import loading_transformers
 from tokstat.media.decode import decode_audio, decode_frames, decode_image
 from tokstat.media.expander import Expanded, Expander, Slot, Splice, about, naming
-from tokstat.media.items import Audio, Image, MediaError, Video
+from tokstat.media.items import Audio, Image, MediaError, Note, Video
 from tokstat.media.locate import label
 from tokstat.media.processor import Processor
 from tokstat.media.resolve import Resolved, Resolver

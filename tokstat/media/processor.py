@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
-from tokstat.conversation import Modality, Note
+from tokstat.conversation import Modality
 from tokstat.errors import TokstatError
 from tokstat.media.config import ModelConfig
-from tokstat.media.items import Audio, Image, Item, MediaError, Video
+from tokstat.media.items import Audio, Image, Item, MediaError, Note, Video
 from tokstat.media.limits import Limit
 from tokstat.media.settings import NUMBER, WHOLE, Check, Settings, by_modality, optional, validate
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
 
-from tokstat.conversation import MediaRef, Modality, Note
+from tokstat.conversation import MediaRef, Modality
 from tokstat.errors import TokstatError
-from tokstat.media.items import Audio, Image, Item, MediaError, Video
+from tokstat.media.items import Audio, Image, Item, MediaError, Note, Video
 from tokstat.media.locate import Absent, Content, label, locate
 from tokstat.media.probe import Header, Probed, probe_audio, probe_image, probe_video
 

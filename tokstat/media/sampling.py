@@ -4,8 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tokstat.conversation import Note
-from tokstat.media.items import Audio, MediaError, Video
+from tokstat.media.items import Audio, MediaError, Note, Video
 from tokstat.media.settings import Settings
 from tokstat.text import plural
 

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from tokstat.conversation import LABEL, Conversation, Message, Modality, ThinkTags
-from tokstat.segments import BODY, TEMPLATE, UNATTRIBUTED, Piece, Segments, content_code, turn_code
+from tokstat.conversation import Conversation, Message, Modality, ThinkTags
+from tokstat.findings import Finding
+from tokstat.segments import LABEL, LABEL_BITS, UNATTRIBUTED, Piece, Segments, as_template, content_code
 
 
 class Placeholders(NamedTuple):
@@ -21,7 +22,10 @@ class Placeholders(NamedTuple):
 @dataclass(frozen=True)
 class RenderSetup:
     model: str
+    method: str
     count: Callable[[str], int]
+    encode: Callable[[list[str]], list[list[int]]]
+    """Gives the ids of each text, without special tokens around them."""
     prefix: tuple[int, ...]
     """With `suffix`, the ids that the tokenizer puts around a plain text."""
     suffix: tuple[int, ...]
@@ -69,20 +73,22 @@ class Renderer(ABC):
 
     def content(self, index: int, message: Message) -> list[Piece]:
         """A message's content, cut around the tags of any reasoning in it."""
-        text, role, tags = message["content"], message["role"], self.setup.tags
-        if not isinstance(text, str):
+        if not isinstance(text := message["content"], str):
             placeholder = self.setup.placeholders.text
             text = "".join(part["text"] if "text" in part else placeholder(part["type"]) for part in text)
-        code = content_code(index, role)
-        if role != "assistant" or not self._has_tags(text):
-            return [(text, code, ())] if text else []
-        pieces: list[Piece] = []
-        body, at = turn_code(index, role) | BODY, 0
-        for start, end, thinking in tags.split(message, text):
-            own = body | LABEL["reasoning"] if thinking else code
-            pieces += [(text[at:start], body | TEMPLATE, ()), (text[start:end], own, ())]
+        parts = self.label_reasoning(message, text, content_code(index, message["role"]))
+        return [(part, code, ()) for part, code in parts if part]
+
+    def label_reasoning(self, message: Message, text: str, code: int) -> list[tuple[str, int]]:
+        """The `text` of a message in parts that have `code`, but for any reasoning and the tags around it."""
+        if message["role"] != "assistant" or not self._has_tags(text):
+            return [(text, code)]
+        parts, at = [], 0
+        for start, end, is_reasoning in self.setup.tags.split(message, text):
+            own = code & ~LABEL_BITS | LABEL["reasoning"] if is_reasoning else code
+            parts += [(text[at:start], as_template(code)), (text[start:end], own)]
             at = end
-        return [piece for piece in pieces if piece[0]]
+        return [part for part in parts if part[0]]
 
 
 def reconcile(segments: Segments, ids: list[int] | None, count: Callable[[str], int]) -> Segments:
@@ -91,5 +97,5 @@ def reconcile(segments: Segments, ids: list[int] | None, count: Callable[[str], 
         return segments
     unlabelled = Segments.of([("", UNATTRIBUTED, tuple(ids))], estimate=segments.estimate)
     note = "the model's own code gives other tokens than the rendered text; its count is used"
-    unlabelled.notes = (*segments.notes, ("unattributed", note))
+    unlabelled.findings = (*segments.findings, Finding("unattributed", note))
     return unlabelled

@@ -2,25 +2,37 @@
 
 from itertools import groupby
 
-from tokstat.conversation import LABEL
-from tokstat.segments import MARKED, TEMPLATE, Piece, Segments, pack
+from tokstat.render.base import Placeholders, RenderSetup
+from tokstat.samples import IGNORED, Document, TokenIds
+from tokstat.segments import LABEL, MARKED, TEMPLATE, Piece, Segments, pack
 
 _TEXT = LABEL["text"]
 _BARE = pack([_TEXT | MARKED])
 _WRAPPED = pack([TEMPLATE | MARKED, _TEXT | MARKED, TEMPLATE | MARKED])
 
 
-def document(text: str, prefix: tuple[int, ...], suffix: tuple[int, ...]) -> Segments:
+def document(side: Document, setup: RenderSetup) -> Segments:
     """A text between the tokenizer's own special tokens, all of which is trained."""
-    if prefix or suffix:
-        return Segments(("", text, ""), _WRAPPED, (prefix, (), suffix), marked=True)
+    text = _with_placeholders(side, setup.placeholders) if side.media else side.text
+    if setup.prefix or setup.suffix:
+        return Segments(("", text, ""), _WRAPPED, (setup.prefix, (), setup.suffix), marked=True)
     return Segments((text,), _BARE, marked=True)
 
 
-def tokenized(ids: list[int], labels: list[int] | None) -> Segments:
+def _with_placeholders(side: Document, placeholders: Placeholders) -> str:
+    """`<image>` and the like become the processor's own placeholders, unless the text has those already."""
+    text, pattern = side.text, placeholders.pattern
+    for kind in {item.kind for item in side.media}:
+        placeholder = placeholders.text(kind)
+        if placeholder not in text or not (pattern and pattern.fullmatch(f"<{kind}>")):
+            text = text.replace(f"<{kind}>", placeholder)
+    return text
+
+
+def tokenized(side: TokenIds) -> Segments:
+    ids, labels, at = side.ids, side.labels, 0
     pieces: list[Piece] = []
-    at = 0
-    for trained, run in [(True, ids)] if labels is None else groupby(labels, lambda label: label != -100):
+    for trained, run in [(True, ids)] if labels is None else groupby(labels, IGNORED.__ne__):
         size = len(list(run))
         pieces.append(("", _TEXT | MARKED * trained, tuple(ids[at : at + size])))
         at += size

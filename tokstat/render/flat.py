@@ -5,9 +5,20 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
-from tokstat.conversation import LABEL, Conversation, Message
+from tokstat.conversation import Conversation, Message
+from tokstat.findings import Finding
 from tokstat.render.base import Renderer, RenderSetup
-from tokstat.segments import BODY, ITEM_SHIFT, TEMPLATE, UNKNOWN, Piece, Segments, content_code, turn_code
+from tokstat.segments import (
+    BODY,
+    ITEM_SHIFT,
+    LABEL,
+    TEMPLATE,
+    UNKNOWN,
+    Piece,
+    Segments,
+    content_code,
+    turn_code,
+)
 
 
 def as_text(value: Any) -> str:
@@ -39,7 +50,7 @@ class RawRenderer(Renderer):
         if left_out:
             names = {"tools": "tools", "tool_calls": "tool calls", "reasoning_content": "reasoning fields"}
             listed = " and ".join(name for key, name in names.items() if key in left_out)
-            segments.notes = (("uncounted_content", f"{listed} are not counted"),)
+            segments.findings = (Finding("uncounted_content", f"{listed} are not counted"),)
         return segments
 
 

@@ -5,13 +5,14 @@ from collections import deque
 from collections.abc import Iterator
 from itertools import groupby
 
-from tokstat.conversation import LABEL, Conversation, Message
+from tokstat.conversation import Conversation, Message
 from tokstat.render.base import Renderer
 from tokstat.segments import (
     BODY,
     CLOSER,
     HEADER,
     ITEM_SHIFT,
+    LABEL,
     SPLIT,
     TEMPLATE,
     Piece,

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from tokstat.conversation import LABEL, Conversation, Message
+from tokstat.conversation import Conversation, Message
 from tokstat.errors import TokstatError
 from tokstat.render.base import Renderer, RenderSetup
 from tokstat.render.flat import RawRenderer, as_text
@@ -13,6 +13,7 @@ from tokstat.segments import (
     BODY,
     HEADER,
     ITEM_SHIFT,
+    LABEL,
     SPLIT,
     TEMPLATE,
     UNKNOWN,

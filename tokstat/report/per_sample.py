@@ -3,7 +3,7 @@
 import csv
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -15,13 +15,14 @@ from tokstat.errors import TokstatError
 from tokstat.files import Opener
 from tokstat.measure.rows import COLUMNS as ROW_COLUMNS
 from tokstat.measure.rows import arrow_type, encodable
-from tokstat.run.analysis import MeasuredShard, Observer
+from tokstat.run.analysis import MeasuredShard
 from tokstat.text import printable
 
 COLUMNS = ("file", "line", "index", *ROW_COLUMNS)
+RowWriter = Callable[[MeasuredShard[Any]], None]
 
 
-def _columns(shard: MeasuredShard) -> dict[str, list[Any]]:
+def _columns(shard: MeasuredShard[Any]) -> dict[str, list[Any]]:
     rows, size = shard.rows, len(shard.rows.line)
     place = {
         "file": [encodable(shard.source.name)] * size,
@@ -32,7 +33,7 @@ def _columns(shard: MeasuredShard) -> dict[str, list[Any]]:
 
 
 @contextmanager
-def _jsonl(file: BinaryIO) -> Iterator[Observer]:
+def _jsonl(file: BinaryIO) -> Iterator[RowWriter]:
     option = orjson.OPT_APPEND_NEWLINE
     yield lambda shard: file.writelines(
         orjson.dumps(dict(zip(COLUMNS, row, strict=True)), option=option)
@@ -47,12 +48,12 @@ def _inert(text: str) -> str:
 
 
 @contextmanager
-def _csv(file: BinaryIO) -> Iterator[Observer]:
+def _csv(file: BinaryIO) -> Iterator[RowWriter]:
     def emit(rows: Any) -> None:
         csv.writer(text := io.StringIO()).writerows(rows)
         file.write(text.getvalue().encode())
 
-    def write(shard: MeasuredShard) -> None:
+    def write(shard: MeasuredShard[Any]) -> None:
         columns = _columns(shard)
         columns["file"] = [_inert(columns["file"][0])] * len(columns["file"])
         columns["findings"] = [*map(" ".join, columns["findings"])]
@@ -70,14 +71,14 @@ def arrow_schema() -> Any:
     return pa.schema([(name, arrow_type(name)) for name in COLUMNS])
 
 
-def arrow_table(shard: MeasuredShard) -> Any:
+def arrow_table(shard: MeasuredShard[Any]) -> Any:
     import pyarrow as pa
 
     return pa.table(_columns(shard), schema=arrow_schema())
 
 
 @contextmanager
-def _parquet(file: BinaryIO) -> Iterator[Observer]:
+def _parquet(file: BinaryIO) -> Iterator[RowWriter]:
     import pyarrow.parquet as pq
 
     with pq.ParquetWriter(file, arrow_schema()) as writer:
@@ -95,7 +96,7 @@ _FORMATS = {
 
 
 @contextmanager
-def per_sample_writer(path: str | os.PathLike[str], opener: Opener) -> Iterator[Observer]:
+def per_sample_writer(path: str | os.PathLike[str], opener: Opener) -> Iterator[RowWriter]:
     writer = _FORMATS.get(Path(path).suffix.lower())
     if writer is None:
         raise TokstatError(f"--per-sample writes .jsonl, .csv or .parquet, and {path} is none of them.")

@@ -2,52 +2,69 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from tokstat.errors import TokstatError
 from tokstat.findings import FLAG
+from tokstat.formats import make_parser
 from tokstat.measure.counter import TokenCounter
+from tokstat.measure.kept import kept_sums
 from tokstat.measure.leaks import Evaluation
 from tokstat.measure.makeup import add_makeup
 from tokstat.measure.measurement import Measurement
 from tokstat.measure.media_limits import add_media_limits
 from tokstat.measure.rows import Rows
-from tokstat.measure.summarize import SummaryOptions, summarize, trainer_sums
+from tokstat.measure.summarize import SummaryOptions, summarize
 from tokstat.run.arguments import recorded_arguments
 from tokstat.run.provenance import provenance
+from tokstat.run.reading import Task
 from tokstat.run.runner import Run
-from tokstat.run.worker import Task
 from tokstat.sources import Batch, Input
 from tokstat.stats.duplicates import Duplicates
 from tokstat.stats.summary import Example, Summary
 from tokstat.trainers.rows import RowLog
 
+T = TypeVar("T")
 MOST_GROUPS = 10_000
 
 
 @dataclass
-class MeasuredShard:
+class MeasuredShard(Generic[T]):
     source: Input
     rows: Rows
     """With the lines in the file, and duplicates flagged."""
     batch: Batch
     """Without its lines and values."""
-    extra: Any = None
-    """What the step gave beside its measurement. None for a shard without records."""
+    value: T | None
+    """What the pass gave beside its measurement. None for a shard without records."""
 
 
-Observer = Callable[[MeasuredShard], None]
-"""Sees every shard in the main process, in input order."""
-Step = Callable[[TokenCounter, Batch, Task], tuple[Measurement, Any]]
-"""Measures a batch on a worker, and gives whatever else the observers need of it."""
-
-
-def measure_records(counter: TokenCounter, batch: Batch, task: Task) -> tuple[Measurement, None]:
-    """The usual step."""
+def measure_records(counter: TokenCounter, batch: Batch, task: Task) -> tuple[Measurement, Any]:
     return counter.measure_batch(batch.values, task.folder, task.dataset), None
+
+
+@dataclass(frozen=True)
+class Pass(Generic[T]):
+    """How a command joins a run: what it does in a worker, and what with the results."""
+
+    join: Callable[[MeasuredShard[T]], None] | None = None
+    """Sees every shard in the main process, in input order."""
+    measure: Callable[[TokenCounter, Batch, Task], tuple[Measurement, T]] = measure_records
+    """Runs in a worker, so it and the value that it gives beside the measurement must be picklable."""
+    stored: bool = False
+    """Batches carry the records as they were stored."""
+    whole_rows: bool = False
+    """Rows carry each record's breakdown, and its true index under --shard too."""
+
+    def with_rows_to(self, write: Callable[[MeasuredShard[Any]], None]) -> "Pass[T]":
+        def join(shard: MeasuredShard[T]) -> None:
+            if self.join:
+                self.join(shard)
+            write(shard)
+
+        return replace(self, join=join, whole_rows=True)
 
 
 @dataclass
@@ -57,86 +74,83 @@ class Analysis:
     """What a report says of the run, apart from its figures. Plain JSON."""
 
 
-def analyze_run(
-    run: Run,
-    observers: Sequence[Observer] = (),
-    *,
-    step: Step | None = None,
-    rows: bool = False,
-    raw: bool = False,
-) -> Analysis:
-    """With `rows`, observers get breakdowns and true indexes; with `raw`, the stored records."""
-    settings = run.settings
-    options = SummaryOptions(
-        settings.truncate == "left", settings.budgets, settings.group_by, run.recipe.tokenizer.context, rows
-    )
-    total, duplicates = Summary(), Duplicates()
-    trainer = run.recipe.trainer
-    # Which rows are held out depends on all the shards of a run.
-    log = trainer and run.closing(RowLog(trainer.packing, 0 if settings.part else trainer.held_out))
-    work = partial(
-        _measure_shard, options, settings.limits, step or measure_records, run.evaluation, bool(observers)
-    )
-    for result in run.map(work, raw=raw, positions=rows):
-        summary, shard_rows, extra = result.value
-        shard_rows.line += result.lines_before
-        shard_rows.first_index, shard_rows.positions = result.first_index, result.positions
-        summary.shift(result.lines_before, shard_rows.index)
-        if log:
-            log.add(shard_rows.trainer_rows)
-        _flag_duplicates(summary, shard_rows, result.file, result.source, duplicates)
+@dataclass(frozen=True)
+class _ShardWork:
+    measure: Callable[[TokenCounter, Batch, Task], tuple[Measurement, Any]]
+    options: SummaryOptions
+    limits: Sequence[int]
+    evaluation: Evaluation | None
+    is_joined: bool
+
+    def __call__(self, counter: TokenCounter, batch: Batch, task: Task) -> tuple[Summary, Rows, Any]:
+        file = task.shard.file
+        summary, rows, value = (
+            self._summarize(counter, batch, task) if batch.values else (Summary(), Rows(), None)
+        )
+        summary.containers[file] = batch.container
+        if batch.damage:
+            line, message = batch.damage
+            summary.note("damaged_file", 1, [Example(file, line, len(batch.values), message)])
+        if not self.is_joined:  # The main process limits how many workers a run can use, so it gets little.
+            needed = ("line", "total", "flags", "digest", "in_array", "packed")
+            rows = Rows(**{name: getattr(rows, name) for name in needed})
+        return summary, rows, value
+
+    def _summarize(self, counter: TokenCounter, batch: Batch, task: Task) -> tuple[Summary, Rows, Any]:
+        (measured, value), recipe = self.measure(counter, batch, task), counter.recipe
+        if self.evaluation:  # As the reader's findings, which a record keeps even if it cannot be counted.
+            leaks = self.evaluation.find_leaks(measured, batch.values, make_parser())
+            batch = replace(batch, notes=[*batch.notes, *((at, "leaked", why) for at, why in leaks.items())])
+        summary, rows = summarize(measured, batch, task.shard.file, recipe, self.options)
+        add_media_limits(summary, measured, counter, self.limits)
+        add_makeup(
+            summary, measured, rows, [*self.limits, recipe.model.tokenizer.context, recipe.trainer.limit]
+        )
+        if recipe.facts:  # What a plain cut keeps at any limit follows from the histograms.
+            summary.sums.update(kept_sums(measured, task.dataset, self.limits))
+        for limit in {recipe.trainer.limit, *self.limits} if recipe.trainer.packing else ():
+            rows.packed[limit] = measured.outcome.at(limit).rows(measured.is_counted)
+        return summary, rows, value
+
+
+def analyze_run(run: Run, own: Pass[Any]) -> Analysis:
+    settings, trainer = run.settings, run.recipe.trainer
+    options = SummaryOptions(settings.truncate == "left", settings.budgets, settings.group_by, own.whole_rows)
+    work = _ShardWork(own.measure, options, settings.limits, run.evaluation, own.join is not None)
+    total, duplicates, logs = Summary(), Duplicates(), _row_logs(run)
+    for task, place, reply in run.map(work, raw=own.stored, positions=own.whole_rows):
+        summary, rows, value = reply.value
+        rows.line += place.lines_before
+        rows.first_index, rows.positions = place.first_index, place.positions
+        summary.shift(place.lines_before, rows.index)
+        for limit, lengths in rows.packed.items():
+            logs[limit].add(lengths)
+        _flag_duplicates(summary, rows, task.shard.file, place.source, duplicates)
         total.add(summary)
         if len(total.groups) > MOST_GROUPS:
             raise TokstatError(
                 f"--group-by {settings.group_by} has over {MOST_GROUPS:,} values. "
                 "Choose a field with few, such as a source or a language."
             )
-        for observer in observers:
-            observer(MeasuredShard(result.source, shard_rows, result.batch, extra))
-    if log:
-        made = log.finish()
-        figures = {
-            "rows": made.rows + made.held_out,
-            "packed_rows": made.rows,
-            "packs": made.packs,
-            "lost": made.lost,
-        }
-        total.sums.update({f"trainer:{name}": figure or 0 for name, figure in figures.items()})
-    total.sums.update(f"field:{name}" for name in settings.fields if name not in run.absent_fields)
+        if own.join:
+            own.join(MeasuredShard(place.source, rows, reply.batch, value))
+    for limit, log in logs.items():
+        prefix = "trainer" if limit == trainer.limit else f"limit:{limit}"
+        total.sums.update({f"{prefix}:{name}": figure for name, figure in log.finish()._asdict().items()})
+    total.sums.update(f"field:{name}" for name in settings.fields if name not in run.reading.absent_fields)
     return Analysis(total, _about(run))
 
 
-def _measure_shard(
-    options: SummaryOptions,
-    max_lengths: Sequence[int],
-    step: Step,
-    evaluation: Evaluation | None,
-    observed: bool,
-    counter: TokenCounter,
-    batch: Batch,
-    task: Task,
-) -> tuple[Summary, Rows, Any]:
-    file, summary, rows, extra = task.shard.file, Summary(), Rows(), None
-    if batch.values:
-        measured, extra = step(counter, batch, task)
-        if evaluation:  # As the reader's notes, which a record keeps even if it cannot be counted.
-            leaks = evaluation.find_leaks(measured, batch.values, counter.parse)
-            batch = replace(batch, notes=[*batch.notes, *((at, "leaked", why) for at, why in leaks.items())])
-        summary, rows = summarize(measured, batch, file, options)
-        summary.sums.update(trainer_sums(measured, rows, task.dataset))
-        add_media_limits(summary, measured, counter, max_lengths)
-        trainer = counter.recipe.trainer
-        add_makeup(
-            summary, measured, rows, [*max_lengths, options.context, trainer.limit if trainer else None]
-        )
-    summary.containers[file] = batch.container
-    if batch.damage:
-        line, message = batch.damage
-        summary.note("damaged_file", 1, [Example(file, line, len(batch.values), message)])
-    if not observed:  # The main process limits how many workers a run can use, so it gets only what it reads.
-        needed = ("line", "total", "flags", "digest", "in_array", "trainer_rows")
-        rows = Rows(**{name: getattr(rows, name) for name in needed})
-    return summary, rows, extra
+def _row_logs(run: Run) -> dict[int | None, RowLog]:
+    """One for each limit at which rows are packed: the trainer's own, and those that were asked for."""
+    trainer = run.recipe.trainer
+    if (packing := trainer.packing) is None:
+        return {}
+    rules = {trainer.limit: packing} | {
+        limit: packing.at(limit, trainer.limit) for limit in run.settings.limits
+    }
+    held_out = 0 if run.settings.part else trainer.held_out  # Which rows those are depends on all the shards.
+    return {limit: run.closing(RowLog(rule, held_out)) for limit, rule in rules.items()}
 
 
 def _flag_duplicates(summary: Summary, rows: Rows, file: int, source: Input, duplicates: Duplicates) -> None:
@@ -152,14 +166,14 @@ def _flag_duplicates(summary: Summary, rows: Rows, file: int, source: Input, dup
 
 
 def _about(run: Run) -> dict[str, Any]:
-    tokenizer, part = run.recipe.tokenizer, run.settings.part
+    tokenizer, part = run.recipe.model.tokenizer, run.settings.part
     inputs = [{"name": source.name, "size": source.size} for source in run.inputs]
     return {
         "tokenizer_type": tokenizer.kind,
         "model_name": tokenizer.name,
         "exact_tokenizer": tokenizer.exact,
         "context_length": tokenizer.context,
-        "trainer": run.recipe.about_trainer or None,
+        "trainer": run.recipe.facts,
         "notices": run.notices,
         "provenance": provenance(run.settings, run.recipe)
         | {"arguments": recorded_arguments(run), "inputs": inputs, "shard": part and list(part)},

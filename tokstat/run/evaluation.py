@@ -7,13 +7,14 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from tokstat.conversation import Conversation
 from tokstat.errors import RecordError, TokstatError
-from tokstat.formats import lookup, make_parser, strings
+from tokstat.formats import UnknownShape, lookup, make_parser, strings
 from tokstat.formats.dialects import holds_turns
 from tokstat.measure.leaks import Evaluation, prompt_texts
+from tokstat.run.reading import Reading
+from tokstat.samples import Document, Side, TokenIds
 from tokstat.settings import Settings
-from tokstat.sources import Input, ReadOptions, is_array, plan
+from tokstat.sources import Input, ReadOptions, Selection, is_array
 from tokstat.text import excerpt, plural
 
 _RECORDS_TO_A_PROMPT = 10
@@ -25,7 +26,7 @@ def read_evaluation(
 ) -> tuple[Evaluation, list[str]]:
     """With notices. What cannot be read cannot be looked for, so any such record ends the run."""
     reader = _PromptReader(settings)
-    options = replace(options, encoding=None, delimiter=None, records_key=None)
+    options = replace(options, delimiter=None, records_key=None)
     evaluation = Evaluation.of(record for source in inputs for record in reader.read(source, options))
     if not (evaluation.excerpts or evaluation.with_media):
         raise TokstatError(f"--against {inputs[0].name} holds no prompt with any letters to compare.")
@@ -47,27 +48,26 @@ class _PromptReader:
         is_told = settings.format or settings.fields
         self._as_the_data = make_parser(settings.format, settings.fields) if is_told else None
 
-    def read(self, source: Input, options: ReadOptions) -> Iterator[tuple[Conversation, str]]:
+    def read(self, source: Input, options: ReadOptions) -> Iterator[tuple[Side, str]]:
         """Each record and its place."""
         has_prompt, count, partly_read, example = False, 0, Counter[int](), None
         for value, place in _values(source, options):
             count += 1
             try:
-                conversation = self._parse(value)
+                side = self._parse(value)
             except RecordError as error:
-                # The parser's advice is about --field, which applies to the data.
-                cause = str(error).partition(". Say where")[0]
+                cause = error.cause if isinstance(error, UnknownShape) else error
                 raise TokstatError(f"--against {place}: {cause}. {_advice(value)}") from error
-            texts = prompt_texts(conversation)
-            has_prompt = has_prompt or bool(conversation.media) or any(map(str.strip, texts))
+            texts = prompt_texts(side)
+            has_prompt = has_prompt or bool(side.media) or any(map(str.strip, texts))
             if (
                 isinstance(value, Mapping)
-                and "unread_column" in dict(conversation.notes)
-                and not conversation.media
+                and any(finding.code == "unread_column" for finding in side.findings)
+                and not side.media
             ):
                 partly_read[hash(tuple(texts))] += 1
                 example = {key: item for key, item in value.items() if item not in texts}
-            yield conversation, place
+            yield side, place
         if not has_prompt:
             raise TokstatError(
                 f"--against {source.name} holds no prompt. "
@@ -79,23 +79,25 @@ class _PromptReader:
                 f"{plural(len(partly_read), 'prompt')}, and text in another column. {_advice(example)}"
             )
 
-    def _parse(self, value: Any) -> Conversation:
+    def _parse(self, value: Any) -> Side:
         if isinstance(value, RecordError):
             raise value
         named = {path: cell for path in self._paths if (cell := lookup(value, path)) is not None}
         self.unseen -= named.keys()
         if named:
             texts = [
-                prompt_texts(self._detect({"messages": cell})) if holds_turns(cell) else strings(cell)
+                prompt_texts(self._detect({"messages": cell}).sides[0])
+                if holds_turns(cell)
+                else strings(cell)
                 for cell in named.values()
             ]
-            return Conversation([], "text", text="\n".join(text for own in texts for text in own))
+            return Document("\n".join(text for own in texts for text in own), "text")
         if self._as_the_data:  # An evaluation set is seldom stored like the data, so that is only tried.
             with suppress(RecordError):
-                return self._as_the_data(value)
-        if (conversation := self._detect(value)).input_ids is not None:
+                return self._as_the_data(value).sides[0]
+        if isinstance(side := self._detect(value).sides[0], TokenIds):
             raise RecordError("the record holds token ids, and only text can be looked for")
-        return conversation
+        return side
 
 
 def _advice(value: Any) -> str:
@@ -110,12 +112,9 @@ def _advice(value: Any) -> str:
 
 
 def _values(source: Input, options: ReadOptions) -> Iterator[tuple[Any, str]]:
-    lines = index = 0
-    for _, batch in (part for shard in plan([source], options) for part in shard.batches()):
-        for value, line in zip(batch.values, batch.lines, strict=True):
-            place = f"{source.name}:{lines + line}"
-            yield value, place + f", index {index}" * (lines + line == 1 and is_array(batch.container))
-            index += 1
-        if batch.damage:
-            raise TokstatError(f"--against {source.name}:{lines + batch.damage[0]}: {batch.damage[1]}")
-        lines += batch.line_span
+    try:
+        for index, record in enumerate(Reading([([Selection([source])], None)], options).records()):
+            has_index = record.line == 1 and is_array(record.batch.container)
+            yield record.value, f"{source.name}:{record.line}" + f", index {index}" * has_index
+    except TokstatError as error:
+        raise TokstatError(f"--against {error}") from error

@@ -13,7 +13,8 @@ from tokstat.backends import cache
 from tokstat.errors import TokstatError
 from tokstat.run import cluster
 from tokstat.run.pool import process_pool, usable_cores
-from tokstat.run.worker import Job, JobMissing, Parcel, Reply, Task, run_parcel, run_task
+from tokstat.run.reading import Task
+from tokstat.run.worker import Job, JobMissing, PickledJob, Reply, run_pickled, run_task
 from tokstat.settings import Settings
 from tokstat.sources import TooLarge
 
@@ -27,7 +28,7 @@ _TASKS_PER_SLOT = 3
 
 
 class Workers:
-    """The workers of one run. They start when a pass needs them, and serve its later passes too."""
+    """The workers of one run. They start once the data proves large enough."""
 
     def __init__(self, settings: Settings, stack: ExitStack) -> None:
         """Closing `stack` stops them."""
@@ -35,8 +36,6 @@ class Workers:
         self._executor: Executor | None = None
         self._slots = 1
         self._borrowed = bool(settings.scheduler or settings.executor)
-        self.split_shards: set[int] = set()
-        """The shards that turned out too large, by their number in the plan."""
 
     def map(self, job: Job[T], tasks: Iterator[Task]) -> Iterator[tuple[Task, Reply[T]]]:
         """The replies, in the order of the tasks."""
@@ -44,7 +43,7 @@ class Workers:
             if self._borrowed:
                 self._borrow(job)
             elif self._settings.workers != 1:
-                tasks, large = _look_ahead(tasks, _SMALL_BYTES.get(job.recipe.tokenizer.engine, 0))
+                tasks, large = _look_ahead(tasks, _SMALL_BYTES.get(job.recipe.model.tokenizer.engine, 0))
                 if large and (count := self._settings.workers or usable_cores()) > 1:
                     # A cache that is not writable has been replaced by a folder that only we know of.
                     moved = {"TOKSTAT_CACHE_DIR": str(cache.root())} if cache.notices() else {}
@@ -62,16 +61,14 @@ class Workers:
             yield from [(task, reply)] if reply else self.map(job, self._split(task))
 
     def _split(self, task: Task) -> Iterator[Task]:
-        assert task.divisible is not None
-        self.split_shards.add(task.divisible)
-        return (replace(task, shard=shard, divisible=None) for shard in task.shard.split())
+        return (replace(task, shard=shard, divisible=False) for shard in task.shard.split())
 
     def _borrow(self, job: Job[Any]) -> None:
         settings, given = self._settings, self._settings.executor
         if isinstance(given, Executor):
             self._executor, slots = given, getattr(given, "_max_workers", None) or usable_cores()
         elif given is None or hasattr(given, "get_executor"):
-            joined = cluster.join(given, settings.scheduler, job.recipe.tokenizer.cache_key)
+            joined = cluster.join(given, settings.scheduler, job.recipe.model.tokenizer.cache_key)
             self._executor, slots = self._stack.enter_context(joined)
         else:
             raise TokstatError("executor must be a concurrent.futures.Executor or a Dask client.")
@@ -83,7 +80,7 @@ class Workers:
         from loky.backend.reduction import dumps  # It also pickles what a notebook has defined.
 
         pickled = bytes(dumps(job))
-        full = Parcel(os.urandom(8).hex(), pickled)
+        full = PickledJob(os.urandom(8).hex(), pickled)
         later = full._replace(job=None) if len(pickled) > _LARGE_JOB_BYTES else full
         pending: deque[tuple[Task, Future[Reply[T]]]] = deque()
 
@@ -92,9 +89,9 @@ class Workers:
                 return future.result()
             except (JobMissing, cache.NotCached):
                 # A worker on another machine gets the tokenizer from us, not from the Hub.
-                key = job.recipe.tokenizer.cache_key
+                key = job.recipe.model.tokenizer.cache_key
                 everything = full._replace(tokenizer=cache.export(key) if key else None)
-                return executor.submit(run_parcel, everything, task).result()
+                return executor.submit(run_pickled, everything, task).result()
 
         def oldest() -> Iterator[tuple[Task, Reply[T]]]:
             task, reply = pending[0][0], None
@@ -106,7 +103,7 @@ class Workers:
         most = _TASKS_PER_SLOT * self._slots
         try:
             for count, task in enumerate(tasks):
-                pending.append((task, executor.submit(run_parcel, full if count <= most else later, task)))
+                pending.append((task, executor.submit(run_pickled, full if count <= most else later, task)))
                 if len(pending) > most:
                     yield from oldest()
             while pending:

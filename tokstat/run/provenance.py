@@ -6,24 +6,22 @@ from typing import Any
 
 from tokstat._version import __version__
 from tokstat.backends import cache
-from tokstat.measure.recipe import Recipe
 from tokstat.settings import Settings
 from tokstat.settings.option import Affects
+from tokstat.trainers.setup import Recipe
 
 
 def provenance(settings: Settings, recipe: Recipe) -> dict[str, Any]:
-    sources = sorted(recipe.templates.items())
-    dated = any("strftime_now" in source for _, source in sources)
+    sources = sorted(recipe.model.templates.items())
+    dated = recipe.trainer.dated or any("strftime_now" in source for _, source in sources)
     # Where several spellings of an option mean the same, what it came to is recorded.
     resolved = {
-        "method": recipe.method,
-        "date": recipe.now.date().isoformat() if dated else None,
-        "think_tags": recipe.tags,
+        "method": recipe.model.method,
+        "date": recipe.model.now.date().isoformat() if dated else None,
+        "think_tags": recipe.model.tags,
         "max_record_size": settings.max_record_bytes,
-        "processor": recipe.media.describe() if recipe.media.name else None,
-        "trainer": "{name} {stage} {options_hash}".format_map(recipe.about_trainer)
-        if recipe.trainer
-        else None,
+        "processor": recipe.model.media.describe() if recipe.model.media.name else None,
+        "trainer": recipe.facts and "{name} {stage} {options_hash}".format_map(recipe.facts),
         "max_length": settings.limits,
         "thinking_budget": settings.budgets,
     }
@@ -31,10 +29,10 @@ def provenance(settings: Settings, recipe: Recipe) -> dict[str, Any]:
         "versions": {
             "tokstat": __version__,
             "python": platform.python_version(),
-            **recipe.tokenizer.versions,
+            **recipe.model.tokenizer.versions,
         },
-        "engine": recipe.tokenizer.engine,
-        "tokenizer_hash": recipe.tokenizer.digest or None,
+        "engine": recipe.model.tokenizer.engine,
+        "tokenizer_hash": recipe.model.tokenizer.digest or None,
         "template_hash": cache.digest(json.dumps(sources).encode()) if sources else None,
         "settings": _recorded(settings, resolved),
     }

@@ -3,32 +3,14 @@
 import os
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from tokstat.errors import TokstatError
-from tokstat.measure.trainer_data import TrainerData
 from tokstat.settings import Settings
 from tokstat.settings.option import Path
-from tokstat.sources import Input, ReadOptions, find_inputs
-from tokstat.sources.splits import Slice, Splits, is_repository
-from tokstat.trainers.base import Selection, Trainer
-
-
-class Selected(NamedTuple):
-    """One selection, among the inputs of a run."""
-
-    dataset: int
-    selection: Selection
-    first_file: int
-    inputs: list[Input]
-    available: int
-    """The records to draw from, if the selection draws."""
-
-    @property
-    def whole(self) -> bool:
-        return self.selection[1:] == (0, None, None)
+from tokstat.sources import Input, ReadOptions, Selection, find_inputs
+from tokstat.sources.splits import Splits, is_repository
 
 
 def is_dataset(path: Path, settings: Settings) -> bool:
@@ -39,23 +21,19 @@ def is_dataset(path: Path, settings: Settings) -> bool:
 
 def find_named(
     paths: Sequence[Path], settings: Settings, options: ReadOptions, notices: list[str]
-) -> list[Selected]:
+) -> list[Selection]:
     """What the paths that the user gave stand for: first the files, and then the splits of each dataset."""
     skipped: list[str] = []
-    slices, splits = [], Splits(options)
+    selections, splits = [], Splits(options)
     if plain := [path for path in paths if not is_dataset(path, settings)]:
-        slices.append(Slice(find_inputs(plain, options, skipped)))
-        notices += _mixed_splits(slices[0].inputs, plain)
+        selections.append(Selection(find_inputs(plain, options, skipped)))
+        notices += _mixed_splits(selections[0].inputs, plain)
     for path in dict.fromkeys(os.path.expanduser(path) for path in paths if is_dataset(path, settings)):
-        slices += splits.of_path(path, settings.split, settings.subset)
+        selections += splits.of_path(path, settings.split, settings.subset)
     if skipped:
         more = f" and {len(skipped) - 3:,} more" if len(skipped) > 3 else ""
         notices.append(f"Not read: {', '.join(skipped[:3])}{more}. Name a file to count it.")
-    found, files = [], 0
-    for inputs, start, stop in slices:
-        found.append(Selected(0, Selection(tuple(one.name for one in inputs), start, stop), files, inputs, 0))
-        files += len(inputs)
-    return found
+    return selections
 
 
 def find_evaluation(paths: Sequence[Path], options: ReadOptions) -> list[Input]:
@@ -83,24 +61,13 @@ def _mixed_splits(inputs: Sequence[Input], paths: Sequence[Path]) -> list[str]:
     return notices
 
 
-def find_selected(trainer: Trainer, data: TrainerData) -> list[Selected]:
-    """A file that is listed twice is two inputs."""
-    found, files = [], 0
-    for at, dataset in enumerate(trainer.datasets):
-        for one in dataset.selections:
-            available = 0 if one.draw is None else len(range(data.count(one.paths))[one.start : one.stop])
-            found.append(Selected(at, one, files, data.inputs(one.paths), available))
-            files += len(found[-1].inputs)
-    return found
-
-
 class Chooser:
     """Is shown the size of each shard of a selection in turn, and says which records to take."""
 
-    def __init__(self, selected: Selected) -> None:
-        _, self._start, self._stop, wanted = selected.selection
-        self._wanted, self._available = wanted and min(wanted, selected.available), selected.available
-        self._random, self._seen = np.random.default_rng(selected.first_file), 0
+    def __init__(self, selection: Selection, seed: int) -> None:
+        _, self._start, self._stop, wanted, self._available = selection
+        self._wanted = wanted and min(wanted, self._available)
+        self._random, self._seen = np.random.default_rng(seed), 0
 
     @property
     def takes_all(self) -> bool:

@@ -3,35 +3,19 @@
 import gc
 import pickle
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from tokstat.backends import cache
 from tokstat.measure.counter import TokenCounter, open_counter
 from tokstat.measure.loaded_values import mark_estimates
-from tokstat.measure.recipe import Recipe
-from tokstat.sources import Batch, Shard
+from tokstat.run.reading import Task
+from tokstat.sources import Batch
+from tokstat.trainers.setup import Recipe
 
 T = TypeVar("T")
 _local = threading.local()
-
-
-@dataclass(frozen=True)
-class Task:
-    shard: Shard
-    folder: str | None
-    """Where relative media paths start."""
-    take: Sequence[int] | None = None
-    """The positions of the records that are wanted, unless all are."""
-    argument: Any = None
-    """For work that differs from shard to shard."""
-    divisible: int | None = None
-    """The shard's number in the plan, if a worker may refuse it as `TooLarge` to have it split."""
-    last: bool = False
-    """Nothing after these records is wanted, so damage after them does not matter."""
-    dataset: int = 0
-    """Its index among a trainer's datasets."""
 
 
 Work = Callable[[TokenCounter, Batch, Task], T]
@@ -50,7 +34,7 @@ class Job(Generic[T]):
     """Batches carry the records as they were stored."""
 
 
-class Parcel(NamedTuple):
+class PickledJob(NamedTuple):
     """A job on its way to another process. It is pickled once, and unpickled once by each worker."""
 
     id: str
@@ -67,21 +51,19 @@ class JobMissing(Exception):
 @dataclass
 class Reply(Generic[T]):
     value: T
-    size: int
-    """How many records the work was given."""
     span: int
-    """How many the shard had."""
+    """How many records the shard had, of which the work may have been given only some."""
     batch: Batch
     """Without its lines and values."""
 
 
-def run_parcel(parcel: Parcel, task: Task) -> Reply[Any]:
-    if getattr(_local, "parcel_id", None) != parcel.id:
-        if parcel.job is None:
+def run_pickled(pickled: PickledJob, task: Task) -> Reply[Any]:
+    if getattr(_local, "job_id", None) != pickled.id:
+        if pickled.job is None:
             raise JobMissing
-        _local.job, _local.parcel_id = pickle.loads(parcel.job), parcel.id
-    if parcel.tokenizer and (key := _local.job.recipe.tokenizer.cache_key) and cache.load(key) is None:
-        cache.restore(key, parcel.tokenizer)
+        _local.job, _local.job_id = pickle.loads(pickled.job), pickled.id
+    if pickled.tokenizer and (key := _local.job.recipe.model.tokenizer.cache_key) and cache.load(key) is None:
+        cache.restore(key, pickled.tokenizer)
     return run_task(_local.job, task)
 
 
@@ -99,28 +81,9 @@ def run_task(job: Job[T], task: Task) -> Reply[T]:
 def _run(job: Job[T], task: Task) -> Reply[T]:
     if getattr(_local, "run_id", None) != job.run_id:
         _local.counter, _local.run_id = open_counter(job.recipe), job.run_id
-    batch = task.shard.read(job.raw, bounded=task.divisible is not None)
+    batch = task.shard.read(job.raw, bounded=task.divisible)
     span = len(batch.values)
-    if task.take is not None:
-        batch = _only(batch, task.take)
-    if task.last:
-        batch = replace(batch, damage=None)
+    batch = task.select(batch)
     mark_estimates(_local.counter, batch, task.folder, task.dataset)
     value, size = job.work(_local.counter, batch, task), len(batch.values)
-    return Reply(value, size, span, replace(batch, values=[None] * size if job.raw else [], lines=[]))
-
-
-def _only(batch: Batch, positions: Sequence[int]) -> Batch:
-    def pick(items: Any) -> Any:
-        if hasattr(items, "take"):  # An Arrow table.
-            return items.take([*positions]) if positions else items[:0]
-        return [items[at] for at in positions if at < len(items)]
-
-    place = {old: new for new, old in enumerate(positions)}
-    return replace(
-        batch,
-        values=pick(batch.values),
-        lines=pick(batch.lines),
-        notes=[(place[at], code, message) for at, code, message in batch.notes if at in place],
-        raw=batch.raw and replace(batch.raw, records=pick(batch.raw.records)),
-    )
+    return Reply(value, span, replace(batch, values=[None] * size if job.raw else [], lines=[]))

@@ -1,7 +1,7 @@
 """What the readers take and give."""
 
 import codecs
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
@@ -149,6 +149,22 @@ class Batch:
     """The line (counted as `lines` are) from which the file is unread, and why."""
     container: str = ""
     raw: Raw | None = None
+
+
+class Selection(NamedTuple):
+    """Records `start` to `stop` of some inputs, taken as one. To repeat records, list a selection again."""
+
+    inputs: Sequence[Input]
+    start: int = 0
+    stop: int | None = None
+    draw: int | None = None
+    """Only this many of them, drawn at random."""
+    pool: int = 0
+    """The number of records that they are drawn from."""
+
+    @property
+    def is_whole(self) -> bool:
+        return not self.start and self.stop is None and self.draw is None
 
 
 class Damage(Exception):

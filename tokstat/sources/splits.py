@@ -24,7 +24,7 @@ from urllib.parse import quote, unquote
 from tokstat.errors import TokstatError, describe
 from tokstat.sources.detect import open_input
 from tokstat.sources.inputs import find_inputs
-from tokstat.sources.model import MIB, Damage, Input, Layout, ReadOptions
+from tokstat.sources.model import MIB, Damage, Input, Layout, ReadOptions, Selection
 from tokstat.sources.planner import layout_of, plan
 from tokstat.sources.remote import require_plain
 from tokstat.sources.storage import RangeFile
@@ -35,14 +35,6 @@ _REPOSITORY = re.compile(r"hf://datasets/([\w.-]+/[\w.-]+)(?:@(refs/\w+/\w+|[^/]
 _PLAIN_SLICE = re.compile(r"(\w+(?:\.\w+)*)(?:\[([0-9]{0,15}):([0-9]{0,15})\])?")
 _CLIMBS = re.compile(r"(^|[/\\])\.\.([/\\]|$)")
 _NOT_PARAMETERS = ("name", "version", "description", "data_dir", "data_files")
-
-
-class Slice(NamedTuple):
-    """Rows `start` to `stop` of some inputs, taken as one."""
-
-    inputs: list[Input]
-    start: int = 0
-    stop: int | None = None
 
 
 class _Builder(NamedTuple):
@@ -77,7 +69,7 @@ class Splits:
         self._options = options
         self._counts: dict[Input, int] = {}
 
-    def of_path(self, path: str, split: str | None, subset: str | None) -> list[Slice]:
+    def of_path(self, path: str, split: str | None, subset: str | None) -> list[Selection]:
         """Of a folder or an `hf://datasets/OWNER/NAME` that the user named. Values stay as stored."""
         try:
             if found := _REPOSITORY.fullmatch(path):
@@ -97,7 +89,7 @@ class Splits:
         except TokstatError as error:
             raise TokstatError(f"cannot read {path}: {error}") from error
 
-    def load(self, path: str, split: str, **arguments: Any) -> list[Slice]:
+    def load(self, path: str, split: str, **arguments: Any) -> list[Selection]:
         """What `load_dataset(path, split=split, **arguments)` would give a trainer."""
         arguments = {key: value for key, value in arguments.items() if value is not None}
         if os.path.isfile(path) and path not in _BUILDERS:
@@ -144,7 +136,7 @@ class Splits:
         }
         return _Builder("arrow", files, {})
 
-    def _slices(self, builder: _Builder, split: str, typed: bool) -> list[Slice]:
+    def _slices(self, builder: _Builder, split: str, typed: bool) -> list[Selection]:
         """With `typed`, the values are to have the types that `datasets` gives them."""
         slices = []
         for term in builder.files if split == "all" else map(str.strip, split.split("+")):
@@ -154,14 +146,14 @@ class Splits:
                 raise TokstatError(f"there is no split {excerpt(name)!r}, only: {known}")
             inputs = [self._readable(one, builder, typed) for one in self._find(builder.files[name])]
             if plain := _PLAIN_SLICE.fullmatch(term):
-                slices.append(Slice(inputs, int(plain[2] or 0), int(plain[3]) if plain[3] else None))
+                slices.append(Selection(inputs, int(plain[2] or 0), int(plain[3]) if plain[3] else None))
                 continue
             from datasets import ReadInstruction
 
             with _asking():
                 instruction = ReadInstruction.from_spec(term)
                 (rows,) = instruction.to_absolute({name: self.count(inputs)})
-            slices.append(Slice(inputs, rows.from_, rows.to))
+            slices.append(Selection(inputs, rows.from_, rows.to))
         return slices
 
     def _find(self, files: Sequence[str]) -> Iterator[Input]:

@@ -1,7 +1,7 @@
 """All that a report is built from. Summaries add in any order."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -18,6 +18,8 @@ class Example(NamedTuple):
     position: int
     """The record's index in its file; under --shard that is only so for JSON arrays."""
     message: str
+    flags: Sequence[str] = ()
+    """Those of its `Finding`."""
 
 
 class Long(NamedTuple):
@@ -94,7 +96,9 @@ class Summary:
         self._keep(code, examples)
 
     def _keep(self, code: str, examples: list[Example]) -> None:
-        self.examples[code] = sorted([*self.examples.get(code, ()), *examples])[:EXAMPLES]
+        self.examples[code] = sorted([*self.examples.get(code, ()), *examples], key=lambda one: one[:4])[
+            :EXAMPLES
+        ]
 
     def named(self, prefix: str) -> dict[str, int]:
         """The sums whose key starts with `prefix:`, by the rest of the key."""
@@ -106,7 +110,9 @@ class Summary:
     def shift(self, lines: int, index: Callable[[int], int]) -> None:
         """Turn places in a shard into places in its file."""
         for examples in self.examples.values():
-            examples[:] = [Example(file, line + lines, index(at), text) for file, line, at, text in examples]
+            examples[:] = [
+                one._replace(line=one.line + lines, position=index(one.position)) for one in examples
+            ]
         self.longest = [
             one._replace(line=one.line + lines, position=index(one.position)) for one in self.longest
         ]

@@ -1,25 +1,42 @@
-"""What a trainer is, and what it is given.
+"""What a trainer is.
 
-In the main process a `TrainerType` turns a config into a `Trainer`, which is small and picklable. Each worker
-then opens the `Encoder` of a dataset, whose four functions take a record from its stored form to labels.
+A `Trainer` is small and picklable, and is made in the main process. Each worker then opens the `Encoder` of a
+dataset, whose four functions take a record from its stored form to the tokens and labels that the model gets.
 """
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, TypedDict
 
-from tokstat.conversation import Conversation, MediaRef, Modality
 from tokstat.errors import RecordError
-from tokstat.segments import Segments
-from tokstat.trainers.batch import Ints
+from tokstat.findings import Remedy
+from tokstat.formats import Parser
+from tokstat.render import RenderSetup
+from tokstat.segments import MARKED, Segments
+from tokstat.sources import Selection
+from tokstat.tokens.batch import TokenBatch
+from tokstat.tokens.spans import Spans
 from tokstat.trainers.config import Config
+from tokstat.trainers.context import Context
 from tokstat.trainers.cuts import Cut, keep_all
 from tokstat.trainers.loader import Loader
-from tokstat.trainers.masks import Mask, marked
 from tokstat.trainers.packing import Packing
 from tokstat.trainers.schedule import Schedule
 
-Render = Callable[[Conversation], Segments]
+Mask = Callable[[TokenBatch], Spans]
+"""Gives the tokens that are trained, before any cut."""
+
+
+def everything(batch: TokenBatch) -> Spans:
+    return batch.ranges(0, batch.total)
+
+
+def nothing(batch: TokenBatch) -> Spans:
+    return batch.ranges(batch.total, batch.total)
+
+
+def marked(batch: TokenBatch) -> Spans:
+    return batch.spans(batch.codes & MARKED != 0)
 
 
 def skipped(reason: str) -> RecordError:
@@ -32,107 +49,64 @@ def fatal(reason: str) -> RecordError:
     return RecordError(reason, "trainer_stops")
 
 
-@dataclass(frozen=True)
-class Model:
-    name: str
-    tokens: Mapping[str, str]
-    """`bos_token`, `eos_token`, `pad_token` and the like, where the tokenizer has them."""
-    added_tokens: tuple[str, ...]
-    """Texts that are always one token."""
-    prefix: tuple[int, ...]
-    """With `suffix`, the ids that `add_special_tokens=True` puts around a text."""
-    suffix: tuple[int, ...]
-    templates: Mapping[str, str]
-    """Jinja sources by use, `default` and `tool_use`: the processor's if it has one, or `--chat-template`."""
-    template_given: bool
-    """They are from `--chat-template`, and so stand for any template that the config names."""
-    context: int | None
-    config: Mapping[str, Any]
-    """Its `config.json`, or nothing."""
-    processor: str | None
-    """The name of its media processor."""
+def limit_remedies(option: str) -> dict[str, Remedy]:
+    """The remedies for what a limit causes, where `option` sets the limit."""
+    codes = ("trainer_drops", "trainer_cuts", "nothing_trained", "end_of_turn_cut", "header_cut")
+    return dict.fromkeys(codes, Remedy("shorten", f"Raise {option}.", {option: None}))
 
 
-class Context(Protocol):
-    """What a trainer can ask while it reads its config."""
-
-    @property
-    def paths(self) -> Sequence[str] | None:
-        """Data that the user gave, which replaces the config's: make one `Dataset` of all of it.
-
-        Empty for records in memory, which `sample` and `count` then answer for if they can.
-        """
-
-    def model(self, config: Config, key: str, revision: str | None = None) -> Model:
-        """The model that the option `key` names, unless the user named another. Call it once."""
-
-    def files(self, path: str) -> list[str]:
-        """The data files of a path, folder, pattern or URL."""
-
-    def load(self, path: str, split: str = "train", **arguments: Any) -> "list[Selection]":
-        """The records that `datasets.load_dataset` gives for these arguments."""
-
-    def read_text(self, path: str) -> str | None:
-        """A small file, local or remote, or None if there is none."""
-
-    def sample(self, paths: Sequence[str]) -> Mapping[str, Any]:
-        """The first record, or nothing."""
-
-    def count(self, paths: Sequence[str]) -> int:
-        """The records. It takes a pass over the data."""
-
-
-class Toolkit(Protocol):
-    """What an encoder can use in a worker."""
-
-    def jinja(self, templates: Mapping[str, str], arguments: Mapping[str, Any] | None = None) -> Render:
-        """`apply_chat_template` on messages as they are, with a conversation's `template_args` on top."""
-
-    def default_render(self, conversation: Conversation) -> Segments:
-        """As without a trainer."""
-
-    def parse(self, record: Any) -> Conversation:
-        """As without a trainer."""
-
-    def encode(self, texts: list[str]) -> list[Ints]:
-        """Without special tokens around them."""
-
-    def media(self, kind: Modality, stored: Any) -> MediaRef:
-        """An item of a column such as `images`."""
-
-    def placeholder(self, kind: Modality) -> str:
-        """The text to render for an item. The processor's expansion replaces it afterwards."""
+def setting(advice: str, **options: Any) -> Remedy:
+    """A remedy in the trainer's config. An option's value is None where it depends on the data."""
+    return Remedy("configure", advice, options)
 
 
 class Encoder(NamedTuple):
-    read: Callable[[Any], Conversation]
+    read: Parser
     """Takes a decoded record. Raises `skipped` or `fatal`."""
-    render: Render
-    """Called for each side of a pair."""
+    render: Callable[[Any], Segments]
+    """Takes each side of what `read` gave, unless that is `rendered` already."""
     mask: Mask = marked
     cut: Cut = keep_all
 
 
-class Selection(NamedTuple):
-    """Records `start` to `stop` of some files, taken as one."""
-
-    paths: tuple[str, ...]
-    start: int = 0
-    stop: int | None = None
-    draw: int | None = None
-    """Only this many of them, drawn at random. To repeat records, list a selection again."""
+EncoderOpener = Callable[[RenderSetup], Encoder]
+"""Must be picklable, as a `functools.partial` of a module's function is."""
 
 
 @dataclass(frozen=True)
 class Dataset:
     name: str
     selections: Sequence[Selection]
-    open: Callable[[Toolkit], Encoder]
-    """Must be picklable, as a `functools.partial` of a module's function is."""
-    media_root: str | None = None
-    """Where relative media paths start. By default, at the working directory."""
-    open_standard: Callable[[Toolkit], Encoder] | None = None
+    open: EncoderOpener
+    media_root: str | None = ""
+    """Where relative media paths start, from the working directory. None stands for each file's folder."""
+    open_standard: EncoderOpener | None = None
     """For the same records in the shapes that `fit` and `mix` write, if `open` does not read those."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Workers are sent their shards, and need no list of files."""
+        return Dataset, tuple((vars(self) | {"selections": ()}).values())
+
+
+class TrainerFacts(TypedDict):
+    """What a report says of a named trainer, apart from its figures. A shard's report stores it."""
+
+    name: str
+    version: str
+    stage: str
+    config: str | None
+    options_hash: str
+    estimates: list[str]
+    one_draw: bool
+    datasets: list[str]
+    max_length: int | None
+    pack_capacity: int | None
+    held_out: float
+    least_rows: int
+    billed: bool
+    schedule: dict[str, Any]
+    remedies: dict[str, list[Any]]
+    """The fields of each `Remedy`, by its finding's code."""
 
 
 @dataclass(frozen=True)
@@ -154,12 +128,14 @@ class Trainer:
     """The records are prompts, and what is trained is generated from them."""
     billed: bool = False
     """Each kept token is paid for in each epoch."""
+    dated: bool = False
+    """Its prompt format can write today's date."""
     added_tokens: tuple[str, ...] = ()
     """Added to the tokenizer, if it lacks them."""
     media_preset: str = "hf"
     processor_args: Mapping[str, Any] = field(default_factory=dict)
-    advice: Mapping[str, str] = field(default_factory=dict)
-    """For a finding's code, the option to change, as in "raise cutoff_len"."""
+    remedies: Mapping[str, Remedy] = field(default_factory=dict)
+    """By a finding's code, in the trainer's own options."""
     notices: tuple[str, ...] = ()
     loader: Loader | None = None
     """None if the trainer reads its files without `datasets`."""
@@ -177,3 +153,5 @@ class TrainerType:
     build: Callable[[Config, Context], Trainer]
     keys: str = ""
     """Options, between spaces, that tell its configs from those of the other trainers."""
+    schedule: type[Schedule] = Schedule
+    """The class of its trainers' schedules, with which `merge` counts the steps of shards."""

@@ -1,38 +1,97 @@
-"""What is trained when no trainer is named."""
+"""The trainer of a run that names none. It reads any shape, and renders it as `apply_chat_template` does."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from tokstat.segments import BODY, LABEL_BITS, MARKED, MESSAGE_SHIFT, PART_BITS, REPLY, TEMPLATE, message_of
-from tokstat.trainers.batch import Bools, Ints
+from tokstat.conversation import Conversation
+from tokstat.formats import make_parser
+from tokstat.notices import CONVERSATION, NoticeAbout
+from tokstat.render import RenderSetup, open_renderer
+from tokstat.samples import Side
+from tokstat.segments import (
+    BODY,
+    LABEL_BITS,
+    MARKED,
+    PART_BITS,
+    REPLY,
+    TEMPLATE,
+    Segments,
+    message_of,
+)
+from tokstat.settings import CounterSettings
+from tokstat.text import suggest
+from tokstat.tokens.batch import TokenBatch
+from tokstat.tokens.spans import Spans
+from tokstat.trainers.base import Dataset, Encoder, Trainer
+from tokstat.trainers.context import Context
+from tokstat.trainers.cuts import keep_first, keep_last
+from tokstat.trainers.model import Model
+from tokstat.trainers.schedule import Schedule
 
 
-def trained_segments(
-    codes: Ints, owner: Ints, marked: Bools, completion_start: Ints, flags: Mapping[tuple[int, int], bool]
-) -> Bools:
+def build(context: Context, model: Model) -> Trainer:
+    settings = context.settings
+    make_parser(settings.format, settings.fields)  # A mistake in these shows before any work.
+    opener = partial(_open, settings.truncate == "left")
+    own, standard = partial(opener, settings.format, dict(settings.fields)), partial(opener, None, {})
+    dataset = Dataset("", context.given or (), own, None, standard)
+    return Trainer("sft", [dataset], Schedule(0), notices=(*_notices(model, settings),))
+
+
+def _notices(model: Model, settings: CounterSettings) -> Iterator[str]:
+    if model.lacks_template:
+        text = (
+            f"{model.name} has no chat template, so conversations are estimated from their contents, "
+            "tools, calls and reasoning. For exact counts, pass the template that you train with as "
+            "--chat-template FILE, or render the records with the model's own code and count them as text."
+        )
+        yield NoticeAbout(text, CONVERSATION)
+    if model.method != "template":
+        if settings.chat_template or settings.template_args or settings.add_generation_prompt:
+            yield f"The method {model.method} uses no chat template, so the template options have no effect."
+    elif settings.template_args and model.templates:
+        # Jinja ignores a variable that it does not use, a misspelt one included.
+        words = {word for source in model.templates.values() for word in re.findall(r"\w+", source)}
+        for name in map(str, settings.template_args):
+            if name not in words:
+                hint = suggest(name, words)
+                yield f"The chat template does not use {name!r}, so setting it has no effect.{hint}"
+
+
+def _open(from_end: bool, format: str | None, fields: Mapping[str, str], setup: RenderSetup) -> Encoder:
+    render = open_renderer(setup)
+
+    def render_with_cue(side: Side) -> Segments:
+        segments = render(side)
+        if side.shape == "prompt-only" and setup.method == "template" and isinstance(side, Conversation):
+            own = side.template_args or {}
+            arguments = {**setup.arguments, **own}
+            if not (arguments.get("add_generation_prompt") or arguments.get("continue_final_message")):
+                segments.prompt = render(replace(side, template_args={**own, "add_generation_prompt": True}))
+        return segments
+
+    return Encoder(make_parser(format, fields), render_with_cue, _mask, keep_last if from_end else keep_first)
+
+
+def _mask(batch: TokenBatch) -> Spans:
     """What the source marks, or else each reply after its header; of both, only what is in the completion.
 
-    `marked` and `completion_start` have an item for each sequence. `flags` holds, by sequence and message,
-    the loss flags that overrule a role: false turns a reply off, and true turns other content on.
+    A message's loss flag overrules its role: false turns a reply off, and true turns other content on.
     """
+    codes, owner, start = batch.codes, batch.owner, batch.turns.completion_start
+    is_marked = np.array([segments.marked for segments in batch.sequences])
     replies = (codes & REPLY > 0) & (codes & PART_BITS >= BODY)
-    trained: Bools = np.where(marked[owner], codes & MARKED > 0, replies)
-    if completion_start.any():
+    trained = np.where(is_marked[owner], codes & MARKED > 0, replies)
+    if start.any():
         message = message_of(codes)
-        trained &= (message >= completion_start[owner]) | (message < 0)
-    if flags:
-        keys = owner << MESSAGE_SHIFT | codes >> MESSAGE_SHIFT
+        trained &= (message >= start[owner]) | (message < 0)
+    if flags := batch.turns.loss_flags():
         off, on = (
-            np.isin(
-                keys,
-                [
-                    sequence << MESSAGE_SHIFT | at + 1
-                    for (sequence, at), flag in flags.items()
-                    if flag is side
-                ],
-            )
-            for side in (False, True)
+            batch.in_messages(key for key in flags if flags[key] is wanted) for wanted in (False, True)
         )
         trained = trained & ~off | on & (codes & LABEL_BITS != TEMPLATE)
-    return trained
+    return batch.runs(trained)

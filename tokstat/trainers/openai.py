@@ -3,17 +3,25 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
-import numpy as np
-
-from tokstat.conversation import Conversation, trains_on
-from tokstat.segments import BODY, MESSAGE_SHIFT, PART_BITS, REPLY
+from tokstat.formats import make_parser
+from tokstat.render import RenderSetup, open_renderer
+from tokstat.samples import Sample
+from tokstat.segments import BODY, PART_BITS, REPLY
+from tokstat.sources import Selection
 from tokstat.text import excerpt
-from tokstat.trainers.base import Context, Dataset, Encoder, Selection, Toolkit, Trainer, TrainerType, fatal
-from tokstat.trainers.batch import Spans, TokenBatch
+from tokstat.tokens.batch import TokenBatch
+from tokstat.tokens.spans import Spans
+from tokstat.trainers.base import (
+    Dataset,
+    Encoder,
+    Trainer,
+    TrainerType,
+    fatal,
+)
 from tokstat.trainers.config import Config
+from tokstat.trainers.context import Context, names_of
 from tokstat.trainers.cuts import keep_first
 from tokstat.trainers.records import as_mapping, column, message_list
 from tokstat.trainers.schedule import Schedule
@@ -75,13 +83,13 @@ def build(config: Config, context: Context) -> Trainer:
             f"is {name}, for which tokstat knows no limit on an example's tokens. "
             "Name a model that can be fine-tuned, or pass --trainer-arg max_example_tokens=N",
         )
-    paths = context.paths
-    if paths is None:
-        paths = context.files(config.required("training_file"))
+    selections = context.given
+    if selections is None:
+        selections = [Selection(context.files(config.required("training_file")))]
     config.ignore("training_file")
     return Trainer(
         "supervised",
-        [Dataset(", ".join(paths), [Selection(tuple(paths))], partial(_open, limit))],
+        [Dataset(names_of(selections), selections, _open)],
         OpenAISchedule(_hyperparameter(places, "batch_size"), epochs=_hyperparameter(places, "n_epochs")),
         limit,
         least_rows=_LEAST_EXAMPLES,
@@ -95,8 +103,10 @@ def _hyperparameter(places: list[Config], key: str) -> int:
     return given[0] if given else 0
 
 
-def _open(limit: int, toolkit: Toolkit) -> Encoder:
-    def read(record: Any) -> Conversation:
+def _open(setup: RenderSetup) -> Encoder:
+    parse = make_parser()
+
+    def read(record: Any) -> Sample:
         record = as_mapping(record)
         messages = message_list(column(record, "messages"), "messages")
         for turn, message in enumerate(messages, 1):
@@ -107,11 +117,9 @@ def _open(limit: int, toolkit: Toolkit) -> Encoder:
         for key in ("tools", "functions"):
             if not isinstance(record.get(key, []), list):
                 raise fatal(f"{key!r} is {excerpt(repr(record[key]))}, not a list")
-        return toolkit.parse(
-            {key: record[key] for key in ("messages", "tools", "functions") if key in record}
-        )
+        return parse({key: record[key] for key in ("messages", "tools", "functions") if key in record})
 
-    return Encoder(read, toolkit.default_render, _weighted_replies, keep_first(limit))
+    return Encoder(read, open_renderer(setup), _weighted_replies, keep_first)
 
 
 def _fault(message: Mapping[str, Any]) -> str | None:
@@ -156,14 +164,16 @@ def _fault(message: Mapping[str, Any]) -> str | None:
 
 def _weighted_replies(batch: TokenBatch) -> Spans:
     chosen = batch.codes & (REPLY | PART_BITS) == REPLY | BODY
-    for at, side in enumerate(batch.conversations):
-        if side and max(map(len, side.messages)) > 2:
-            own = slice(batch.first[at], batch.first[at + 1])
-            off = [turn for turn, message in enumerate(side.messages, 1) if not trains_on(message)]
-            chosen[own] &= ~np.isin(batch.codes[own] >> MESSAGE_SHIFT, off)
+    if off := [key for key, is_on in batch.turns.loss_flags().items() if not is_on]:
+        chosen &= ~batch.in_messages(off)
     return batch.spans(chosen)
 
 
 TRAINER = TrainerType(
-    "openai", "2025-04-14", None, build, "training_file validation_file hyperparameters method suffix"
+    "openai",
+    "2025-04-14",
+    None,
+    build,
+    "training_file validation_file hyperparameters method suffix",
+    OpenAISchedule,
 )

@@ -1,13 +1,13 @@
 """How a trainer puts rows into packs. Only the rows' lengths matter."""
 
-from bisect import bisect_left, insort
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from tokstat.trainers.batch import Ints
+from tokstat.stats.histogram import Histogram, Ints
+from tokstat.stats.packing import count_packs
 
 
 class Packed(NamedTuple):
@@ -31,15 +31,19 @@ class Packing:
     """The rows are first dealt into this many runs, as `Dataset.map(num_proc=...)` does."""
     shuffled: bool = False
     """The rows come in random order."""
+    follows_limit: bool = True
+    """The capacity is a multiple of the trainer's limit, and not an option of its own."""
+
+    def at(self, limit: int, configured: int | None) -> "Packing":
+        """The rule if the trainer's limit were `limit`, in place of the `configured` one."""
+        if self.follows_limit and configured:
+            return replace(self, capacity=self.capacity // configured * limit)
+        return self
 
 
 def best_fit_decreasing(lengths: Ints, capacity: int) -> Packed:
     """Longest first, each into the pack with the least room that takes it."""
-    rooms: list[int] = []
-    for length in np.sort(lengths)[::-1].tolist():
-        at = bisect_left(rooms, length)
-        insort(rooms, (rooms.pop(at) if at < len(rooms) else capacity) - length)
-    return Packed(len(rooms))
+    return Packed(count_packs(Histogram(lengths), capacity))
 
 
 def split_then_best_fit(lengths: Ints, capacity: int) -> Packed:

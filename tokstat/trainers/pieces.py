@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tokstat.segments import SPLIT, TEMPLATE, Piece, Segments
 from tokstat.trainers.config import Config
 
-Format = Sequence[tuple[str, str | None]]
+TextFormat = Sequence[tuple[str, str | None]]
 """Literal texts, each with the name of the field after it."""
 
 
@@ -22,11 +22,11 @@ class Flagged(NamedTuple):
     last_flags: int = 0
 
 
-def parse_format(text: str) -> Format:
+def parse_format(text: str) -> TextFormat:
     return [(literal, name) for literal, name, _, _ in Formatter().parse(text)]
 
 
-def read_format(config: Config, key: str, default: str, fields: Sequence[str]) -> Format:
+def read_format(config: Config, key: str, default: str, fields: Sequence[str]) -> TextFormat:
     """Only bare fields are taken: `str.format` would let a config reach attributes, or pad without end."""
     text = config.text(key, default)
     try:
@@ -39,7 +39,7 @@ def read_format(config: Config, key: str, default: str, fields: Sequence[str]) -
     raise config.wrong(key, f"a text whose only fields are {', '.join(f'{{{name}}}' for name in fields)}")
 
 
-def fill(form: Format, code: int, fields: Mapping[str, tuple[str, int]]) -> list[Piece]:
+def fill(form: TextFormat, code: int, fields: Mapping[str, tuple[str, int]]) -> list[Piece]:
     """The literal texts get `code`. `fields` has the text and the code of each name."""
     pieces: list[Piece] = []
     for literal, name in form:

@@ -8,21 +8,23 @@ from tokstat.conversation import Conversation, Message
 from tokstat.text import excerpt
 from tokstat.trainers.base import fatal
 
+StoredRow = Mapping[str, Any]
 
-def as_mapping(record: Any) -> Mapping[str, Any]:
+
+def as_mapping(record: Any) -> StoredRow:
     if type(record) is dict or isinstance(record, Mapping):
         return record
     raise fatal(f"the record is {excerpt(repr(record))}, not an object with columns")
 
 
-def column(record: Mapping[str, Any], key: str) -> Any:
+def column(record: StoredRow, key: str) -> Any:
     if (value := record.get(key)) is None:
         held = excerpt(", ".join(str(name) for name, value in record.items() if value is not None))
         raise fatal(f"the record has no {key!r}, only: {held or 'nothing'}")
     return value
 
 
-def text_column(record: Mapping[str, Any], key: str) -> str:
+def text_column(record: StoredRow, key: str) -> str:
     if not isinstance(value := column(record, key), str):
         raise fatal(f"{key!r} is {excerpt(repr(value))}, not a string")
     return value
@@ -46,10 +48,8 @@ def message_list(value: Any, name: str) -> list[Message]:
     raise fatal(f"{name!r} is {excerpt(repr(value))}, not a list of messages")
 
 
-def as_stored(
-    messages: list[Message], shape: str, tools: Any = None, kind: type[Conversation] = Conversation
-) -> Conversation:
-    """A conversation of the class `kind` that is rendered from these very messages.
+def as_stored(messages: list[Message], shape: str, tools: Any = None) -> Conversation:
+    """A conversation that is rendered from these very messages.
 
     It has no `stored_messages` if there are no tools, and each message is just a role and a text.
     """
@@ -62,11 +62,11 @@ def as_stored(
             ):
                 break
         else:
-            return kind(messages, shape)
+            return Conversation(messages, shape)
     elif not isinstance(tools, list):
         raise fatal(f"'tools' is {excerpt(repr(tools))}, not a list")
     tidy = [*map(_tidy, messages)]
-    return kind(tidy, shape, tools=tools or None, stored_messages=messages, stored_tools=tools)
+    return Conversation(tidy, shape, tools=tools or None, stored_messages=messages, stored_tools=tools)
 
 
 def _tidy(message: Message) -> Message:

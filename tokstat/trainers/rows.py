@@ -7,18 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokstat.trainers.batch import Ints
+from tokstat.stats.histogram import Ints
 from tokstat.trainers.packing import Packing
 
 _IN_MEMORY = 4 << 20
 _AT_ONCE = 1 << 16
 
 
-class RowCounts(NamedTuple):
-    rows: int
-    """For training, before packing."""
-    held_out: int
-    packs: int | None
+class PackCounts(NamedTuple):
+    packed_rows: int
+    packs: int
+    pack_room: int
+    """The tokens that the packs could hold."""
     lost: int
     """Tokens that packing throws away."""
 
@@ -30,7 +30,7 @@ def held_out_rows(held_out: float, rows: int) -> int:
 class RowLog:
     """Groups can depend on the number of rows, so the lengths wait for the end, on disk if they are many."""
 
-    def __init__(self, packing: Packing | None, held_out: float) -> None:
+    def __init__(self, packing: Packing, held_out: float) -> None:
         self._packing, self._held_out = packing, held_out
         self._file = SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
         self._rows = self._logged = 0
@@ -38,18 +38,15 @@ class RowLog:
     def add(self, lengths: Ints) -> None:
         """-1 stands for a record that makes no row."""
         self._rows += int(np.count_nonzero(lengths >= 0))
-        if self._packing:
-            logged = lengths if self._packing.counts_dropped else lengths[lengths >= 0]
-            self._file.write(logged.astype(np.int64).tobytes())
-            self._logged += len(logged)
+        logged = lengths if self._packing.counts_dropped else lengths[lengths >= 0]
+        self._file.write(logged.astype(np.int64).tobytes())
+        self._logged += len(logged)
 
     def close(self) -> None:
         self._file.close()
 
-    def finish(self) -> RowCounts:
+    def finish(self) -> PackCounts:
         held_out, packing = held_out_rows(self._held_out, self._rows), self._packing
-        if packing is None:
-            return RowCounts(self._rows - held_out, held_out, None, 0)
         self._file.seek(0)
         source = self._shuffled() if packing.shuffled else None
         packs = lost = 0
@@ -63,7 +60,7 @@ class RowLog:
                     packed = packing.pack(lengths, packing.capacity)
                     packs += packed.packs - bool(len(reopened))
                     lost, reopened = lost + packed.lost, np.array(packed.reopened, np.int64)
-        return RowCounts(self._rows - held_out, held_out, packs, lost)
+        return PackCounts(self._rows - held_out, packs, packs * packing.capacity, lost)
 
     def _read(self, rows: int) -> Ints:
         return np.frombuffer(self._file.read(8 * rows), np.int64)

@@ -1,7 +1,8 @@
 """From a number of rows to optimizer steps."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from tokstat.trainers.config import Config
 
@@ -25,22 +26,41 @@ class Schedule:
     """As in transformers' `Trainer`. A trainer that counts in another way overrides `steps`."""
 
     batch_size: int
-    """Rows on one device in one forward pass."""
+    """Rows on one device in one forward pass, or 0 if that is not known."""
     accumulation: int = 1
     epochs: float = 1
     devices: int = 1
     max_steps: int | None = None
     drop_last: bool = False
+    rows_per_record: int = 1
+    """KTO makes two rows of a pair."""
+    fixed_rows: int | None = None
+    """Given where another record is drawn in the place of a dropped one, so that drops save no steps."""
+    prompts_at_once: int | None = None
+    """For GRPO, the prompts that are answered together. A smaller rest is left out."""
+    passes: int = 1
+    """For GRPO, the forward passes over their answers."""
+
+    def with_flags(self, epochs: float | None, batch_size: int | None) -> Self:
+        """With `--epochs` and `--batch-size`, which is the rows of a whole step, where they are given."""
+        own = replace(self, epochs=epochs, max_steps=None) if epochs else self
+        return replace(own, batch_size=batch_size, accumulation=1, devices=1) if batch_size else own
 
     def epochs_for(self, rows: int) -> float:
         return self.epochs
 
     def steps(self, rows: int) -> int | None:
-        if self.max_steps or not rows:
-            return self.max_steps or 0
+        if self.max_steps or not self.batch_size:
+            return self.max_steps
+        if not rows:
+            return 0
+        rows = (rows if self.fixed_rows is None else self.fixed_rows) * self.rows_per_record
         at_once = self.batch_size * self.devices
-        batches = rows // at_once if self.drop_last else math.ceil(rows / at_once)
-        return math.ceil(self.epochs * max(math.ceil(batches / self.accumulation), 1))
+        if self.prompts_at_once:
+            batches = rows // self.prompts_at_once * self.passes
+        else:
+            batches = max(rows // at_once, 1) if self.drop_last else math.ceil(rows / at_once)
+        return math.ceil(self.epochs * math.ceil(batches / self.accumulation))
 
 
 def read_devices(config: Config) -> int:

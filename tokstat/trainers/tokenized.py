@@ -1,17 +1,13 @@
 """Records that are already token ids, which a trainer only cuts."""
 
 from collections.abc import Mapping, Sequence
-from itertools import groupby
 from typing import Any
 
-from tokstat.conversation import LABEL, Conversation
-from tokstat.segments import MARKED, Segments
+from tokstat.samples import IGNORED, TokenIds
 from tokstat.trainers.base import fatal
 
-IGNORED = -100
 
-
-def read_tokenized(record: Mapping[str, Any], masks: Sequence[str] = ()) -> Conversation:
+def read_tokenized(record: Mapping[str, Any], masks: Sequence[str] = ()) -> TokenIds:
     """Without `labels`, a token is trained if each of the columns `masks` that is present says so."""
     keys = (
         ["labels"]
@@ -29,10 +25,4 @@ def read_tokenized(record: Mapping[str, Any], masks: Sequence[str] = ()) -> Conv
             raise fatal(f"{key!r} and 'input_ids' differ in length")
     rows = zip(record["input_ids"], *(record[key] for key in keys), strict=True)
     labels = record["labels"] if keys == ["labels"] else [one if all(on) else IGNORED for one, *on in rows]
-    return Conversation([], "tokenized", input_ids=ids, labels=labels)
-
-
-def render_tokenized(ids: list[int], labels: list[int] | None) -> Segments:
-    runs = groupby(zip(ids, labels or ids, strict=True), lambda pair: pair[1] != IGNORED)
-    pieces = [("", LABEL["text"] | MARKED * trained, tuple(one for one, _ in run)) for trained, run in runs]
-    return Segments.of(pieces, marked=True)
+    return TokenIds(record["input_ids"], labels, "tokenized")

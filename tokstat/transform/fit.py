@@ -6,15 +6,15 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from tokstat.conversation import Conversation, Message
 from tokstat.errors import RecordError, TokstatError
-from tokstat.formats import other_columns
+from tokstat.formats import make_parser, other_columns
 from tokstat.measure.counter import TokenCounter
 from tokstat.measure.measurement import Measurement
+from tokstat.roles import RESULT_ROLES
 from tokstat.run.analysis import measure_records
-from tokstat.run.worker import Task
+from tokstat.run.reading import Task
+from tokstat.samples import Document, Pair, Sample, messages_of
 from tokstat.sources import Batch
 from tokstat.transform import records, trim
 from tokstat.transform.media import Style, style_of, with_sources
@@ -62,33 +62,36 @@ class Fitter:
     context_turns: int = 0
     overlap: int = 0
     prefix: str = ""
-    from_end: bool = False
-    """Truncation, which the summary compares with, keeps the end."""
+    format: str | None = None
+    fields: dict[str, str] = field(default_factory=dict)
 
     def __call__(self, counter: TokenCounter, batch: Batch, task: Task) -> tuple[Measurement, FittedBatch]:
         measured, _ = measure_records(counter, batch, task)
         result, longs = FittedBatch(_as_stored(batch)), dict[int, Long]()
         tally, failures = result.counts, {at: str(error) for at, error in measured.errors.items()}
         for at, count in enumerate(counts(measured)):
-            if (conversation := measured.conversations[at]) is None or at in failures:
+            if (conversation := measured.samples[at]) is None or at in failures:
                 continue
             tally["trainable_input"] += count.trainable
             is_long = count.total > self.limit
             tally["trainable_drop"] += 0 if is_long else count.trainable
             if is_long or self._lacks_prefix(conversation):
                 tally.update(
-                    long=int(is_long), replies=replies(conversation.messages) * _splits(conversation)
+                    long=int(is_long),
+                    replies=replies(messages_of(conversation.sides[0])) * _splits(conversation),
                 )
                 try:
-                    longs[at] = _prepare(counter, conversation, count, batch.values[at])
+                    longs[at] = _prepare(self, counter, conversation, count, batch.values[at])
                 except RecordError as error:
                     failures[at] = str(error)
             else:
                 tally["unchanged"] += 1
                 tally["unchanged_tokens"] += count.total
                 tally["trainable_fit"] += count.trainable
-                tally[f"unchanged_as:{conversation.shape}"] += 1
-        tally["trainable_truncate"] = self._truncated(measured)
+                tally[f"unchanged_as:{conversation.sides[0].shape}"] += 1
+        tally["trainable_truncate"] = int(
+            measured.outcome.at(self.limit).kept_trained[measured.is_counted[measured.records]].sum()
+        )
 
         if self.trim_tool is not None:
             _trim_results(counter, [*longs.values()], self.trim_tool)
@@ -108,19 +111,8 @@ class Fitter:
         batch.raw = None  # It has been used, and need not travel back.
         return measured, result
 
-    def _lacks_prefix(self, conversation: Conversation) -> bool:
-        return (
-            bool(self.prefix)
-            and kind_of(conversation) == records.DOCUMENTS
-            and not (conversation.text or "").startswith(self.prefix)
-        )
-
-    def _truncated(self, measured: Measurement) -> int:
-        """The trainable tokens that cutting each sequence at the limit would keep."""
-        owner, start, end = measured.trained
-        low = np.maximum(measured.counted.total[owner] - self.limit, 0) if self.from_end else 0
-        kept = (np.minimum(end, low + self.limit) - np.maximum(start, low)).clip(0)
-        return int(kept[~np.isin(measured.records[owner], [*measured.errors])].sum())
+    def _lacks_prefix(self, sample: Sample) -> bool:
+        return isinstance(sample, Document) and not sample.text.startswith(self.prefix)
 
     def _cutters(
         self, counter: TokenCounter, longs: dict[int, Long], task: Task
@@ -162,12 +154,12 @@ class Fitter:
 
 
 def _text(long: Long) -> str:
-    return long.conversation.text or ""
+    return str(long.conversation.text)
 
 
-def _splits(conversation: Conversation) -> bool:
+def _splits(sample: Sample) -> bool:
     """KTO's label judges one completion, so its record is not split."""
-    return kind_of(conversation) == records.CONVERSATIONS and conversation.shape != "kto"
+    return kind_of(sample) == records.CONVERSATIONS and sample.sides[0].shape != "kto"
 
 
 def _as_stored(batch: Batch) -> list[Any]:
@@ -185,30 +177,34 @@ def _whole(value: Any, stored: Any) -> Encoded:
     return encode({key: item for key, item in value.items() if key not in (ORIGIN, REASON)})
 
 
-def _prepare(counter: TokenCounter, conversation: Conversation, count: Count, stored: Any) -> Long:
-    if counter.recipe.trainer:
-        conversation = _without_trainer(counter, conversation, stored)
-    columns = other_columns(stored, counter.recipe.format, counter.recipe.fields)
+def _prepare(fitter: Fitter, counter: TokenCounter, sample: Sample, count: Count, stored: Any) -> Long:
+    if counter.recipe.facts:
+        sample = _without_trainer(sample, stored)
+    columns = other_columns(stored, fitter.format, fitter.fields)
     columns = {key: value for key, value in columns.items() if key not in (ORIGIN, REASON)}
-    conversation, style = with_sources(conversation, stored), Style.PARTS
-    if conversation.media:
-        style = style_of(stored)
-        conversation = replace(conversation, stored_messages=None)
-    if conversation.stored_tools is not None:
-        conversation = replace(conversation, tools=conversation.stored_tools)
-    return Long(conversation, count, columns, style)
+    sample = with_sources(sample, stored)
+    style = style_of(stored) if sample.sides[0].media else Style.PARTS
+    if isinstance(first := sample.sides[0], Conversation):
+        first.stored_messages = None if first.media else first.stored_messages
+        first.tools = first.tools if first.stored_tools is None else first.stored_tools
+    return Long(sample, count, columns, style)
 
 
-def _without_trainer(counter: TokenCounter, read: Conversation, stored: Any) -> Conversation:
+def _without_trainer(read: Sample, stored: Any) -> Sample:
     """A trainer's reading can leave out what the record should keep, so tokstat's own comes first.
 
     The trainer's stands where its config maps columns that tokstat does not know.
     """
     with suppress(RecordError):
-        own = counter.parse(stored)
-        if kind_of(own) == kind_of(read) and all(code != "unread_column" for code, _ in own.notes):
+        own = make_parser()(stored)
+        if kind_of(own) == kind_of(read) and all(
+            one.code != "unread_column" for one in own.sides[0].findings
+        ):
             return own
-    return replace(read, stored_messages=None, stored_tools=None)
+    for side in read.sides:
+        if isinstance(side, Conversation):
+            side.stored_messages = side.stored_tools = None
+    return read
 
 
 def _trim_results(counter: TokenCounter, longs: list[Long], limit: int) -> None:
@@ -217,22 +213,25 @@ def _trim_results(counter: TokenCounter, longs: list[Long], limit: int) -> None:
         raise TokstatError(f"--trim-tool {limit} leaves no room for the mark. Pass {least} or more.")
     texts: dict[str, None] = {}
     for long in longs:
-        messages, other = long.conversation.messages, long.conversation.rejected
+        messages, *others = map(messages_of, long.conversation.sides)
         sizes = long.count.message_sizes(messages) or [limit] * len(messages)
         large = [one for one, size in zip(messages, sizes, strict=True) if size > limit - _SLACK]
-        for message in [*large, *(other.messages if other else ())]:
+        for message in [*large, *(one for other in others for one in other)]:
             texts.update(dict.fromkeys(_result_texts(message)))
     listed = [*texts]
     trimmed = {listed[at]: one for at, one in trim.trim(counter.backend, listed, limit).items()}
     for long in longs if trimmed else ():
-        other, saved_there = long.conversation.rejected, dict[int, int]()
-        other = other and _with_trimmed(other, trimmed, saved_there)
-        long.conversation = replace(_with_trimmed(long.conversation, trimmed, long.saved), rejected=other)
+        saved_there, sample = dict[int, int](), long.conversation
+        if isinstance(sample, Conversation):
+            long.conversation = _with_trimmed(sample, trimmed, long.saved)
+        elif isinstance(sample, Pair) and isinstance(sample.chosen, Conversation):
+            sides = zip(long.conversation.sides, (long.saved, saved_there), strict=True)
+            long.conversation = Pair(*(_with_trimmed(side, trimmed, saved) for side, saved in sides))
         long.trimmed = len(long.saved | saved_there)
 
 
 def _result_texts(message: Message) -> list[str]:
-    if message["role"] not in ("tool", "ipython", "environment"):
+    if message["role"] not in RESULT_ROLES:
         return []
     content = message["content"]
     return [content] if isinstance(content, str) else [part["text"] for part in content if "text" in part]

@@ -7,7 +7,7 @@ from tokstat.run.analysis import MeasuredShard
 from tokstat.sources import Writer
 from tokstat.stats.summary import EXAMPLES
 from tokstat.text import with_index
-from tokstat.transform.fit import ORIGIN, REASON, Changed
+from tokstat.transform.fit import ORIGIN, REASON, Changed, FittedBatch
 from tokstat.transform.records import with_columns
 
 
@@ -18,12 +18,12 @@ class FitOutput:
         self.examples: list[dict[str, Any]] = []
         """The first rejections."""
 
-    def observe(self, shard: MeasuredShard) -> None:
-        if shard.extra is None:
+    def observe(self, shard: MeasuredShard[FittedBatch]) -> None:
+        if shard.value is None:
             return
-        self.counts.update(shard.extra.counts)
+        self.counts.update(shard.value.counts)
         rows, kept, rejected = shard.rows, [], []
-        for at, record in enumerate(shard.extra.records):
+        for at, record in enumerate(shard.value.records):
             if not isinstance(record, Changed):
                 kept.append(record)
                 continue

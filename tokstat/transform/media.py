@@ -9,9 +9,10 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any
 
-from tokstat.conversation import MODALITIES, Conversation, MediaRef, Message
+from tokstat.conversation import MODALITIES, MediaRef, Message
 from tokstat.errors import RecordError
 from tokstat.media.locate import locate
+from tokstat.samples import Pair, Sample
 
 MARKER = re.compile("<(image|video|audio)>")
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.:-]+://")
@@ -102,13 +103,13 @@ def _inline(kind: str, source: str | bytes) -> str:
     return f"data:{kind}/{subtype};base64,{base64.b64encode(source).decode()}"
 
 
-def with_sources(conversation: Conversation, stored: Any) -> Conversation:
+def with_sources(sample: Sample, stored: Any) -> Sample:
     """A Pillow image or an array of samples is read as its size alone. This gives each a file's bytes."""
-    sides = [conversation, *filter(None, [conversation.rejected])]
+    sides = [*sample.sides]
     if all(ref.source is not None for side in sides for ref in side.media):
-        return conversation
+        return sample
     if not (decoded := [value for value in _walk(stored) if _is_decoded(value)]):
-        return conversation
+        return sample
     files = [
         MediaRef("audio" if isinstance(value, Mapping) else "image", _encoded(value)) for value in decoded
     ]
@@ -122,7 +123,7 @@ def with_sources(conversation: Conversation, stored: Any) -> Conversation:
             ref if ref.source else replace(next(left[ref.kind]), options=ref.options) for ref in side.media
         )
         sides[at] = replace(side, media=tuple(refs))
-    return replace(sides[0], rejected=sides[1]) if conversation.rejected else sides[0]
+    return Pair(*sides) if isinstance(sample, Pair) else sides[0]
 
 
 def _is_decoded(value: Any) -> bool:

@@ -14,6 +14,7 @@ from tokstat.run.analysis import MeasuredShard
 from tokstat.settings.transform import MixSettings
 from tokstat.stats.summary import EXAMPLES
 from tokstat.transform.draw import Candidates, Spool, shuffled
+from tokstat.transform.rewrite import Rewritten
 
 UNITS = {"trainable": "trainable token", "tokens": "token", "samples": "sample"}
 
@@ -36,7 +37,7 @@ class Mixer:
         sources: Mapping[str, str],
         budget: int,
         settings: MixSettings,
-        select: Callable[[MeasuredShard], Any],
+        select: Callable[[MeasuredShard[Rewritten]], Any],
         spool: IO[bytes],
     ) -> None:
         """`sources` has each input's source by its location, and `select` applies the rules."""
@@ -54,10 +55,10 @@ class Mixer:
         self._source_of = {location: named[name] for location, name in sources.items()}
         self._reasons: dict[str, dict[str, Any]] = {}
 
-    def observe(self, shard: MeasuredShard) -> None:
-        if shard.extra is None:
+    def observe(self, shard: MeasuredShard[Rewritten]) -> None:
+        if shard.value is None:
             return
-        source, rows, (records, kinds) = self._source_of[shard.source.location], shard.rows, shard.extra
+        source, rows, (records, kinds) = self._source_of[shard.source.location], shard.rows, shard.value
         source.read += len(records)
         usable = self._select(shard) & (rows.total >= 0)
         if source.kind is None and usable.any():
@@ -89,7 +90,9 @@ class Mixer:
                     "common. Mix each kind on its own."
                 )
 
-    def _leave_out(self, rule: str, title: str, shard: MeasuredShard, positions: list[int]) -> None:
+    def _leave_out(
+        self, rule: str, title: str, shard: MeasuredShard[Rewritten], positions: list[int]
+    ) -> None:
         if not positions:
             return
         reason = self._reasons.setdefault(rule, {"rule": rule, "title": title, "count": 0, "offenders": []})

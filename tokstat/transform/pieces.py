@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tokstat.conversation import LABEL, MODALITIES, Conversation, MediaRef, Message, trains_on
+from tokstat.conversation import MODALITIES, Conversation, MediaRef, Message, trains_on
 from tokstat.errors import RecordError
 from tokstat.measure.measurement import Measurement
-from tokstat.segments import message_of
+from tokstat.samples import Document, messages_of
+from tokstat.segments import LABEL, message_of
 from tokstat.transform.documents import Span, split
 from tokstat.transform.media import MARKER, Style, parts_of
 from tokstat.transform.offsets import TokenOffsets
@@ -39,10 +40,10 @@ class Count(NamedTuple):
 
         Tool definitions belong to none, wherever the template puts them.
         """
-        counted, read = self.measured.counted, self.measured.conversations[self.at]
+        counted, read = self.measured.counted, self.measured.sides[self.at]
         own = slice(*counted.first[self.at : self.at + 2])
         labels = counted.label[own]
-        if read is None or len(read.messages) != len(messages):
+        if len(messages_of(read)) != len(messages):
             return None
         if 2 * counted.size[own][labels == LABEL["unattributed"]].sum() > self.total:
             return None
@@ -75,7 +76,7 @@ def counts(measured: Measurement) -> list[Count]:
 class Long:
     """A record that has to change, and what becomes of it."""
 
-    conversation: Conversation
+    conversation: Any
     count: Count
     columns: Mapping[Any, Any]
     style: Style
@@ -103,8 +104,10 @@ def keep_whole(long: Long, limit: int, what: str) -> Cutter:
     """For a record that has one completion, and so can only be trimmed."""
     conversation, count = long.conversation, long.count
     if long.trimmed:
-        stored = None if conversation.rejected else conversation.stored_messages
-        record = as_record(conversation, stored or conversation.messages, long.columns, long.style)
+        stored = conversation.stored_messages if isinstance(conversation, Conversation) else None
+        record = as_record(
+            conversation, stored or messages_of(conversation.sides[0]), long.columns, long.style
+        )
         (count,) = yield [record]
         if not count.error and count.total <= limit:
             return long.kept.append((record, count, {}))
@@ -205,7 +208,7 @@ def cut_document(
 
     def record_of(span: Span) -> Record:
         refs = tuple(ref for marker, (ref, _) in media.items() if span.start <= marker.start < span.end)
-        part = Conversation([], "text", text=prefix + text[span.start : span.end], media=refs)
+        part = Document(prefix + text[span.start : span.end], "text", media=refs)
         return as_record(part, [], long.columns, long.style) | dict.fromkeys(copies, part.text)
 
     everything, kept = Span(0, len(text)), dict[Span, tuple[Record, Count]]()
@@ -225,7 +228,7 @@ def cut_document(
     long.kept = [(*kept[span], span._asdict()) for span in sorted(kept)]
 
 
-def _media_by_marker(conversation: Conversation, count: Count) -> dict[Span, tuple[MediaRef, int]]:
+def _media_by_marker(conversation: Document, count: Count) -> dict[Span, tuple[MediaRef, int]]:
     """Each item with its tokens, in the order of the text."""
     media: dict[Span, tuple[MediaRef, int]] = {}
     for kind in {ref.kind for ref in conversation.media}:

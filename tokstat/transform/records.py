@@ -1,15 +1,15 @@
 """Writing a conversation back as a record in one of the standard shapes."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any
 
 import orjson
 
-from tokstat.conversation import LOSS_KEYS, Conversation, MediaRef, Message, trains_on
+from tokstat.conversation import LOSS_KEYS, Conversation, Message, trains_on
 from tokstat.measure.counter import TokenCounter
 from tokstat.measure.measurement import Measurement
-from tokstat.run.worker import Task
+from tokstat.run.reading import Task
+from tokstat.samples import Document, Pair, Passages, Sample, TokenIds, messages_of
 from tokstat.transform.media import Style, place
 
 Record = dict[str, Any]
@@ -20,14 +20,10 @@ CONVERSATIONS, PAIRS, PROMPTS, DOCUMENTS = "conversations", "preference pairs", 
 TOKENIZED, EMBEDDING = "token ids", "embedding rows"
 
 
-def kind_of(conversation: Conversation) -> str:
-    if conversation.rejected is not None:
-        return PAIRS
-    if conversation.others:
-        return EMBEDDING
-    if conversation.messages:
-        return PROMPTS if conversation.shape == "prompt-only" else CONVERSATIONS
-    return DOCUMENTS if conversation.input_ids is None else TOKENIZED
+def kind_of(sample: Sample) -> str:
+    if isinstance(sample, Conversation):
+        return PROMPTS if sample.shape == "prompt-only" else CONVERSATIONS
+    return {Pair: PAIRS, Passages: EMBEDDING, Document: DOCUMENTS, TokenIds: TOKENIZED}[type(sample)]
 
 
 def untrained(message: Message) -> Message:
@@ -38,29 +34,27 @@ def untrained(message: Message) -> Message:
     return message | flags | {"weight": 0}
 
 
-def map_media(conversation: Conversation, change: Callable[[MediaRef], MediaRef]) -> Conversation:
-    rejected = conversation.rejected and map_media(conversation.rejected, change)
-    return replace(conversation, media=tuple(map(change, conversation.media)), rejected=rejected)
+def map_sides(sample: Any, change: Callable[[Any], Any]) -> Any:
+    return Pair(*map(change, sample.sides)) if isinstance(sample, Pair) else change(sample)
 
 
-def as_record(
-    conversation: Conversation, messages: list[Message], columns: Mapping[Any, Any], style: Style
-) -> Record:
+def as_record(sample: Sample, messages: list[Message], columns: Mapping[Any, Any], style: Style) -> Record:
     """The record of a conversation, a pair, a prompt or a document, followed by its other `columns`.
 
-    `messages` stand for the conversation's own, one for one.
+    `messages` stand for those of its first side, one for one.
     """
     media: dict[str, list[Any]] = {}
-    if conversation.media:
-        messages, media = place(messages, conversation.media, style)
-    start, record = conversation.completion_start, Record()
-    if (other := conversation.rejected) is not None:
-        record = _pair(conversation, messages, other, style, media)
-    elif conversation.text is not None:
-        record["text"] = conversation.text
-    elif conversation.shape == "prompt-only":
+    side, record = sample.sides[0], Record()
+    conversation = side if isinstance(side, Conversation) else Conversation([], side.shape)
+    if side.media:
+        messages, media = place(messages, side.media, style)
+    if isinstance(sample, Pair):
+        record = _pair(sample, messages, style, media)
+    elif isinstance(side, Document):
+        record["text"] = side.text
+    elif side.shape == "prompt-only":
         record["prompt"] = messages
-    elif start and start > 1:  # The replies within a prompt are not trained.
+    elif (start := conversation.completion_start) and start > 1:  # Replies within a prompt are not trained.
         record["messages"] = [*map(untrained, messages[:start]), *messages[start:]]
     else:
         record["messages"] = messages
@@ -76,14 +70,14 @@ def as_record(
     return record
 
 
-def _pair(
-    chosen: Conversation, good: list[Message], rejected: Conversation, style: Style, media: dict[str, Any]
-) -> Record:
+def _pair(pair: Pair, good: list[Message], style: Style, media: dict[str, Any]) -> Record:
     """It adds the rejected side's own items to `media`."""
-    bad, own = place(rejected.messages, rejected.media, style) if rejected.media else (rejected.messages, {})
+    chosen, rejected, bad = pair.chosen, pair.rejected, messages_of(pair.rejected)
+    bad, own = place(bad, rejected.media, style) if rejected.media else (bad, {})
     media.update({f"rejected_{key}": items for key, items in own.items() if items != media.get(key)})
-    if chosen.text is not None:
+    if isinstance(chosen, Document) and isinstance(rejected, Document):
         return {"chosen": chosen.text, "rejected": rejected.text}
+    assert isinstance(chosen, Conversation) and isinstance(rejected, Conversation)
     start = chosen.completion_start or 0
     if chosen.messages[:start] != rejected.messages[:start] or (chosen.media and good[:start] != bad[:start]):
         start = 0  # Each side has a prompt of its own.

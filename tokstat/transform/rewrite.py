@@ -3,16 +3,17 @@
 import os
 import pickle
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from tokstat.conversation import Conversation
 from tokstat.errors import RecordError
-from tokstat.formats import other_columns
+from tokstat.formats import make_parser, other_columns
 from tokstat.measure.counter import TokenCounter
 from tokstat.measure.digest import digest
 from tokstat.measure.measurement import Measurement
-from tokstat.run.worker import Task
+from tokstat.run.reading import Task
+from tokstat.samples import Sample, messages_of
 from tokstat.sources import Batch
 from tokstat.transform.media import Move, Style, with_sources
 from tokstat.transform.records import (
@@ -23,7 +24,7 @@ from tokstat.transform.records import (
     count_written,
     encode,
     kind_of,
-    map_media,
+    map_sides,
 )
 
 
@@ -42,31 +43,38 @@ class Rewriter:
     media_root: str | None
     target: str | None
     """The folder at which media paths are to start, if they are to be relative."""
+    format: str | None
+    fields: dict[str, str]
 
     def __call__(self, counter: TokenCounter, batch: Batch, task: Task) -> tuple[Measurement, Rewritten]:
-        source, recipe = self.sources[task.shard.file], counter.recipe
+        source, parse = self.sources[task.shard.file], make_parser(self.format, self.fields)
         move = Move(self.media_root or task.folder or os.getcwd(), self.target)
         size = len(batch.values)
         counted: list[Any] = [None] * size
         digests = [0] * size
-        result, notes = Rewritten([b""] * size, [""] * size), {}
+        result, findings = Rewritten([b""] * size, [""] * size), {}
         for at, stored in enumerate(batch.values):
             try:
                 if isinstance(stored, RecordError):
                     raise stored
-                conversation = counter.parse(stored)
+                conversation = parse(stored)
                 digests[at] = digest(conversation, stored, task.folder)[0]
                 kind = result.kinds[at] = kind_of(conversation)
-                if conversation.notes:
-                    notes[at] = conversation.notes
+                if own := conversation.sides[0].findings:
+                    findings[at] = own
                 if kind in (TOKENIZED, EMBEDDING):  # These have no other shape.
                     counted[at] = record = _with_source(dict(stored), source)
                 else:
-                    columns = _with_source(other_columns(stored, recipe.format, recipe.fields), source)
-                    if conversation.media or (conversation.rejected and conversation.rejected.media):
+                    columns = _with_source(other_columns(stored, self.format, self.fields), source)
+                    if any(side.media for side in conversation.sides):
                         conversation = with_sources(conversation, stored)
                         counted[at] = _standard(conversation, columns)
-                        record = _standard(map_media(conversation, move), columns)
+                        record = _standard(
+                            map_sides(
+                                conversation, lambda side: replace(side, media=(*map(move, side.media),))
+                            ),
+                            columns,
+                        )
                     else:
                         counted[at] = record = _standard(conversation, columns)
                 encoded = encode(record)
@@ -75,8 +83,8 @@ class Rewriter:
                 counted[at] = error.with_traceback(None)
         measured = count_written(counter, counted, task)
         measured.digests = digests  # Rewriting can drop the column in which two records differ.
-        for at, own in notes.items():  # Rewriting repairs or drops what these are about.
-            measured.notes[at] = [*own, *measured.notes.get(at, ())]
+        for at, own in findings.items():  # Rewriting repairs or drops what these are about.
+            measured.findings[at] = [*own, *measured.findings.get(at, ())]
         return measured, result
 
 
@@ -91,9 +99,10 @@ def _with_source(columns: Record, source: str) -> Record:
     return columns
 
 
-def _standard(conversation: Conversation, columns: Record) -> Record:
-    messages, stored = conversation.messages, conversation.stored_messages
-    if stored is not None and stored is not messages and not (conversation.rejected or conversation.media):
+def _standard(conversation: Sample, columns: Record) -> Record:
+    messages = messages_of(conversation.sides[0])
+    stored = conversation.stored_messages if isinstance(conversation, Conversation) else None
+    if stored is not None and stored is not messages and not conversation.sides[0].media:
         # Templates look for reasoning under different keys, so a message in OpenAI's form stays as it is.
         pairs = zip(stored, messages, strict=True)
         messages = [old if old.get("content") == new["content"] else new for old, new in pairs]

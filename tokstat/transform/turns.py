@@ -5,8 +5,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from tokstat.conversation import Message, trains_on
-
-_PREAMBLE = ("system", "developer")
+from tokstat.roles import PREAMBLE_ROLES, RESULT_ROLES
 
 
 class Step(NamedTuple):
@@ -30,7 +29,7 @@ class Piece(NamedTuple):
 def is_result(message: Message) -> bool:
     if message["role"] == "user":  # Where the roles have no `tool`, as in Hermes' data.
         return isinstance(content := message["content"], str) and content.startswith("<tool_response>")
-    return message["role"] in ("tool", "ipython")
+    return message["role"] in RESULT_ROLES
 
 
 class Turns:
@@ -38,7 +37,7 @@ class Turns:
 
     def __init__(self, messages: Sequence[Message]) -> None:
         roles = ["tool" if is_result(message) else message["role"] for message in messages]
-        self.preamble = next((at for at, role in enumerate(roles) if role not in _PREAMBLE), len(roles))
+        self.preamble = next((at for at, role in enumerate(roles) if role not in PREAMBLE_ROLES), len(roles))
         self.steps: list[Step] = []
         starts = _step_starts(messages, roles, self.preamble)
         request = range(0)

@@ -7,12 +7,12 @@ from dataclasses import replace
 from operator import itemgetter
 from typing import Any, ClassVar
 
-from tokstat.conversation import Modality, Note
+from tokstat.conversation import Modality
 from tokstat.media.config import ModelConfig
 from tokstat.media.families.qwen import Qwen2VL
 from tokstat.media.families.squares import ALIASES, area, squares
 from tokstat.media.families.whisper import WHISPER, encoded_frames
-from tokstat.media.items import Audio, Item, MediaError, Video
+from tokstat.media.items import Audio, Item, MediaError, Note, Video
 from tokstat.media.processor import Expansion, Place, bounded
 from tokstat.media.sampling import UNSAMPLED, at_rate, cut_off
 from tokstat.media.settings import SOUND_TRACK, Check, Settings, matching

@@ -4,9 +4,9 @@ import math
 from dataclasses import replace
 from typing import ClassVar
 
-from tokstat.conversation import Modality, Note
+from tokstat.conversation import Modality
 from tokstat.media.config import ModelConfig
-from tokstat.media.items import Audio, MediaError
+from tokstat.media.items import Audio, MediaError, Note
 from tokstat.media.processor import Expansion, Place, Processor
 from tokstat.media.sampling import at_rate, cut_off
 from tokstat.media.settings import NUMBER, Check, Settings, optional

@@ -5,11 +5,10 @@ from functools import lru_cache
 from os.path import commonprefix
 from typing import Any
 
-from tokstat.conversation import LABEL
 from tokstat.render.jinja.forms import PROBE_TOOL, Probe
 from tokstat.render.jinja.origins import DEFINITION
 from tokstat.render.jinja.turns import common_end, gaps_between
-from tokstat.segments import LABEL_BITS, REPLY, TEMPLATE
+from tokstat.segments import LABEL, LABEL_BITS, REPLY, TEMPLATE
 
 _SYSTEM, _ASSISTANT, _EDGE = LABEL["system"], LABEL["assistant"], -1
 _PROBES = (("system", "user", "assistant", "user", "assistant"), ("user", "assistant"), ("user",))

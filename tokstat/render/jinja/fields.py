@@ -6,10 +6,19 @@ from typing import Any
 
 import orjson
 
-from tokstat.conversation import CALLS_AS_TEXT, LABEL, ROLE_LABEL, TOOLS_AS_TEXT, Message, ThinkTags
+from tokstat.conversation import CALLS_AS_TEXT, TOOLS_AS_TEXT, Message, ThinkTags
 from tokstat.render.base import tag_finder
 from tokstat.render.jinja.origins import DEFINITION, EMPTY, Copy, Origins, Run
-from tokstat.segments import BODY, ITEM_SHIFT, LABEL_BITS, MESSAGE_SHIFT, REPLY, content_code
+from tokstat.segments import (
+    BODY,
+    ITEM_SHIFT,
+    LABEL,
+    LABEL_BITS,
+    MESSAGE_SHIFT,
+    REPLY,
+    ROLE_LABEL,
+    content_code,
+)
 
 _SHORT = 16
 """A string up to this long may be the same object as a role or as a constant of the template."""

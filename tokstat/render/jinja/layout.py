@@ -7,7 +7,6 @@ from itertools import filterfalse, pairwise
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from tokstat.conversation import LABEL
 from tokstat.render.jinja.definitions import Definitions
 from tokstat.render.jinja.origins import EMPTY, Origins
 from tokstat.render.jinja.runtime import GENERATION_END, GENERATION_START
@@ -16,6 +15,7 @@ from tokstat.segments import (
     BODY,
     CLOSER,
     HEADER,
+    LABEL,
     LABEL_BITS,
     MARKED,
     MESSAGE_SHIFT,

@@ -12,9 +12,8 @@ from typing import Any, TypeVar
 from jinja2 import Undefined
 from markupsafe import Markup
 
-from tokstat.conversation import LABEL
 from tokstat.render.jinja.tojson import Remembered, at_any_depth, escaped, write_json, writer
-from tokstat.segments import LABEL_BITS, UNATTRIBUTED
+from tokstat.segments import LABEL, LABEL_BITS, UNATTRIBUTED
 from tokstat.text import find
 
 EMPTY = 0x800

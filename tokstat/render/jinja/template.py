@@ -7,8 +7,9 @@ from typing import Any
 
 import jinja2
 
-from tokstat.conversation import CALLS_AS_TEXT, LABEL, Conversation, Message, Note
+from tokstat.conversation import CALLS_AS_TEXT, Conversation, Message
 from tokstat.errors import RecordError, TokstatError, describe
+from tokstat.findings import Finding
 from tokstat.render.base import RenderSetup
 from tokstat.render.jinja.compiler import Compiled, compile_template
 from tokstat.render.jinja.definitions import Definitions
@@ -20,7 +21,7 @@ from tokstat.render.jinja.reference import OPTIONS, is_json, reference
 from tokstat.render.jinja.runtime import GENERATION_END, GENERATION_START
 from tokstat.render.jinja.sandbox import Refusal, Sandbox, Span, has_generation_tags
 from tokstat.render.jinja.turns import TurnMarkers
-from tokstat.segments import LABEL_BITS, Segments, item_of, message_of
+from tokstat.segments import LABEL, LABEL_BITS, Segments, item_of, message_of
 from tokstat.text import excerpt
 
 _RESERVED = frozenset({"messages", "conversations", "tools", "chat_template", "return_assistant_tokens_mask"})
@@ -100,7 +101,7 @@ class ChatTemplate:
                     raise
             else:
                 if messages is not conversation.messages:
-                    segments.notes += (*_check_parts(messages, segments),)
+                    segments.findings += (*_check_parts(messages, segments),)
                 return segments, messages, tools
         messages, tools, changes = forms.reshaped(conversation, True)
         try:
@@ -111,9 +112,10 @@ class ChatTemplate:
                 raise
             segments, changes, (messages, tools) = self._render(*usual), [], usual
         if is_stored:
-            segments.notes += (("reshaped", "; ".join(dict.fromkeys(changes)) or "put in OpenAI's form"),)
-        # A trainer would pass the roles as they are stored too.
-        segments.estimate = is_stored or "normalised_role" in dict(conversation.notes)
+            segments.findings += (
+                Finding("reshaped", "; ".join(dict.fromkeys(changes)) or "put in OpenAI's form"),
+            )
+        segments.estimate = is_stored
         return segments, messages, tools
 
     def _render(self, given: list[Message], tools: list[Any] | None) -> Segments:
@@ -135,12 +137,12 @@ class ChatTemplate:
         except Exception as error:
             raise RecordError(f"the template raised: {describe(error, 200)}", "template_error") from error
         texts, layout = arranged
-        notes = (
+        findings = (
             (*_notes(given, layout.absent, layout.unattributed),)
             if layout.absent or layout.unattributed
             else ()
         )
-        return Segments(texts, layout.codes, None, notes, False, self._tagged)
+        return Segments(texts, layout.codes, None, findings, False, self._tagged)
 
     def _uncompiled(
         self, messages: list[Message], tools: list[Any] | None, compiled: Compiled | None
@@ -195,10 +197,10 @@ def _with_tags(origins: Origins, text: str, spans: list[Span]) -> list[str]:
     return pieces
 
 
-def _notes(messages: list[Message], absent: tuple[int, ...], unattributed: bool) -> Iterator[Note]:
+def _notes(messages: list[Message], absent: tuple[int, ...], unattributed: bool) -> Iterator[Finding]:
     kinds = dict.fromkeys(filter(None, (_dropped(messages, code) for code in absent)))
     if kinds:
-        yield "dropped_content", f"the template drops {' and '.join(kinds)}"
+        yield Finding("dropped_content", f"the template drops {' and '.join(kinds)}")
     without_calls = {message_of(code) for code in absent if item_of(code) >= 0}
     for code in absent:
         if not code or item_of(code) >= 0 or code & LABEL_BITS not in _TURN_LABELS:
@@ -209,7 +211,7 @@ def _notes(messages: list[Message], absent: tuple[int, ...], unattributed: bool)
             yield _lost_turn(messages, index)
             break
     if unattributed:
-        yield "unattributed", "part of the text could not be traced to a message"
+        yield Finding("unattributed", "part of the text could not be traced to a message")
 
 
 def _dropped(messages: list[Message], code: int) -> str | None:
@@ -235,23 +237,23 @@ def _text(messages: list[Message], code: int) -> str:
     return content if isinstance(content, str) else ""
 
 
-def _lost_turn(messages: list[Message], index: int) -> Note:
+def _lost_turn(messages: list[Message], index: int) -> Finding:
     message = messages[index]
     form = ", which is a list of parts," * isinstance(message.get("content"), list)
-    return "lost_turn", f"the text of turn {index + 1} ({message['role']}){form} renders as nothing"
+    return Finding("lost_turn", f"the text of turn {index + 1} ({message['role']}){form} renders as nothing")
 
 
-def _check_parts(messages: list[Message], segments: Segments) -> Iterator[Note]:
+def _check_parts(messages: list[Message], segments: Segments) -> Iterator[Finding]:
     """A template that expects strings may print a list of parts, or write only the first of them."""
     lists = [(at, one["content"]) for at, one in enumerate(messages) if type(one.get("content")) is list]
     text = segments.text if lists else ""
     for index, parts in lists:
         texts = [part["text"].strip() for part in parts if has_text(part)]
         if PRINTED_PART in text and str(parts) in text:
-            yield "printed_parts", f"turn {index + 1} is written as {excerpt(str(parts))}"
+            yield Finding("printed_parts", f"turn {index + 1} is written as {excerpt(str(parts))}")
             return
         shown = [own in text for own in texts]
         if len(shown) > 1 and shown[0] and not any(shown[1:]) and messages[index]["role"] in _OWN_ROLES:
-            yield "dropped_content", f"the template writes only the first part of turn {index + 1}"
+            yield Finding("dropped_content", f"the template writes only the first part of turn {index + 1}")
             yield _lost_turn(messages, index)
             return

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tokstat.conversation import LABELS
 from tokstat.report.schema import BandBreakdown, LossCurve
+from tokstat.segments import LABELS
 from tokstat.stats.limits import loss_curves
 from tokstat.stats.summary import Summary
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from tokstat.errors import TokstatError
 from tokstat.report.build.report import build
+from tokstat.report.build.trainer import upgraded_facts
 from tokstat.report.completeness import require_complete
 from tokstat.report.schema import RecordedInput, ReportData
 from tokstat.run.analysis import Analysis
@@ -60,7 +61,7 @@ def merge(parts: Mapping[str, ReportData]) -> ReportData:
         "model_name": first["model_name"],
         "context_length": first["context_length"],
         "exact_tokenizer": first["state"]["exact_tokenizer"],
-        "trainer": first["state"].get("trainer"),
+        "trainer": (facts := first["state"].get("trainer")) and upgraded_facts(facts),
         "notices": [
             *notices,
             *[_UNSEEN_DUPLICATES] * bool(others),

@@ -1,15 +1,15 @@
 """From a run's summary to the report's JSON."""
 
-import math
 from collections.abc import Collection
 from typing import Any, cast
 
-from tokstat.conversation import LABELS, MODALITIES
-from tokstat.findings import KINDS
+from tokstat.conversation import MODALITIES
+from tokstat.findings import KINDS, Remedy
 from tokstat.notices import CONVERSATION, relevant
 from tokstat.report.build.lengths import breakdown_by_length, curves_to_store
 from tokstat.report.build.media_limits import judge_media_limits
-from tokstat.report.build.trainer import build_trainer
+from tokstat.report.build.trainer import TrainerReport
+from tokstat.report.build.training import Training
 from tokstat.report.schema import (
     BUCKETS,
     SCHEMA_VERSION,
@@ -26,9 +26,9 @@ from tokstat.report.schema import (
     Statistics,
     ToolFigures,
     Total,
-    TrainingCost,
 )
 from tokstat.run.analysis import Analysis
+from tokstat.segments import LABELS
 from tokstat.sources import is_array
 from tokstat.stats.histogram import Histogram
 from tokstat.stats.limits import judge_budget, judge_limit, keeps_whole, powers_of_two
@@ -48,12 +48,24 @@ def build(analysis: Analysis) -> ReportData:
     def amount(tokens: int) -> Total:
         return {"mean": tokens / counted if counted else 0.0, "sum": tokens}
 
-    known = about.get("trainer")
-    trainer = known and build_trainer(summary, known, not provenance["shard"])
+    facts, training = about["trainer"], Training(about["trainer"], settings)
+    trainer = facts and TrainerReport(summary, facts, training)
+    if trainer and not provenance["shard"]:
+        trainer.check_size()
     recommended, context = keeps_whole(lengths, 99), about["context_length"]
     only_documents = bool(shapes) and shapes.keys() <= {"text", "input_ids", "embedding"}
     present = [*summary.named("items"), *[CONVERSATION] * (not only_documents)]
-    limits = sorted({*powers_of_two(lengths), *settings["max_length"]})
+    limits = {*powers_of_two(lengths), *settings["max_length"]}
+    if trainer:
+        own = facts["max_length"]
+        rows = [_trainer_limit(trainer, one) for one in sorted(limits | {own} - {None}) if trainer.knows(one)]
+        cost = trainer.cost(own)
+    else:
+        rows = [_plain_limit(summary, one, training, settings["batch_size"]) for one in sorted(limits)]
+        cost = training.cost(summary.histograms["sequence"].sum, counted, counted)
+    for row in rows:
+        if lowered := judge_media_limits(summary, row["max_length"]):
+            row["media_limits"] = lowered
     least_certain: tuple[MaskSource, ...] = ("inferred", "template", "data")
     mask = (
         "trainer" if trainer else next((name for name in least_certain if name in sources), least_certain[0])
@@ -79,9 +91,9 @@ def build(analysis: Analysis) -> ReportData:
         "longest": [_longest(summary, names, one) for one in summary.longest],
         "context_length": context,
         "recommended_max_length": min(recommended, context) if recommended and context else recommended,
-        "limits": [_limit(summary, limit, settings) for limit in limits],
-        "training": _training(summary.histograms["sequence"].sum, counted, settings),
-        "trainer": trainer,
+        "limits": rows,
+        "training": cost,
+        "trainer": trainer.figures() if trainer else None,
         "preference": _preference(summary),
         "prompt_tokens": _if_any(summary.histograms["prompt"]),
         "completion_tokens": _if_any(summary.histograms["completion"]),
@@ -100,7 +112,7 @@ def build(analysis: Analysis) -> ReportData:
             if file in summary.containers
         ],
         "groups": _groups(summary, settings),
-        "findings": _findings(summary, names, known["advice"] if known else {}),
+        "findings": _findings(summary, names, facts["remedies"] if facts else {}),
         "notices": relevant(about["notices"], present),
         "histogram": {"lengths": positions, "counts": counts},
         "loss_curves": curves_to_store(summary),
@@ -109,7 +121,7 @@ def build(analysis: Analysis) -> ReportData:
     }
     if provenance["shard"]:
         report["state"] = {"summary": summary.to_json(), "exact_tokenizer": about["exact_tokenizer"]}
-        report["state"] |= {"trainer": known} if known else {}
+        report["state"] |= {"trainer": facts} if facts else {}
     else:  # Of a shard this would say little: another may have the field.
         report["notices"] += [
             f"No record has {path!r}, so --field {name} added nothing."
@@ -165,28 +177,18 @@ def _groups(summary: Summary, settings: dict[str, Any]) -> list[PartFigures]:
     return [_part(name, part, settings) for name, part in largest_first]
 
 
-def _training(tokens: int, samples: int, settings: dict[str, Any]) -> TrainingCost | None:
-    epochs, batch_size, price = (settings[name] for name in ("epochs", "batch_size", "price_per_million"))
-    if epochs is None and batch_size is None and price is None:
-        return None
-    epochs = epochs or 1
-    return {
-        "epochs": epochs,
-        "tokens": round(tokens * epochs),
-        "steps": math.ceil(round(-(-samples // batch_size) * epochs, 6)) if batch_size else None,
-        "cost": None if price is None else tokens * epochs * price / 1e6,
-    }
-
-
-def _limit(summary: Summary, limit: int, settings: dict[str, Any]) -> LimitRow:
-    judged = judge_limit(summary, limit, settings["batch_size"])
+def _plain_limit(summary: Summary, limit: int, training: Training, batch_size: int | None) -> LimitRow:
+    judged, samples = judge_limit(summary, limit, batch_size), summary.histograms["length"].count
     row = cast(LimitRow, judged)
-    padded = _training(judged["tokens_kept"], summary.histograms["length"].count, settings)
-    packed = _training(judged["tokens_kept"], judged["packs"], settings)
-    if padded and packed:
-        row["training"] = {**padded, "packed_steps": packed["steps"]}
-    if lowered := judge_media_limits(summary, limit):
-        row["media_limits"] = lowered
+    if cost := training.cost(judged["tokens_kept"], samples, samples):
+        row["training"] = {**cost, "packed_steps": training.schedule.steps(judged["packs"])}
+    return row
+
+
+def _trainer_limit(trainer: TrainerReport, limit: int) -> LimitRow:
+    row = trainer.limit_row(limit)
+    if cost := trainer.cost(limit):
+        row["training"] = {**cost, "packed_steps": None if row["packs"] is None else cost["steps"]}
     return row
 
 
@@ -236,25 +238,31 @@ def _reasoning(summary: Summary, budgets: list[int]) -> ReasoningFigures | None:
     }
 
 
-def _findings(summary: Summary, names: list[str], advice: dict[str, str]) -> list[FindingEntry]:
-    """`advice` is a trainer's, by code."""
-    return [
-        {
-            "code": code,
-            "severity": kind.severity,
-            "count": summary.sums[f"finding:{code}"],
-            "advice": f"{advice[code][:1].upper()}{advice[code][1:]}." if code in advice else kind.advice,
-            "remedy": {"action": kind.action, "flags": [], "trainer_options": {}},
-            "examples": [
-                {
-                    "file": names[one.file],
-                    "line": one.line,
-                    "index": _index(summary, one),
-                    "message": with_index(_index(summary, one), one.message),
-                }
-                for one in summary.examples[code]
-            ],
-        }
-        for code, kind in KINDS.items()
-        if summary.sums[f"finding:{code}"]
-    ]
+def _findings(summary: Summary, names: list[str], remedies: dict[str, list[Any]]) -> list[FindingEntry]:
+    """`remedies` are the trainer's own."""
+    entries: list[FindingEntry] = []
+    for code, kind in KINDS.items():
+        if not (count := summary.sums[f"finding:{code}"]):
+            continue
+        action, advice, options = Remedy(*remedies.get(code, kind.remedy))
+        examples = [(one, _index(summary, one)) for one in summary.examples[code]]
+        flags = next((one.flags for one, _ in examples if one.flags), ())
+        entries.append(
+            {
+                "code": code,
+                "severity": kind.severity,
+                "count": count,
+                "advice": advice,
+                "remedy": {"action": action, "flags": [*flags], "trainer_options": dict(options)},
+                "examples": [
+                    {
+                        "file": names[one.file],
+                        "line": one.line,
+                        "index": index,
+                        "message": with_index(index, one.message),
+                    }
+                    for one, index in examples
+                ],
+            }
+        )
+    return entries

@@ -1,72 +1,130 @@
-"""The report's `trainer` key."""
+"""The report's figures for a named trainer: at its own limit, and at the others."""
 
 from collections.abc import Sequence
 from typing import Any, cast
 
-from tokstat.errors import TokstatError
-from tokstat.report.schema import DatasetFigures, KeptCounts, TrainerFigures
+from tokstat.findings import KINDS
+from tokstat.report.build.training import Training
+from tokstat.report.schema import DatasetFigures, KeptCounts, LimitRow, TrainerFigures, TrainingCost
 from tokstat.stats.summary import Example, Summary
 from tokstat.text import plural
-from tokstat.trainers import TRAINERS
+from tokstat.trainers.base import TrainerFacts
 from tokstat.trainers.rows import held_out_rows
-from tokstat.trainers.schedule import Schedule
 
 
-def build_trainer(summary: Summary, about: dict[str, Any], whole: bool) -> TrainerFigures:
-    """`about` is what the run knew before its pass. `whole` is false for one shard of many."""
-    sums, schedule = summary.sums, _schedule(about)
-    totals = _kept_counts(summary, range(len(about["datasets"])))
-    datasets: list[DatasetFigures] = []
-    for at, name in enumerate(about["datasets"]):
-        own = _kept_counts(summary, [at])
-        datasets.append(
-            {"name": name, **own, "share": own["kept_trainable"] / max(totals["kept_trainable"], 1)}
-        )
-    held_out = held_out_rows(about["held_out"], sums["trainer:rows"])
-    rows, packs = sums["trainer:rows"] - held_out, None
-    if about["pack_capacity"]:  # Shards pack the rows that will be held out too.
-        packs = -(-sums["trainer:packs"] * rows // max(sums["trainer:packed_rows"], 1))
-    if whole and rows < about["least_rows"]:
-        message = f"{plural(rows, 'valid example')}, and {about['name']} takes at least {about['least_rows']}"
-        summary.note("too_few_examples", 1, [Example(0, 1, 0, message)])
-    epochs = schedule.epochs_for(rows)
-    return {
-        "name": about["name"],
-        "version": about["version"],
-        "stage": about["stage"],
-        "config": about["config"],
-        "max_length": about["max_length"],
-        **totals,
-        "rows": rows,
-        "held_out": held_out,
-        "packs": packs,
-        "pack_capacity": about["pack_capacity"],
-        "lost_in_packing": sums["trainer:lost"],
-        "steps": schedule.steps(rows if packs is None else packs),
-        "epochs": epochs,
-        "batch_size": schedule.batch_size * schedule.accumulation * schedule.devices or None,
-        "devices": schedule.devices,
-        "max_steps": schedule.max_steps,
-        "billed_tokens": round(totals["kept"] * epochs) if about["billed"] else None,
-        "one_draw": about["one_draw"],
-        "estimates": about["estimates"],
-        "datasets": datasets,
-    }
+class TrainerReport:
+    def __init__(self, summary: Summary, facts: TrainerFacts, training: Training) -> None:
+        self._summary, self._sums, self._facts, self._training = summary, summary.sums, facts, training
+        self._datasets = [f"trainer:{at}" for at in range(len(facts["datasets"]))]
+
+    def check_size(self) -> None:
+        """Notes a dataset that the trainer would refuse. One shard of many cannot tell."""
+        rows, facts = self._rows("trainer")[0], self._facts
+        if rows < facts["least_rows"]:
+            message = (
+                f"{plural(rows, 'valid example')}, and {facts['name']} takes at least {facts['least_rows']}"
+            )
+            self._summary.note("too_few_examples", 1, [Example(0, 1, 0, message)])
+
+    def figures(self) -> TrainerFigures:
+        facts, schedule, totals = self._facts, self._training.schedule, self._kept(self._datasets)
+        datasets: list[DatasetFigures] = []
+        for prefix, name in zip(self._datasets, facts["datasets"], strict=True):
+            own = self._kept([prefix])
+            datasets.append(
+                {"name": name, **own, "share": own["kept_trainable"] / max(totals["kept_trainable"], 1)}
+            )
+        rows, packs = self._rows("trainer")
+        epochs = schedule.epochs_for(rows)
+        return {
+            "name": facts["name"],
+            "version": facts["version"],
+            "stage": facts["stage"],
+            "config": facts["config"],
+            "max_length": facts["max_length"],
+            **totals,
+            "rows": rows,
+            "held_out": self._sums["trainer:rows"] - rows,
+            "packs": packs,
+            "pack_capacity": facts["pack_capacity"],
+            "lost_in_packing": self._sums["trainer:lost"],
+            "steps": schedule.steps(rows if packs is None else packs),
+            "epochs": epochs,
+            "batch_size": schedule.batch_size * schedule.accumulation * schedule.devices or None,
+            "devices": schedule.devices,
+            "max_steps": schedule.max_steps,
+            "billed_tokens": round(totals["kept"] * epochs) if facts["billed"] else None,
+            "one_draw": facts["one_draw"],
+            "estimates": facts["estimates"],
+            "datasets": datasets,
+        }
+
+    def knows(self, limit: int) -> bool:
+        """Shards that 6e9ce36 wrote have figures only for the trainer's own limit."""
+        records = self._kept(self._datasets)["records"]
+        return limit == self._facts["max_length"] or self._sums[f"limit:{limit}:records"] == records
+
+    def cost(self, limit: int | None) -> TrainingCost | None:
+        """Null tokens where some unknown part of the data is not trained on."""
+        prefix, parts = self._prefixes(limit)
+        rows, packs = self._rows(prefix)
+        tokens = self._kept(parts)["kept"] - self._sums[f"{prefix}:lost"]
+        batched = packs if self._facts["pack_capacity"] else rows
+        is_partial = self._facts["held_out"] or self._training.schedule.max_steps
+        return self._training.cost(None if is_partial else tokens, rows, batched)
+
+    def limit_row(self, limit: int) -> LimitRow:
+        (prefix, parts), of, sums = self._prefixes(limit), self._summary.histograms, self._sums
+        kept, packs = self._kept(parts), self._rows(prefix)[1]
+        room = sums[f"{prefix}:pack_room"] if packs and not self._facts["held_out"] else 0
+        is_own = prefix == "trainer"
+        return {
+            "max_length": limit,
+            "samples_over": of["length"].above(limit),
+            "dropped": kept["dropped"],
+            "cut": kept["cut"],
+            "tokens_lost": of["sequence"].sum - kept["kept"],
+            "trainable_lost": of["sample_trainable"].count - kept["kept_trainable"],
+            "samples_untrainable": sums["finding:nothing_trained" if is_own else f"{prefix}:untrainable"],
+            "samples_cut_in_media": None,
+            "pairs_identical": None,
+            "drop_tokens_lost": None,
+            "drop_trainable_lost": None,
+            "tokens_kept": kept["kept"],
+            "packs": packs,
+            "pack_fill": (kept["kept"] - sums[f"{prefix}:lost"]) / room if room else None,
+            "padded_fill": None,
+        }
+
+    def _prefixes(self, limit: int | None) -> tuple[str, list[str]]:
+        """Of the sums at a limit: those of rows and packs, and those of `KeptCounts`."""
+        if limit == self._facts["max_length"]:
+            return "trainer", self._datasets
+        return f"limit:{limit}", [f"limit:{limit}"]
+
+    def _kept(self, prefixes: Sequence[str]) -> KeptCounts:
+        keys = KeptCounts.__annotations__
+        return cast(KeptCounts, {key: sum(self._sums[f"{one}:{key}"] for one in prefixes) for key in keys})
+
+    def _rows(self, prefix: str) -> tuple[int, int | None]:
+        """The rows for training, and their packs if they were packed."""
+        sums = self._sums
+        rows = sums[f"{prefix}:rows"] - held_out_rows(self._facts["held_out"], sums[f"{prefix}:rows"])
+        if not (self._facts["pack_capacity"] and f"{prefix}:packs" in sums):
+            return rows, None
+        # Shards pack the rows that will be held out too.
+        return rows, -(-sums[f"{prefix}:packs"] * rows // max(sums[f"{prefix}:packed_rows"], 1))
 
 
-def _kept_counts(summary: Summary, datasets: Sequence[int]) -> KeptCounts:
-    totals = {
-        key: sum(summary.sums[f"trainer:{at}:{key}"] for at in datasets) for key in KeptCounts.__annotations__
-    }
-    return cast(KeptCounts, totals)
-
-
-def _schedule(about: dict[str, Any]) -> Schedule:
-    """By its class's name, since a shard's report must not be able to import anything else."""
-    TRAINERS.load(about["name"])
-    kinds = [Schedule]
-    for kind in kinds:
-        if f"{kind.__module__}.{kind.__qualname__}" == about["schedule_class"]:
-            return kind(**about["schedule"])
-        kinds += kind.__subclasses__()
-    raise TokstatError("a shard's report counts steps in a way that this tokstat lacks. Run it again.")
+def upgraded_facts(stored: dict[str, Any]) -> TrainerFacts:
+    """The facts in a shard's report, of which 6e9ce36 stored the schedule and the advice in another form."""
+    if "advice" in stored:
+        names = {"rows": "fixed_rows", "prompts": "prompts_at_once"}
+        schedule = {names.get(key, key): value for key, value in stored["schedule"].items()}
+        schedule["rows_per_record"] = 2 if stored["schedule_class"].endswith(".UnpairedSchedule") else 1
+        remedies = {
+            code: [KINDS[code].action, f"{text[:1].upper()}{text[1:]}."]
+            for code, text in stored["advice"].items()
+        }
+        stored = stored | {"schedule": schedule, "remedies": remedies}
+    return cast(TrainerFacts, stored)

@@ -4,33 +4,60 @@ import math
 from dataclasses import dataclass, replace
 from functools import partial
 
+from tokstat.findings import Remedy
+from tokstat.formats.refs import read_item as read_item
+from tokstat.samples import Document as Document
+from tokstat.samples import Pair as Pair
+from tokstat.samples import Sample as Sample
+from tokstat.samples import Side as Side
+from tokstat.samples import TokenIds as TokenIds
+from tokstat.sources import Selection
 from tokstat.trainers.axolotl import chat, instructions, multimodal, pairs
 from tokstat.trainers.axolotl.datasets import load_entry
 from tokstat.trainers.axolotl.limits import Limits
 from tokstat.trainers.axolotl.options import HARMLESS, UNSUPPORTED, Shared
 from tokstat.trainers.axolotl.packing import first_fit
 from tokstat.trainers.axolotl.templates import main_templates
-from tokstat.trainers.base import Context, Dataset, Selection, Trainer, TrainerType
+from tokstat.trainers.base import (
+    Dataset,
+    Trainer,
+    TrainerType,
+    limit_remedies,
+    setting,
+)
+from tokstat.trainers.base import EncoderOpener as EncoderOpener
+from tokstat.trainers.base import everything as everything
+from tokstat.trainers.base import marked as marked
+from tokstat.trainers.base import nothing as nothing
 from tokstat.trainers.config import Config
+from tokstat.trainers.context import Context, names_of
 from tokstat.trainers.loader import Loader
 from tokstat.trainers.packing import Packing, next_fit
 from tokstat.trainers.schedule import TRAINING_ARGUMENTS, Schedule, read_devices
-from tokstat.trainers.selections import draw, size
 
 _PACKING_ATTENTION = ("flash_attention", "flex_attention", "xformers", "sage", "flash-attn")
 _PACKING_FLAGS = ("flash_attention", "flex_attention", "xformers_attention", "sage_attention")
 _HARMLESS_PLUGINS = ("liger", "cut_cross_entropy", "spectrum", "lm_eval", "grokfast", "kernels", "swanlab")
-_ADVICE = {
-    "template_error": "the run would stop at the first of these: fix them, or change chat_template",
-    "trainer_drops": "raise sequence_len, or set excess_length_strategy: truncate",
-    "trainer_cuts": "raise sequence_len",
-    "nothing_trained": "check roles_to_train and roles, or raise sequence_len",
-    "end_of_turn_cut": "raise sequence_len",
-    "header_cut": "raise sequence_len",
-    "end_of_turn_untrained": "set eot_tokens to the template's end of turn, and train_on_eos: turn",
-    "loss_on_prompt": "unset train_on_inputs, and set roles_to_train: [assistant]",
-    "double_bos": "remove the BOS from the format or the template: the tokenizer adds one",
-    "dropped_content": "check roles, message_property_mappings and chat_template",
+_REMEDIES = limit_remedies("sequence_len") | {
+    "template_error": Remedy(
+        "filter", "The run would stop at the first of these: fix them, or change chat_template."
+    ),
+    "trainer_drops": Remedy(
+        "shorten", "Raise sequence_len, or set excess_length_strategy: truncate.", {"sequence_len": None}
+    ),
+    "nothing_trained": setting("Check roles_to_train and roles, or raise sequence_len."),
+    "end_of_turn_untrained": setting(
+        "Set eot_tokens to the template's end of turn, and train_on_eos: turn.",
+        eot_tokens=None,
+        train_on_eos="turn",
+    ),
+    "loss_on_prompt": setting(
+        "Unset train_on_inputs, and set roles_to_train: [assistant].",
+        train_on_inputs=False,
+        roles_to_train=["assistant"],
+    ),
+    "double_bos": Remedy("repair", "Remove the BOS from the format or the template: the tokenizer adds one."),
+    "dropped_content": setting("Check roles, message_property_mappings and chat_template."),
 }
 
 
@@ -69,8 +96,8 @@ def build(config: Config, context: Context) -> Trainer:
         )
     stage = config.choice("rl", ("dpo", "ipo"), None) or config.choice("command", ("sft", "dpo"), "sft")
     packed = config.flag("sample_packing", False) and stage == "sft"
+    length = config.integer("sequence_len", 512, least=1)
     limits = Limits(
-        config.integer("sequence_len", 512, least=1),
         config.choice("excess_length_strategy", ("drop", "truncate", "raise"), "drop"),
         config.integer("min_sample_len", 0) or 2,
         packed,
@@ -89,28 +116,28 @@ def build(config: Config, context: Context) -> Trainer:
     )
     entries = config.sections("datasets")
     if not entries:
-        if context.paths is None:
+        if context.given is None:
             raise config.error("datasets", "is missing. Set it, or pass the data's path")
         entries = [config]  # Without a list, a dataset's options stand beside the others.
-    if context.paths is not None:
+    if context.given is not None:
         for entry in entries[1:]:
             entry.ignore("*")
         entries = entries[:1]
     datasets = [_dataset(entry, shared, stage) for entry in entries]
     schedule, packing = _schedule(config), None
     if packed:
-        schedule, packing = _packing(config, schedule, limits.length, len(entries))
+        schedule, packing = _packing(config, schedule, length, len(entries))
     held_out = 0 if config.get("test_datasets") else config.number("val_set_size", 0)
     added = [*renamed.values(), *config.texts("tokens", []), *special.texts("additional_special_tokens", [])]
     return Trainer(
         stage,
         datasets,
         schedule,
-        limits.length,
+        length,
         packing,
         held_out=held_out,
         added_tokens=(*added,),
-        advice=_ADVICE,
+        remedies=_REMEDIES,
         loader=Loader(),
     )
 
@@ -120,9 +147,9 @@ def _dataset(entry: Config, shared: Shared, stage: str) -> Dataset:
     entry.ignore(
         "ds_type trust_remote_code preprocess_shards shards_idx conversation field_human field_model"
     )
-    if context.paths is not None:
+    if context.given is not None:
         entry.ignore("path split name data_files revision shards weight")
-        name, selections = ", ".join(context.paths), [Selection(tuple(context.paths))]
+        name, selections = names_of(context.given), [*context.given]
     else:
         name, selections = entry.required("path"), _selections(entry, context)
     if stage != "sft":
@@ -130,7 +157,7 @@ def _dataset(entry: Config, shared: Shared, stage: str) -> Dataset:
     if shared.config.get("processor_type"):
         return Dataset(name, selections, multimodal.opener(entry, shared))
     shared.config.unsupported("skip_prepare_dataset")
-    if {"input_ids", "attention_mask", "labels"} <= context.sample(selections[0].paths).keys():
+    if {"input_ids", "attention_mask", "labels"} <= context.sample(selections).keys():
         entry.ignore("*")
         return Dataset(name, selections, partial(instructions.open_tokenized, shared.limits))
     if entry.get("type", "chat_template" if entry is shared.config else None) == "chat_template":
@@ -151,9 +178,9 @@ def _selections(entry: Config, context: Context) -> list[Selection]:
         raise entry.wrong("weight", "a share above 0, up to 1")
     if shards == weight == 1:
         return selections
-    whole, longer = divmod(size(context, selections), shards)
+    whole, longer = divmod(context.size(selections), shards)
     records = whole + (entry.integer("shards_idx", 0) < longer)
-    return draw(context, selections, min(records, max(int(records * weight), 1))) or [
+    return context.draw(selections, min(records, max(int(records * weight), 1))) or [
         selections[0]._replace(stop=0)
     ]
 
@@ -200,4 +227,5 @@ TRAINER = TrainerType(
     "axolotl",
     build,
     "base_model datasets sequence_len micro_batch_size sample_packing val_set_size num_epochs",
+    AxolotlSchedule,
 )

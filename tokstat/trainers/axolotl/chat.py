@@ -1,18 +1,20 @@
 """`type: chat_template`: reading a record's turns."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from tokstat.conversation import Conversation, Message
 from tokstat.errors import TokstatError
+from tokstat.findings import Finding
+from tokstat.render import RenderSetup, open_template
 from tokstat.text import excerpt
 from tokstat.trainers.axolotl.limits import Limits
 from tokstat.trainers.axolotl.options import Shared
 from tokstat.trainers.axolotl.templates import chosen_templates, message_keys
 from tokstat.trainers.axolotl.turns import Flagging, Rules, TurnMask
-from tokstat.trainers.base import Encoder, Toolkit, fatal
+from tokstat.trainers.base import Encoder, EncoderOpener, fatal
 from tokstat.trainers.config import Config
 from tokstat.trainers.records import as_mapping, as_stored, column, decoded, message_list
 
@@ -49,7 +51,7 @@ class Options:
     limits: Limits
 
 
-def opener(entry: Config, shared: Shared) -> Callable[[Toolkit], Encoder]:
+def opener(entry: Config, shared: Shared) -> EncoderOpener:
     config, templates = shared.config, shared.templates
     if entry is not config:
         name = entry.text("chat_template", "tokenizer_default")
@@ -96,7 +98,7 @@ def opener(entry: Config, shared: Shared) -> Callable[[Toolkit], Encoder]:
     return partial(_open, options)
 
 
-def standard(entry: Config, shared: Shared) -> Callable[[Toolkit], Encoder]:
+def standard(entry: Config, shared: Shared) -> EncoderOpener:
     """The dataset's template and mask, for messages under their usual keys and roles."""
     if not (shared.templates or entry.values.get("chat_template")):
         return _refuse_messages
@@ -104,19 +106,17 @@ def standard(entry: Config, shared: Shared) -> Callable[[Toolkit], Encoder]:
     return opener(Config(kept, entry.source), shared)
 
 
-def _refuse_messages(toolkit: Toolkit) -> Encoder:
+def _refuse_messages(setup: RenderSetup) -> Encoder:
     raise TokstatError(
         "axolotl needs a chat template for these messages. Set chat_template, or pass --chat-template."
     )
 
 
-def _open(options: Options, toolkit: Toolkit) -> Encoder:
+def _open(options: Options, setup: RenderSetup) -> Encoder:
     flagging = Flagging(
-        toolkit.jinja(options.templates, options.arguments), options.rules, options.thinking_key
+        open_template(setup, options.templates, options.arguments), options.rules, options.thinking_key
     )
-    return Encoder(
-        _Reader(options).read, flagging.render, TurnMask(options.rules, toolkit), options.limits.cut
-    )
+    return Encoder(_Reader(options).read, flagging.render, TurnMask(options.rules, setup), options.limits.cut)
 
 
 class _Reader:
@@ -150,7 +150,9 @@ class _Reader:
         passed = {*options.template_keys, *options.properties.values()}
         for key in _CARRY_TEXT:
             if key not in passed and any(message.get(key) for message in messages):
-                conversation.notes += (("dropped_content", f"axolotl does not pass {key} to this template"),)
+                conversation.findings += (
+                    Finding("dropped_content", f"axolotl does not pass {key} to this template"),
+                )
         return conversation
 
     def _turn(self, message: Message) -> Message:

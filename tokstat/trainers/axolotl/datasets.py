@@ -2,9 +2,9 @@
 
 import os
 
-from tokstat.trainers.base import Context, Selection
+from tokstat.sources import Selection
 from tokstat.trainers.config import Config, parse_mapping
-from tokstat.trainers.selections import load
+from tokstat.trainers.context import Context
 
 _BUILDERS = {".parquet": "parquet", ".arrow": "arrow", ".csv": "csv", ".txt": "text"}
 
@@ -16,12 +16,12 @@ def load_entry(entry: Config, context: Context, name: str | None) -> list[Select
     builder = entry.text("ds_type", "") or by_path
     is_folder, is_remote = os.path.isdir(path), "://" in path
     if is_folder and files:  # They start at the working directory, not at the folder.
-        return load(context, entry, "data_files", builder, data_files=files, split=split)
+        return context.load(entry, "data_files", builder, data_files=files, split=split)
     if (is_folder or (is_remote and not path.startswith("http"))) and (saved := _saved(context, path, split)):
-        return [Selection(tuple(context.files(saved)))]
+        return [Selection(context.files(saved))]
     if not is_folder and (is_remote or os.path.exists(path) or _is_file_name(path)):
-        return load(context, entry, "path", builder, data_files=path, split=split)
-    return load(context, entry, "path", path, name=name, data_files=files, split=split, revision=revision)
+        return context.load(entry, "path", builder, data_files=path, split=split)
+    return context.load(entry, "path", path, name=name, data_files=files, split=split, revision=revision)
 
 
 def _is_file_name(path: str) -> bool:

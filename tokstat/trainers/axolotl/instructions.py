@@ -1,16 +1,20 @@
 """The dataset types without a chat template: `alpaca`, the user's format, `completion`, `input_output`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tokstat.conversation import LABEL, Conversation
+from tokstat.conversation import Conversation
+from tokstat.render import RenderSetup, open_renderer
+from tokstat.samples import Document
 from tokstat.segments import (
     CLOSER,
+    COMPLETION,
     HEADER,
+    LABEL,
     MARKED,
     SPLIT,
     TEMPLATE,
@@ -19,20 +23,20 @@ from tokstat.segments import (
     content_code,
     turn_code,
 )
-from tokstat.trainers import cuts, masks
+from tokstat.tokens.batch import TokenBatch
+from tokstat.tokens.spans import Spans, TokenSet
+from tokstat.trainers import cuts
 from tokstat.trainers.axolotl.limits import Limits
 from tokstat.trainers.axolotl.options import Shared
-from tokstat.trainers.base import Encoder, Toolkit, fatal
-from tokstat.trainers.batch import Spans, TokenBatch, TokenSet
-from tokstat.trainers.completions import Prompted
+from tokstat.trainers.base import Encoder, EncoderOpener, Mask, everything, fatal, marked
+from tokstat.trainers.completions import exchange
 from tokstat.trainers.config import Config
-from tokstat.trainers.pieces import Format, fill, parse_format, read_format, with_special
+from tokstat.trainers.pieces import TextFormat, fill, parse_format, read_format, with_special
 from tokstat.trainers.records import as_mapping, column, message_list, text_column
-from tokstat.trainers.tokenized import read_tokenized, render_tokenized
+from tokstat.trainers.tokenized import read_tokenized
 
 _TYPES = ("chat_template", "alpaca", "completion", "input_output")
 _MOST_ROWS_OF_A_DOCUMENT = 64
-_RESPONSE = 0x200
 _ALPACA_OPENING = (
     "Below is an instruction that describes a task{}. "
     "Write a response that appropriately completes the request."
@@ -49,9 +53,9 @@ class _Tokens(NamedTuple):
 
 @dataclass(frozen=True)
 class _Instructions:
-    with_input: Format
-    without_input: Format
-    system_format: Format = ()
+    with_input: TextFormat
+    without_input: TextFormat
+    system_format: TextFormat = ()
     system: str = ""
     columns: tuple[str | None, str, str, str] = (None, "instruction", "input", "output")
     """Those of the system text, the instruction, the input and the response."""
@@ -66,12 +70,12 @@ _ALPACA = _Instructions(
 )
 
 
-def opener(entry: Config, shared: Shared) -> Callable[[Toolkit], Encoder]:
+def opener(entry: Config, shared: Shared) -> EncoderOpener:
     model, limits = shared.model, shared.limits
     if not (eos := shared.tokens.get("eos_token")):
         raise shared.config.error("special_tokens", "needs an eos_token, since the tokenizer has none")
-    tokens = _Tokens(shared.tokens.get("bos_token"), eos, model.prefix, model.suffix)
-    mask = masks.everything if shared.train_on_inputs else masks.marked
+    tokens = _Tokens(shared.tokens.get("bos_token"), eos, *model.special)
+    mask = everything if shared.train_on_inputs else marked
     if isinstance(entry.get("type"), Mapping):
         return partial(_open_instructions, _own_format(entry.section("type")), tokens, limits, mask)
     kind = entry.choice("type", _TYPES, None) or entry.required("type")
@@ -98,9 +102,9 @@ def _own_format(options: Config) -> _Instructions:
 class _Ending:
     """Special tokens as axolotl puts them around a response or a document."""
 
-    def __init__(self, tokens: _Tokens, toolkit: Toolkit) -> None:
+    def __init__(self, tokens: _Tokens, setup: RenderSetup) -> None:
         self._tokens = tokens
-        eos, bos = (tuple(ids.tolist()) for ids in toolkit.encode([tokens.eos, tokens.bos or ""]))
+        eos, bos = map(tuple, setup.encode([tokens.eos, tokens.bos or ""]))
         self._closing = tokens.suffix + eos * (tokens.suffix[-1:] != eos)
         self.strips_bos = bool(bos) and tokens.prefix[:1] == bos
 
@@ -111,11 +115,11 @@ class _Ending:
 
 
 def _open_instructions(
-    form: _Instructions, tokens: _Tokens, limits: Limits, mask: masks.Mask, toolkit: Toolkit
+    form: _Instructions, tokens: _Tokens, limits: Limits, mask: Mask, setup: RenderSetup
 ) -> Encoder:
-    ending = _Ending(tokens, toolkit)
+    ending = _Ending(tokens, setup)
     system_key, instruction_key, input_key, output_key = form.columns
-    reply, answered = turn_code(1, "assistant"), MARKED | _RESPONSE
+    reply, answered = turn_code(1, "assistant"), MARKED | COMPLETION
 
     def read(record: Any) -> Conversation:
         record = as_mapping(record)
@@ -139,53 +143,46 @@ def _open_instructions(
             pieces.append(("", body | SPLIT, tokens.prefix[ending.strips_bos :]))
             pieces += ending.close(text, body, reply | CLOSER | TEMPLATE | answered)
         asked = "\n".join(filter(None, [system, instruction, given]))
-        messages = [{"role": "user", "content": asked}, {"role": "assistant", "content": response}]
-        return Prompted(messages, "alpaca", completion_start=1, pieces=pieces)
+        return exchange(asked, response, "alpaca", Segments.of(pieces))
 
-    def cut(batch: TokenBatch, trained: TokenSet) -> cuts.Kept:
+    def cut(batch: TokenBatch, trained: TokenSet, limit: int) -> cuts.Kept:
         """The prompt and the response are each cut to the limit as they are tokenized."""
         start = batch.total.copy()
-        response = batch.spans(batch.codes & _RESPONSE != 0)
+        response = batch.spans(batch.codes & COMPLETION != 0)
         np.minimum.at(start, response.owner, response.start)
-        first = np.minimum(start, limits.length)
-        second = np.minimum(batch.total - start, limits.length - ending.strips_bos)
+        first = np.minimum(start, limit)
+        second = np.minimum(batch.total - start, limit - ending.strips_bos)
         kept = Spans.join(
-            batch.ranges(0, first), batch.ranges(start, start + np.minimum(second, limits.length - first))
+            batch.ranges(0, first), batch.ranges(start, start + np.minimum(second, limit - first))
         )
-        return limits.filter(batch, trained, kept, first + second)
+        return limits.filter(trained, kept, first + second, limit)
 
-    return Encoder(read, render_pieces, mask, cut)
-
-
-def render_pieces(side: Conversation) -> Segments:
-    assert isinstance(side, Prompted)
-    return Segments.of(side.pieces or [])
+    return Encoder(read, open_renderer(setup), mask, cut)
 
 
-def _open_documents(key: str, tokens: _Tokens, limits: Limits, toolkit: Toolkit) -> Encoder:
-    ending = _Ending(tokens, toolkit)
+def _open_documents(key: str, tokens: _Tokens, limits: Limits, setup: RenderSetup) -> Encoder:
+    ending = _Ending(tokens, setup)
 
-    def read(record: Any) -> Conversation:
+    def read(record: Any) -> Document:
         record = as_mapping(record)
-        return Conversation([], "text", text="" if record.get(key, key) is None else text_column(record, key))
+        return Document("" if record.get(key, key) is None else text_column(record, key), "text")
 
-    def render(side: Conversation) -> Segments:
+    def render(side: Document) -> Segments:
         pieces = ending.close(side.text, LABEL["text"], TEMPLATE) if side.text else []
         return Segments.of(pieces and with_special(pieces, tokens.prefix, ()))
 
-    def cut(batch: TokenBatch, trained: TokenSet) -> cuts.Kept:
-        rows = cuts.slice_into_rows(limits.length)(batch, trained).spans
+    def cut(batch: TokenBatch, trained: TokenSet, limit: int) -> cuts.Kept:
+        rows = cuts.slice_into_rows(batch, trained, limit).spans
         rows = rows.where(
-            (rows.end - rows.start >= limits.shortest)
-            & (rows.start < _MOST_ROWS_OF_A_DOCUMENT * limits.length)
+            (rows.end - rows.start >= limits.shortest) & (rows.start < _MOST_ROWS_OF_A_DOCUMENT * limit)
         )
         return cuts.Kept(rows, batch.count(rows) == 0, sliced=True)
 
-    return Encoder(read, render, masks.everything, cut)
+    return Encoder(read, render, everything, cut)
 
 
-def _open_segments(limits: Limits, mask: masks.Mask, toolkit: Toolkit) -> Encoder:
-    def read(record: Any) -> Conversation:
+def _open_segments(limits: Limits, mask: Mask, setup: RenderSetup) -> Encoder:
+    def read(record: Any) -> Document:
         parts = message_list(column(as_mapping(record), "segments"), "segments")
         if not all("label" in part for part in parts):
             raise fatal("a segment has no 'label'")
@@ -193,15 +190,12 @@ def _open_segments(limits: Limits, mask: masks.Mask, toolkit: Toolkit) -> Encode
             (text_column(part, "text"), LABEL["text"] | SPLIT | MARKED * bool(part["label"]), ())
             for part in parts
         ]
-        return Prompted([], "text", text="".join(piece[0] for piece in pieces), pieces=pieces)
+        return Document("".join(piece[0] for piece in pieces), "text", rendered=Segments.of(pieces))
 
-    return Encoder(read, render_pieces, mask, limits.cut)
+    return Encoder(read, open_renderer(setup), mask, limits.cut)
 
 
-def open_tokenized(limits: Limits, toolkit: Toolkit) -> Encoder:
+def open_tokenized(limits: Limits, setup: RenderSetup) -> Encoder:
     return Encoder(
-        lambda record: read_tokenized(as_mapping(record)),
-        lambda side: render_tokenized(side.input_ids or [], side.labels),
-        masks.marked,
-        limits.cut,
+        lambda record: read_tokenized(as_mapping(record)), open_renderer(setup), marked, limits.cut
     )

@@ -4,35 +4,34 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokstat.trainers.base import fatal
-from tokstat.trainers.batch import Bools, Ints, Spans, TokenBatch, TokenSet
-from tokstat.trainers.cuts import Kept
+from tokstat.backends.base import Ints
+from tokstat.tokens.batch import TokenBatch
+from tokstat.tokens.spans import Bools, Spans, TokenSet
+from tokstat.trainers.cuts import BatchFinding, Kept, keep_first
 
 
 class Limits(NamedTuple):
-    length: int
     strategy: str
     """`drop`, `truncate` or `raise`."""
     shortest: int
     packed: bool
 
-    def cut(self, batch: TokenBatch, trained: TokenSet) -> Kept:
-        return self.filter(batch, trained, batch.ranges(0, np.minimum(batch.total, self.length)), batch.total)
+    def cut(self, batch: TokenBatch, trained: TokenSet, limit: int) -> Kept:
+        return self.filter(trained, keep_first(batch, trained, limit).spans, batch.total, limit)
 
-    def filter(self, batch: TokenBatch, trained: TokenSet, kept: Spans, lengths: Ints) -> Kept:
+    def filter(self, trained: TokenSet, kept: Spans, lengths: Ints, limit: int) -> Kept:
         """`lengths` are those before the limit, and `kept` is what truncation leaves."""
-        dropped = self.excess(batch, lengths) | (lengths < self.shortest)
+        unusable = lengths < self.shortest
         if self.packed:
-            dropped |= np.bincount(kept.owner, trained.within(kept), len(lengths)) == 0
-        return Kept(kept, dropped)
+            unusable |= np.bincount(kept.owner, trained.within(kept), len(lengths)) == 0
+        return self.without_excess(kept, unusable, lengths, limit)
 
-    def excess(self, batch: TokenBatch, lengths: Ints) -> Bools:
-        """The sequences that are dropped as too long."""
-        long = lengths > self.length
-        if self.strategy == "raise":
-            for at in np.flatnonzero(long).tolist():
-                batch.fail(
-                    at,
-                    fatal(f"{lengths[at]:,} tokens pass sequence_len, and excess_length_strategy is raise"),
-                )
-        return long & (self.strategy != "truncate")
+    def without_excess(self, kept: Spans, dropped: Bools, lengths: Ints, limit: int) -> Kept:
+        """Besides those that are `dropped` already, the strategy decides about the long sequences."""
+        long = lengths > limit
+        stops = BatchFinding(
+            "trainer_stops",
+            np.flatnonzero(long & (self.strategy == "raise")),
+            lambda at: f"{lengths[at]:,} tokens pass sequence_len, and excess_length_strategy is raise",
+        )
+        return Kept(kept, dropped | long & (self.strategy != "truncate"), findings=[stops])

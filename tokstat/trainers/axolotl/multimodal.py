@@ -1,18 +1,22 @@
 """`processor_type`: records go to a collator as they are, which neither drops nor cuts them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tokstat.conversation import LABEL, MODALITIES, Conversation, MediaRef, Message
-from tokstat.segments import BODY, CLOSER, LABEL_BITS, PART_BITS, REPLY
+from tokstat.conversation import MODALITIES, Conversation, MediaRef, Message
+from tokstat.findings import Finding
+from tokstat.formats.refs import read_item
+from tokstat.render import RenderSetup, open_template
+from tokstat.segments import BODY, CLOSER, LABEL, LABEL_BITS, PART_BITS, REPLY
 from tokstat.text import excerpt
+from tokstat.tokens.batch import TokenBatch
+from tokstat.tokens.spans import Spans
 from tokstat.trainers.axolotl.options import Shared
-from tokstat.trainers.base import Encoder, Toolkit, fatal
-from tokstat.trainers.batch import Spans, TokenBatch
+from tokstat.trainers.base import Encoder, EncoderOpener, fatal
 from tokstat.trainers.config import Config
 from tokstat.trainers.records import as_mapping, column, message_list, text_column
 
@@ -29,7 +33,7 @@ class _Options:
     train_on_inputs: bool
 
 
-def opener(entry: Config, shared: Shared) -> Callable[[Toolkit], Encoder]:
+def opener(entry: Config, shared: Shared) -> EncoderOpener:
     config = shared.config
     if shared.model.processor is None:
         raise config.error(
@@ -48,7 +52,7 @@ def opener(entry: Config, shared: Shared) -> Callable[[Toolkit], Encoder]:
     return partial(_open, _Options(shared.templates, name, size and (*sides,), shared.train_on_inputs))
 
 
-def _open(options: _Options, toolkit: Toolkit) -> Encoder:
+def _open(options: _Options, setup: RenderSetup) -> Encoder:
     def read(record: Any) -> Conversation:
         record = as_mapping(record)
         key = next(
@@ -59,15 +63,17 @@ def _open(options: _Options, toolkit: Toolkit) -> Encoder:
         if images is not None and not (isinstance(images, list) and images):
             raise fatal(f"the image column is {excerpt(repr(images))}, not a list of images")
         if images:
-            _place(messages)["ref"] = _resized(toolkit.media("image", images[0]), options.image_size)
+            _place(messages)["ref"] = _resized(read_item("image", images[0]), options.image_size)
         parts = [part for message in messages for part in message["content"] if part["type"] != "text"]
-        media = [part.get("ref") or toolkit.media(part["type"], part.get("source")) for part in parts]
+        media = [part.get("ref") or read_item(part["type"], part.get("source")) for part in parts]
         for part in parts:
             part.pop("ref", None)
             part.pop("source", None)
         several = images and len(images) > 1
-        notes = (("dropped_content", "axolotl takes only the first of the images"),) if several else ()
-        return Conversation(messages, "messages", media=(*media,), notes=notes)
+        findings = (
+            (Finding("dropped_content", "axolotl takes only the first of the images"),) if several else ()
+        )
+        return Conversation(messages, "messages", media=(*media,), findings=findings)
 
     def mask(batch: TokenBatch) -> Spans:
         codes = batch.codes
@@ -78,7 +84,7 @@ def _open(options: _Options, toolkit: Toolkit) -> Encoder:
         replies = batch.spans(text & (codes & (REPLY | PART_BITS) == REPLY | BODY))
         return Spans.join(replies, ends._replace(end=np.minimum(ends.end, ends.start + 1)))
 
-    return Encoder(read, toolkit.jinja(options.templates), mask)
+    return Encoder(read, open_template(setup, options.templates), mask)
 
 
 def _with_parts(stored: Message) -> Message:

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from tokstat.trainers.axolotl.limits import Limits
-from tokstat.trainers.base import Context, Model
 from tokstat.trainers.config import Config
+from tokstat.trainers.context import Context
+from tokstat.trainers.model import Model
 
 HARMLESS = """
     base_model base_model_config cls_model_config model_type type_of_model tokenizer_save_jinja_files strict

@@ -1,27 +1,31 @@
 """`rl: dpo`. axolotl turns a record into three strings, and TRL's trainer tokenizes them."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tokstat.conversation import LABEL, Conversation, Message
-from tokstat.segments import LABEL_BITS, TEMPLATE, Piece, Segments, content_code
+from tokstat.conversation import Message
+from tokstat.render import RenderChat, RenderSetup, open_renderer, open_template
+from tokstat.samples import Pair
+from tokstat.segments import LABEL, LABEL_BITS, TEMPLATE, Piece, Segments, content_code
 from tokstat.text import excerpt
-from tokstat.trainers.axolotl.instructions import render_pieces
+from tokstat.tokens.batch import TokenBatch
+from tokstat.tokens.spans import Spans, TokenSet
 from tokstat.trainers.axolotl.limits import Limits
 from tokstat.trainers.axolotl.options import Shared
-from tokstat.trainers.base import Encoder, Render, Toolkit, fatal
-from tokstat.trainers.batch import Spans, TokenBatch, TokenSet
-from tokstat.trainers.completions import Prompted, reply_pieces
+from tokstat.trainers.base import (
+    Encoder,
+    EncoderOpener,
+    fatal,
+)
+from tokstat.trainers.completions import exchange, reply_pieces
 from tokstat.trainers.config import Config
-from tokstat.trainers.cuts import Kept
-from tokstat.trainers.pieces import Format, fill, parse_format, read_format, with_special
-from tokstat.trainers.records import as_mapping, as_stored, column, message_list, text_column
+from tokstat.trainers.cuts import Kept, keep_first
+from tokstat.trainers.pieces import TextFormat, fill, parse_format, read_format, with_special
+from tokstat.trainers.records import StoredRow, as_mapping, as_stored, column, message_list, text_column
 
-Record = Mapping[str, Any]
 _ROLES = ("system", "user", "assistant", "tool")
 _TURNS = {
     "chatml": ("<|im_start|>%s\n", "<|im_end|>", "\n"),
@@ -51,17 +55,10 @@ class _Strings(NamedTuple):
     rejected: str
 
 
-Transform = Callable[[Record], _Strings]
+Transform = Callable[[StoredRow], _Strings]
 
 
-@dataclass(slots=True)
-class _Side(Prompted):
-    prompt_tokens: int = 0
-    tokens_apart: int = 0
-    """What the length filter counts: the prompt and the reply apart, without special tokens."""
-
-
-def opener(entry: Config, shared: Shared) -> Callable[[Toolkit], Encoder]:
+def opener(entry: Config, shared: Shared) -> EncoderOpener:
     if shared.limits.strategy == "truncate":
         shared.config.estimate("excess_length_strategy", "makes axolotl tokenize cut replies again")
     # The schema of a DPO dataset discards these.
@@ -69,18 +66,18 @@ def opener(entry: Config, shared: Shared) -> Callable[[Toolkit], Encoder]:
     return _opener(_transform(entry, shared), shared)
 
 
-def standard(shared: Shared) -> Callable[[Toolkit], Encoder]:
+def standard(shared: Shared) -> EncoderOpener:
     """For a prompt and two replies that are each a list of messages."""
     keys = ["prompt", "chosen", "rejected"]
     return _opener(partial(_open_templated, shared.templates, shared.tokens, keys, False), shared)
 
 
-def _opener(transform: Callable[[Toolkit], Transform], shared: Shared) -> Callable[[Toolkit], Encoder]:
-    special = shared.model.prefix, shared.model.suffix
+def _opener(transform: Callable[[RenderSetup], Transform], shared: Shared) -> EncoderOpener:
+    special = shared.model.special
     return partial(_open, transform, shared.tokens.get("eos_token", ""), special, shared.limits)
 
 
-def _transform(entry: Config, shared: Shared) -> Callable[[Toolkit], Transform]:
+def _transform(entry: Config, shared: Shared) -> Callable[[RenderSetup], Transform]:
     if isinstance(entry.get("type"), Mapping):
         own = entry.section("type")
         formats = [
@@ -106,16 +103,16 @@ def _transform(entry: Config, shared: Shared) -> Callable[[Toolkit], Transform]:
     return partial(_open_templated, shared.templates, shared.tokens, keys, shape == "argilla_chat")
 
 
-def _constant(transform: Transform, toolkit: Toolkit) -> Transform:
+def _constant(transform: Transform, setup: RenderSetup) -> Transform:
     return transform
 
 
-def _passthrough(record: Record) -> _Strings:
+def _passthrough(record: StoredRow) -> _Strings:
     prompt, chosen, rejected = (text_column(record, key) for key in ("prompt", "chosen", "rejected"))
     return _Strings([(prompt, _USER, ())], chosen, rejected)
 
 
-def _own_format(formats: list[Format], keys: list[str], record: Record) -> _Strings:
+def _own_format(formats: list[TextFormat], keys: list[str], record: StoredRow) -> _Strings:
     prompt, chosen, rejected = (str(column(record, key)) for key in keys[1:])
     fields = {"system": (str(record.get(keys[0]) or ""), LABEL["system"]), "prompt": (prompt, _USER)}
     fields |= {"chosen": (chosen, 0), "rejected": (rejected, 0)}
@@ -123,7 +120,7 @@ def _own_format(formats: list[Format], keys: list[str], record: Record) -> _Stri
     return _Strings(pieces, *map(_text, replies))
 
 
-def _fixed_format(family: str, shape: str, record: Record) -> _Strings:
+def _fixed_format(family: str, shape: str, record: StoredRow) -> _Strings:
     header, end, gap = _TURNS[family]
     keys = [key + "_response" * (shape == "default" and key not in record) for key in ("chosen", "rejected")]
     replies = [column(record, key) for key in keys]
@@ -150,10 +147,10 @@ def _open_templated(
     tokens: Mapping[str, str],
     keys: list[str],
     whole_sides: bool,
-    toolkit: Toolkit,
+    setup: RenderSetup,
 ) -> Transform:
     template, cued = (
-        toolkit.jinja(templates, {**tokens, "add_generation_prompt": cue}) for cue in (False, True)
+        open_template(setup, templates, {**tokens, "add_generation_prompt": cue}) for cue in (False, True)
     )
     asked = {"role": "user", "content": "[[dummy_message]]"}
 
@@ -164,7 +161,7 @@ def _open_templated(
         text, cue = _rendered(template, [asked, message]).text, _rendered(cued, [asked]).text
         return text[len(cue) if cue and text.startswith(cue) else text.find(message["content"]) :].rstrip()
 
-    def transform(record: Record) -> _Strings:
+    def transform(record: StoredRow) -> _Strings:
         chosen, rejected = (column(record, key) for key in keys[1:])
         history = message_list(chosen, keys[1])[:-1] if whole_sides else column(record, keys[0])
         history = [{"role": "user", "content": history}] if isinstance(history, str) else history
@@ -176,7 +173,7 @@ def _open_templated(
     return transform
 
 
-def _rendered(template: Render, messages: list[Message]) -> Segments:
+def _rendered(template: RenderChat, messages: list[Message]) -> Segments:
     return template(as_stored(messages, "preference"))
 
 
@@ -195,15 +192,15 @@ def _text(pieces: list[Piece]) -> str:
 
 
 def _open(
-    open_transform: Callable[[Toolkit], Transform],
+    open_transform: Callable[[RenderSetup], Transform],
     eos: str,
     special: tuple[tuple[int, ...], tuple[int, ...]],
     limits: Limits,
-    toolkit: Toolkit,
+    setup: RenderSetup,
 ) -> Encoder:
-    transform, (prefix, suffix) = open_transform(toolkit), special
+    transform, (prefix, suffix) = open_transform(setup), special
 
-    def read(record: Any) -> Conversation:
+    def read(record: Any) -> Pair:
         record = as_mapping(record)
         if "image" in record or "images" in record:
             raise fatal("axolotl's DPO with images is not followed. Count it with --trainer trl")
@@ -211,29 +208,25 @@ def _open(
         if not ((prompt := _text(pieces)) and all(replies)):
             raise fatal("the prompt or a reply is empty")
         wholes = [prompt + reply.removesuffix(eos) + eos for reply in replies]
-        alone, *encoded = (ids.tolist() for ids in toolkit.encode([prompt, *replies, *wholes]))
+        alone, *encoded = setup.encode([prompt, *replies, *wholes])
         first, sides = [*prefix, *alone, *suffix], []
+        prompt_ids = Segments.of([("", _USER, (*first,))])
         for reply, apart, ids in zip(replies, encoded[:2], encoded[2:], strict=True):
             whole, own = [*prefix, *ids, *suffix], with_special(pieces + reply_pieces(reply, eos), *special)
             if whole[: len(first)] != first:  # The prompt keeps its own tokens, and the reply loses as many.
                 own = [("", _USER, (*first,)), ("", content_code(1, "assistant"), (*whole[len(first) :],))]
-            messages = [{"role": "user", "content": prompt}, {"role": "assistant", "content": reply}]
-            side = _Side(messages, "preference", completion_start=1, pieces=own)
-            side.prompt_tokens, side.tokens_apart = len(first), len(alone) + len(apart)
-            sides.append(side)
-        sides[0].rejected = sides[1]
-        return sides[0]
-
-    def figures(batch: TokenBatch, name: str) -> Any:
-        return np.array([getattr(side, name, 0) for side in batch.conversations], np.int64)
+            rendered = Segments.of(own)
+            # The length filter counts the prompt and the reply apart, without special tokens.
+            rendered.prompt, rendered.judged_length = prompt_ids, len(alone) + len(apart)
+            sides.append(exchange(prompt, reply, "preference", rendered))
+        return Pair(*sides)
 
     def mask(batch: TokenBatch) -> Spans:
-        return batch.ranges(figures(batch, "prompt_tokens"), batch.total)
+        return batch.ranges(batch.prompt_total, batch.total)
 
-    def cut(batch: TokenBatch, trained: TokenSet) -> Kept:
-        dropped = limits.excess(batch, figures(batch, "tokens_apart")) | (
-            figures(batch, "prompt_tokens") >= limits.length
-        )
-        return Kept(batch.ranges(0, np.minimum(batch.total, limits.length)), dropped)
+    def cut(batch: TokenBatch, trained: TokenSet, limit: int) -> Kept:
+        judged = np.array([one.judged_length or 0 for one in batch.sequences], np.int64)
+        kept = keep_first(batch, trained, limit).spans
+        return limits.without_excess(kept, batch.prompt_total >= limit, judged, limit)
 
-    return Encoder(read, render_pieces, mask, cut)
+    return Encoder(read, open_renderer(setup), mask, cut)

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 
 from tokstat.errors import TokstatError, describe
 from tokstat.text import suggest
-from tokstat.trainers.base import Context, Model
 from tokstat.trainers.config import Config
+from tokstat.trainers.context import Context
 from tokstat.trainers.installed import package_folder
+from tokstat.trainers.model import Model
 
 _DEFAULT, _FALLBACK = "tokenizer_default", "tokenizer_default_fallback_"
 _GENERATION_TAG = re.compile(r"\{%[-+]?\s*(end)?generation\s*[-+]?%\}")

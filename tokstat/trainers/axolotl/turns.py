@@ -12,13 +12,14 @@ import numpy as np
 
 from tokstat.conversation import Conversation, Message
 from tokstat.errors import RecordError
-from tokstat.segments import MARKED, Segments, pack
-from tokstat.trainers.base import Render, Toolkit, fatal
-from tokstat.trainers.batch import Spans, TokenBatch
+from tokstat.render import RenderChat, RenderSetup
+from tokstat.segments import ENDS_OTHER_TURN, ENDS_TRAINED_TURN, MARKED, Segments, pack
+from tokstat.tokens.batch import TokenBatch
+from tokstat.tokens.spans import Spans
+from tokstat.trainers.base import fatal, marked
 from tokstat.trainers.pieces import Flagged, common_start, flag
 from tokstat.trainers.records import as_stored
 
-_ENDS_TRAINED_TURN, _ENDS_OTHER_TURN = 0x200, 0x400
 _PLACEHOLDERS = ("[[dummy_message]]", "zzdummymessagezz")
 _MOST_TOKENS_BEFORE_END = 3
 _MOST_LAYOUTS = 4096
@@ -45,7 +46,7 @@ class _Layout(NamedTuple):
 class Flagging:
     """Renders a conversation, and flags the segments of its trained turns."""
 
-    def __init__(self, template: Render, rules: Rules, thinking_key: str) -> None:
+    def __init__(self, template: RenderChat, rules: Rules, thinking_key: str) -> None:
         self._template, self._rules, self._thinking_key = template, rules, thinking_key
         self._finds_all = any(policy == "all" for _, policy in rules.ends)
         self._layouts: dict[tuple[str, ...], _Layout | None] = {}
@@ -58,7 +59,7 @@ class Flagging:
             texts = segments.texts
             same = layout and segments.codes == layout.codes and all(texts)
             if layout and same and layout.pick_literals(texts) == layout.literals:
-                return Segments(texts, layout.flagged, segments.fixed, segments.notes, segments.estimate)
+                return Segments(texts, layout.flagged, segments.fixed, segments.findings, segments.estimate)
         return self._flag(conversation, segments)
 
     def _layout(self, roles: tuple[str, ...]) -> _Layout | None:
@@ -101,7 +102,7 @@ class Flagging:
             start, end = self._find(conversation, text, at, {"role": turn["role"], **thinking}, "content")
             whole = MARKED if trained and not (details or thought) else 0
             if start < end:
-                ranges.append(Flagged(start, end, whole, _ENDS_TRAINED_TURN if trained else _ENDS_OTHER_TURN))
+                ranges.append(Flagged(start, end, whole, ENDS_TRAINED_TURN if trained else ENDS_OTHER_TURN))
             if trained and details:
                 ranges += _detailed(start, end, details)
             if trained and thought and thinking:
@@ -147,17 +148,17 @@ def _detailed(start: int, end: int, details: Any) -> Iterator[Flagged]:
 class TurnMask:
     """The flagged turns, and the tokens that end them."""
 
-    def __init__(self, rules: Rules, toolkit: Toolkit) -> None:
+    def __init__(self, rules: Rules, setup: RenderSetup) -> None:
         self._ends = [
-            ([int(ids[0]) for ids in toolkit.encode([*tokens]) if len(ids) == 1], policy)
+            ([ids[0] for ids in setup.encode([*tokens]) if len(ids) == 1], policy)
             for tokens, policy in dict.fromkeys(rules.ends)
             if policy != "none"
         ]
 
     def __call__(self, batch: TokenBatch) -> Spans:
-        parts = [batch.spans(batch.codes & MARKED != 0)]
-        last = np.flatnonzero(batch.codes & (_ENDS_TRAINED_TURN | _ENDS_OTHER_TURN))
-        owner, trained = batch.owner[last], batch.codes[last] & _ENDS_TRAINED_TURN != 0
+        parts = [marked(batch)]
+        last = np.flatnonzero(batch.codes & (ENDS_TRAINED_TURN | ENDS_OTHER_TURN))
+        owner, trained = batch.owner[last], batch.codes[last] & ENDS_TRAINED_TURN != 0
         ahead = batch.end[last, None] + np.arange(_MOST_TOKENS_BEFORE_END + 1)
         inside = ahead < batch.total[owner, None]
         for ids, policy in self._ends if inside.any() else ():

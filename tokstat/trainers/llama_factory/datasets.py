@@ -4,11 +4,11 @@ import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from tokstat.sources import Selection
 from tokstat.text import suggest
-from tokstat.trainers.base import Context, Selection
 from tokstat.trainers.config import Config, parse_mapping
+from tokstat.trainers.context import BUILDERS, Context
 from tokstat.trainers.llama_factory.records import COLUMN_NAMES, COLUMNS, TAGS, Layout
-from tokstat.trainers.selections import BUILDERS, draw, head, load
 
 _ELSEWHERE = {"ms_hub_url": "is on ModelScope", "om_hub_url": "is on Modelers", "script_url": "is a script"}
 
@@ -23,7 +23,7 @@ class Source(NamedTuple):
 def read_sources(config: Config, context: Context, stage: str, notices: list[str]) -> list[Source]:
     names = [name.strip() for text in config.texts("dataset", []) for name in text.split(",")]
     most = config.integer("max_samples", None)
-    if context.paths is not None:
+    if context.given is not None:
         if names:
             layout: Layout | None = _layout(_entry(config, context, names[0], ignored="*"), stage)
             notices.append(f"The data is read as dataset_info.json describes {names[0]}.")
@@ -31,8 +31,8 @@ def read_sources(config: Config, context: Context, stage: str, notices: list[str
             config.ignore("dataset_dir")
             layout = None
             notices.append("No `dataset` is named, so each record is read as its columns suggest.")
-        whole = [Selection(tuple(context.paths))]
-        return [Source("data", whole if most is None else head(context, whole, most), layout)]
+        whole = [*context.given]
+        return [Source("data", whole if most is None else context.head(whole, most), layout)]
     if not names:
         raise config.error("dataset", "is missing")
     sources = []
@@ -41,9 +41,9 @@ def read_sources(config: Config, context: Context, stage: str, notices: list[str
         selections = _locate(config, context, entry)
         drawn = entry.integer("num_samples", None)
         if drawn is not None and not config.flag("streaming", False):
-            selections = draw(context, selections, drawn if most is None else min(drawn, most))
+            selections = context.draw(selections, drawn if most is None else min(drawn, most))
         elif most is not None:
-            selections = head(context, selections, most)
+            selections = context.head(selections, most)
         sources.append(Source(name, selections, _layout(entry, stage)))
     return sources
 
@@ -77,14 +77,16 @@ def _locate(config: Config, context: Context, entry: Config) -> list[Selection]:
     )
     entry.ignore("*_url *file_name")
     if repository := entry.text("hf_hub_url", None):
-        return load(context, entry, "hf_hub_url", repository, name=subset, data_dir=folder, split=split)
+        return context.load(entry, "hf_hub_url", repository, name=subset, data_dir=folder, split=split)
     for key, where in _ELSEWHERE.items():
         if key in entry:
             raise entry.error(key, f"{where}, which tokstat does not read. Pass the path of the data")
     if address := entry.text("cloud_file_name", None):
-        if not (files := [file for file in context.files(address) if file.endswith((".json", ".jsonl"))]):
+        if not (
+            found := [file for file in context.files(address) if file.name.endswith((".json", ".jsonl"))]
+        ):
             raise entry.wrong("cloud_file_name", "a .json or .jsonl file, or a folder of them")
-        return [Selection(tuple(files))]
+        return [Selection(found)]
     root = config.get("dataset_dir", "data")
     path = os.path.join(root if isinstance(root, str) else "", entry.required("file_name"))
     # In the order of the listing, which decides what max_samples keeps.
@@ -93,7 +95,7 @@ def _locate(config: Config, context: Context, entry: Config) -> list[Selection]:
     if len(builders) != 1 or not (builder := builders.pop()):
         wanted = f"a file, or a folder that holds only files of one kind, of: {', '.join(BUILDERS)}"
         raise entry.wrong("file_name", wanted)
-    return load(context, entry, "file_name", builder, data_files=files, split=split)
+    return context.load(entry, "file_name", builder, data_files=files, split=split)
 
 
 def _layout(entry: Config, stage: str) -> Layout:

@@ -2,14 +2,14 @@
 
 from tokstat.conversation import Conversation
 from tokstat.errors import RecordError, TokstatError
-from tokstat.trainers.base import Render
-from tokstat.trainers.prompts.parts import TEXT
-from tokstat.trainers.prompts.table import LLAMA_FACTORY_FORMATS, PromptFormat
+from tokstat.render import RenderChat
+from tokstat.render.prompts.parts import TEXT
+from tokstat.render.prompts.table import LLAMA_FACTORY_FORMATS, PromptFormat
 
 _PROBE = "{{content}}"
 
 
-def guess_format(render: Render, start: str) -> PromptFormat:
+def guess_format(render: RenderChat, start: str) -> PromptFormat:
     """`start` is the text of the tokens that the tokenizer adds by itself."""
 
     def probe(answer: bool, **contents: str) -> str:

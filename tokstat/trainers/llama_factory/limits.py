@@ -4,10 +4,12 @@ from bisect import bisect_right
 
 import numpy as np
 
+from tokstat.backends.base import Ints
 from tokstat.segments import HEADER, PART_BITS, REPLY
-from tokstat.trainers.batch import Ints, Spans, TokenBatch, TokenSet
-from tokstat.trainers.cuts import Cut, Kept
-from tokstat.trainers.masks import Mask, marked
+from tokstat.tokens.batch import TokenBatch
+from tokstat.tokens.spans import Spans, TokenSet
+from tokstat.trainers.base import marked
+from tokstat.trainers.cuts import Kept
 from tokstat.trainers.packing import Packed
 
 
@@ -31,52 +33,39 @@ def _share(prompt: Ints, reply: Ints, room: Ints | int) -> tuple[Ints, Ints]:
     return np.minimum(prompt, room - reply), reply
 
 
-def cut_each_turn(limit: int, newest_first: bool, final_eos: bool) -> Cut:
+def cut_each_turn(
+    newest_first: bool, final_eos: bool, batch: TokenBatch, trained: TokenSet, limit: int
+) -> Kept:
     """Exchanges take the room in order. A final EOS that belongs to no reply is always kept."""
-
-    def cut(batch: TokenBatch, trained: TokenSet) -> Kept:
-        if batch.total.max(initial=0) <= limit:
-            return Kept(batch.ranges(0, batch.total))
-        owner, start, middle, end = _exchanges(batch)
-        total = np.maximum(batch.total - final_eos, 0)
-        end = np.minimum(end, total[owner])
-        taken = total[owner] - end if newest_first else start
-        prompt, reply = _share(middle - start, end - middle, np.maximum(limit - final_eos - taken, 0))
-        return Kept(_in_order(owner, start, prompt, middle, reply, batch.ranges(total, batch.total)))
-
-    return cut
+    if batch.total.max(initial=0) <= limit:
+        return Kept(batch.ranges(0, batch.total))
+    owner, start, middle, end = _exchanges(batch)
+    total = np.maximum(batch.total - final_eos, 0)
+    end = np.minimum(end, total[owner])
+    taken = total[owner] - end if newest_first else start
+    prompt, reply = _share(middle - start, end - middle, np.maximum(limit - final_eos - taken, 0))
+    return Kept(Spans.join(_kept(owner, start, prompt, middle, reply), batch.ranges(total, batch.total)))
 
 
-def cut_once(limit: int) -> Cut:
+def cut_once(batch: TokenBatch, trained: TokenSet, limit: int) -> Kept:
     """The whole history is the prompt. The sides of a pair share it, and the longer reply decides."""
-
-    def cut(batch: TokenBatch, trained: TokenSet) -> Kept:
-        owner, _, middle, _ = _exchanges(batch)
-        history = np.zeros_like(batch.total)
-        np.maximum.at(history, owner, middle)
-        reply = batch.total - history
-        prompt, most = _share(history, np.maximum(reply, reply[batch.partner]), limit)
-        sequences = np.arange(len(history))
-        return Kept(_in_order(sequences, history * 0, prompt, history, np.minimum(reply, most)))
-
-    return cut
+    owner, _, middle, _ = _exchanges(batch)
+    history = np.zeros_like(batch.total)
+    np.maximum.at(history, owner, middle)
+    reply = batch.total - history
+    prompt, most = _share(history, np.maximum(reply, reply[batch.partner]), limit)
+    return Kept(_kept(np.arange(len(history)), history * 0, prompt, history, np.minimum(reply, most)))
 
 
-def _in_order(owner: Ints, start: Ints, prompt: Ints, middle: Ints, reply: Ints, *more: Spans) -> Spans:
-    spans = Spans.join(Spans(owner, start, start + prompt), Spans(owner, middle, middle + reply), *more)
-    order = np.lexsort((spans.start, spans.owner))
-    return Spans(spans.owner[order], spans.start[order], spans.end[order])
+def _kept(owner: Ints, start: Ints, prompt: Ints, middle: Ints, reply: Ints) -> Spans:
+    return Spans.join(Spans(owner, start, start + prompt), Spans(owner, middle, middle + reply))
 
 
-def mask_with_single_eos(newest_first: bool) -> Mask:
+def mask_with_single_eos(newest_first: bool, batch: TokenBatch) -> Spans:
     """Also trains the first token of every prompt but the one that is taken first."""
-
-    def mask(batch: TokenBatch) -> Spans:
-        owner, start, _, end = _exchanges(batch)
-        later = end < batch.total[owner] if newest_first else start > 0
-        return Spans.join(marked(batch), Spans(owner, start, start + 1).where(later))
-
-    return mask
+    owner, start, _, end = _exchanges(batch)
+    later = end < batch.total[owner] if newest_first else start > 0
+    return Spans.join(marked(batch), Spans(owner, start, start + 1).where(later))
 
 
 def longest_that_fits(lengths: Ints, capacity: int) -> Packed:

@@ -5,21 +5,32 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from tokstat.trainers.base import Context, Dataset, Encoder, Model, Toolkit, Trainer
+from tokstat.findings import Remedy
+from tokstat.formats import Parser
+from tokstat.render import RenderSetup, open_template
+from tokstat.render.prompts.checks import missing_tokens, writes_date
+from tokstat.render.prompts.table import LLAMA_FACTORY_FORMATS, PromptFormat
+from tokstat.render.prompts.tools import LLAMA_FACTORY_TOOLS
+from tokstat.trainers.base import (
+    Dataset,
+    Encoder,
+    Trainer,
+    limit_remedies,
+    marked,
+    setting,
+)
 from tokstat.trainers.config import Config
+from tokstat.trainers.context import Context
 from tokstat.trainers.cuts import keep_all, keep_first
 from tokstat.trainers.llama_factory import limits
 from tokstat.trainers.llama_factory.datasets import read_sources
 from tokstat.trainers.llama_factory.guess import guess_format
-from tokstat.trainers.llama_factory.readers import Read, described_reader, standard_reader
+from tokstat.trainers.llama_factory.readers import described_reader, standard_reader
 from tokstat.trainers.llama_factory.records import Layout, Reader
-from tokstat.trainers.llama_factory.render import DialogueRenderer, DocumentRenderer, Rules
+from tokstat.trainers.llama_factory.render import DialogueRenderer, Rules, render_document
 from tokstat.trainers.loader import Loader
-from tokstat.trainers.masks import marked
+from tokstat.trainers.model import Model
 from tokstat.trainers.packing import Packing
-from tokstat.trainers.prompts.fit import missing_tokens
-from tokstat.trainers.prompts.table import LLAMA_FACTORY_FORMATS, PromptFormat
-from tokstat.trainers.prompts.tools import LLAMA_FACTORY_TOOLS
 from tokstat.trainers.schedule import read_schedule
 
 _STAGES = ("sft", "pt", "dpo", "rm", "kto")
@@ -39,16 +50,13 @@ _HARMLESS = """
     overwrite_cache buffer_size data_shared_file_system ignore_pad_token_for_loss use_fast_tokenizer
 """
 _PIXELS = ("image_min_pixels", "image_max_pixels", "video_min_pixels", "video_max_pixels", "video_maxlen")
-_ADVICE = {
-    "trainer_cuts": "raise cutoff_len",
-    "nothing_trained": "raise cutoff_len",
-    "end_of_turn_cut": "raise cutoff_len",
-    "header_cut": "raise cutoff_len",
-    "loss_on_prompt": "set train_on_prompt to false",
-    "double_bos": "remove the BOS token from the data, since `template` adds it",
-    "trainer_skips": "fix the record, or its dataset's `columns` and `tags` in dataset_info.json",
-    "dropped_content": "see `columns` in dataset_info.json; for reasoning, enable_thinking and "
-    "preserve_thinking",
+_REMEDIES = limit_remedies("cutoff_len") | {
+    "loss_on_prompt": setting("Set train_on_prompt to false.", train_on_prompt=False),
+    "double_bos": Remedy("repair", "Remove the BOS token from the data, since `template` adds it."),
+    "trainer_skips": setting("Fix the record, or its dataset's `columns` and `tags` in dataset_info.json."),
+    "dropped_content": setting(
+        "See `columns` in dataset_info.json; for reasoning, enable_thinking and preserve_thinking."
+    ),
 }
 
 
@@ -68,16 +76,16 @@ def build(config: Config, context: Context) -> Trainer:
     added = (*_new_tokens(config), tokens["eos_token"], *(prompt.stop_words if prompt else ()))
     if prompt is None:
         notices.append("No `template` is set, so LLaMA-Factory derives a format from the chat template.")
-        if model.suffix or len(model.prefix) > 1:
+        if model.tokenizer.suffix or len(model.tokenizer.prefix) > 1:
             config.estimate("template", "is not set, and the tokenizer adds more than a BOS to a text")
     elif stage != "pt":
-        notices += missing_tokens(prompt, (*model.added_tokens, *added), f"template: {name}")
-    elif model.prefix:
+        notices += missing_tokens(prompt, (*model.tokenizer.added_tokens, *added), f"template: {name}")
+    elif model.tokenizer.prefix:
         notices.append("Under transformers 5, pre-training adds no BOS. Under transformers 4 it may.")
 
     limit, packing = _limit_and_packing(config, stage)
-    rules = _rules(config, stage, prompt, tokens, limit)
-    start = tokens.get("bos_token", "") if model.prefix else ""
+    rules = _rules(config, stage, prompt, tokens)
+    start = tokens.get("bos_token", "") if model.tokenizer.prefix else ""
     opener = partial(
         _open, rules, packing is not None, dict(model.templates) if prompt is None else {}, start
     )
@@ -96,7 +104,7 @@ def build(config: Config, context: Context) -> Trainer:
                 name,
                 selections,
                 partial(opener, described_reader, layout),
-                media_root,
+                media_root or "",
                 partial(opener, standard_reader, layout),
             )
             for name, selections, layout in read_sources(config, context, stage, notices)
@@ -105,8 +113,11 @@ def build(config: Config, context: Context) -> Trainer:
         limit,
         packing,
         held_out=held_out if held_out > 1e-6 else 0,
-        added_tokens=tuple(token for token in dict.fromkeys(added) if token not in model.added_tokens),
-        advice=_ADVICE,
+        added_tokens=tuple(
+            token for token in dict.fromkeys(added) if token not in model.tokenizer.added_tokens
+        ),
+        dated=bool(prompt and writes_date(prompt, rules.tools_for(prompt))),
+        remedies=_REMEDIES,
         notices=tuple(notices),
         loader=Loader(parses_arrays=False),
         **_media(config, model),
@@ -147,14 +158,11 @@ def _limit_and_packing(config: Config, stage: str) -> tuple[int, Packing | None]
     return limit, Packing(limit, pack, group, True, 1 if streaming else processes, shuffled)
 
 
-def _rules(
-    config: Config, stage: str, prompt: PromptFormat | None, tokens: dict[str, str], limit: int
-) -> Rules:
+def _rules(config: Config, stage: str, prompt: PromptFormat | None, tokens: dict[str, str]) -> Rules:
     rules = Rules(
         stage,
         prompt,
         tokens,
-        limit,
         config.choice("tool_format", LLAMA_FACTORY_TOOLS, None),
         config.text("default_system", None),
         config.flag("train_on_prompt", False),
@@ -188,18 +196,19 @@ def _open(
     packed: bool,
     templates: Mapping[str, str],
     start: str,
-    reader: Callable[..., Read],
+    reader: Callable[..., Parser],
     layout: Layout | None,
-    toolkit: Toolkit,
+    setup: RenderSetup,
 ) -> Encoder:
-    prompt = rules.prompt or guess_format(toolkit.jinja(templates), start)
-    read = reader(layout, rules.stage, partial(Reader, stage=rules.stage, prompt=prompt, media=toolkit.media))
+    prompt = rules.prompt or guess_format(open_template(setup, templates), start)
+    read = reader(layout, rules.stage, partial(Reader, stage=rules.stage, prompt=prompt))
     if rules.stage == "pt":
-        return Encoder(read, DocumentRenderer(rules), cut=keep_all if packed else keep_first(rules.limit))
-    render = DialogueRenderer(rules, prompt)
+        return Encoder(read, partial(render_document, rules.tokens), cut=keep_all if packed else keep_first)
+    renderer = DialogueRenderer(setup, rules, prompt)
     if rules.stage != "sft":
-        return Encoder(read, render, cut=limits.cut_once(rules.limit))
-    mask = limits.mask_with_single_eos(rules.mask_history) if prompt.single_eos else marked
-    return Encoder(
-        read, render, mask, limits.cut_each_turn(rules.limit, rules.mask_history, prompt.single_eos)
-    )
+        return Encoder(
+            lambda record: renderer.with_rejected(read(record)), renderer.render, cut=limits.cut_once
+        )
+    mask = partial(limits.mask_with_single_eos, rules.mask_history) if prompt.single_eos else marked
+    cut = partial(limits.cut_each_turn, rules.mask_history, prompt.single_eos)
+    return Encoder(read, renderer.render, mask, cut)

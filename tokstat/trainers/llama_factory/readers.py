@@ -5,19 +5,19 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from tokstat.conversation import Conversation
+from tokstat.formats import Parser
+from tokstat.samples import Sample
 from tokstat.trainers.llama_factory.records import COLUMN_NAMES, COLUMNS, ROLE_TAGS, TAGS, Layout
 from tokstat.trainers.records import as_mapping
 
-Read = Callable[[Any], Conversation]
 _OWN_NAMES = {name: name for name in COLUMN_NAMES if name not in COLUMNS}
 
 
-def described_reader(layout: Layout | None, stage: str, reader: Callable[[Layout], Read]) -> Read:
+def described_reader(layout: Layout | None, stage: str, reader: Callable[[Layout], Parser]) -> Parser:
     """Without a layout, a record gets the one that LLaMA-Factory's own examples have for its columns."""
 
     @cache
-    def usual(turns: str | None, has_roles: bool, is_text: bool, label: str) -> Read:
+    def usual(turns: str | None, has_roles: bool, is_text: bool, label: str) -> Parser:
         columns, ranking = _OWN_NAMES | {"kto_tag": label}, stage in ("dpo", "rm")
         if turns:
             return reader(
@@ -25,7 +25,7 @@ def described_reader(layout: Layout | None, stage: str, reader: Callable[[Layout
             )
         return reader(Layout("alpaca", ranking, COLUMNS | columns | ({"prompt": "text"} if is_text else {})))
 
-    def read(record: Any) -> Conversation:
+    def read(record: Any) -> Sample:
         record = as_mapping(record)
         key = (
             "messages" if record.get("messages") else "conversations" if record.get("conversations") else None
@@ -39,7 +39,7 @@ def described_reader(layout: Layout | None, stage: str, reader: Callable[[Layout
     return reader(layout) if layout else read
 
 
-def standard_reader(layout: Layout | None, stage: str, reader: Callable[[Layout], Read]) -> Read:
+def standard_reader(layout: Layout | None, stage: str, reader: Callable[[Layout], Parser]) -> Parser:
     """For the records that `fit` and `mix` write: as `sharegpt`, or as `openai` if they have calls."""
     if stage == "pt":
         return reader(Layout(columns={"prompt": "text"}))
@@ -50,7 +50,7 @@ def standard_reader(layout: Layout | None, stage: str, reader: Callable[[Layout]
         for formatting in ("openai" if layout and layout.formatting == "openai" else "sharegpt", "openai")
     )
 
-    def read(record: Any) -> Conversation:
+    def read(record: Any) -> Sample:
         record = dict(record)
         if "messages" not in record and record.get("chosen") and record.get("rejected"):
             record["messages"] = [*record["prompt"], *record["chosen"][:-1]]

@@ -2,17 +2,23 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
-from tokstat.conversation import MODALITIES, Conversation, MediaRef, Message, Modality, Note
+from tokstat.conversation import MODALITIES, Conversation, MediaRef, Message
 from tokstat.errors import describe
+from tokstat.findings import Finding
+from tokstat.formats.refs import read_item
+from tokstat.render.prompts.table import PromptFormat, Thinking
+from tokstat.render.prompts.tools import MALFORMED
+from tokstat.samples import Document, Pair, Sample
 from tokstat.text import excerpt, plural
-from tokstat.trainers.base import fatal, skipped
-from tokstat.trainers.prompts.table import PromptFormat, Thinking
-from tokstat.trainers.prompts.tools import MALFORMED
+from tokstat.trainers.base import (
+    fatal,
+    skipped,
+)
 
 COLUMNS = {"prompt": "instruction", "query": "input", "response": "output", "messages": "conversations"}
 COLUMN_NAMES = (*COLUMNS, "history", "system", "tools", "images", "videos", "audios")
@@ -46,19 +52,11 @@ class Layout:
     tags: Mapping[str, str] = field(default_factory=TAGS.copy)
 
 
-@dataclass(slots=True)
-class Dialogue(Conversation):
-    tools_json: str = ""
-    chosen_reply: Message | None = None
-    """Of a rejected side, whose prompt is that of the chosen side."""
-    estimate: bool = False
-
-
 class Reader:
-    def __init__(
-        self, layout: Layout, stage: str, prompt: PromptFormat, media: Callable[[Modality, Any], MediaRef]
-    ) -> None:
-        self._layout, self._stage, self._read_media = layout, stage, media
+    """A conversation's `stored_tools` are the JSON text that the prompt format writes from."""
+
+    def __init__(self, layout: Layout, stage: str, prompt: PromptFormat) -> None:
+        self._layout, self._stage = layout, stage
         # A name that is not mapped is looked up as None, which no record has.
         self._column, self._tag = layout.columns.get, layout.tags.get
         self._system, self._messages, self._tools, self._kto_tag = map(
@@ -76,7 +74,7 @@ class Reader:
         # Formats that put the system text into a user's turn take nothing but JSON as a call.
         self._thought = None if prompt.system_in != "own turn" else thought_pattern(prompt)
 
-    def __call__(self, record: Any) -> Conversation:
+    def __call__(self, record: Any) -> Sample:
         if not isinstance(record, dict):
             raise fatal("the record is not a JSON object")
         try:
@@ -85,20 +83,22 @@ class Reader:
             cause = f"it has no {error}" if isinstance(error, KeyError) else describe(error)
             raise fatal(f"the record does not fit `formatting: {self._layout.formatting}`: {cause}") from None
 
-    def _read(self, record: dict[Any, Any]) -> Conversation:
-        notes: list[Note] = []
+    def _read(self, record: dict[Any, Any]) -> Sample:
+        findings: list[Finding] = []
         if not self._unread.isdisjoint(record) and (lost := sorted(filter(record.get, self._unread))):
-            notes.append(("dropped_content", f"dataset_info.json does not map the column {lost[0]!r}"))
+            findings.append(
+                Finding("dropped_content", f"dataset_info.json does not map the column {lost[0]!r}")
+            )
         system = record.get(self._system)
         if self._layout.formatting == "alpaca":
             turns = self._alpaca(record)
         else:
-            system, turns = self._turns(record, system, notes)
+            system, turns = self._turns(record, system, findings)
         shape = self._layout.formatting
         if self._stage == "pt":
             if not isinstance(text := turns[0]["content"], str):
                 raise fatal("its text is not a string")
-            return Conversation([], shape, text=text, notes=tuple(notes))
+            return Document(text, shape, findings=tuple(findings))
 
         replies = self._replies(record, turns)
         tools = record.get(self._tools) or ""
@@ -115,18 +115,16 @@ class Reader:
                 raise fatal(f"a {message['role']} message's content is not a string")
             if message["role"] == "call":
                 self._parse_calls(message)
-        dialogue = Dialogue(messages + replies[:1] if replies else messages, shape)
-        if notes or estimate:
-            dialogue.notes, dialogue.estimate = tuple(notes), estimate
+        dialogue = Conversation(messages + replies[:1] if replies else messages, shape)
+        if findings or estimate:
+            dialogue.findings, dialogue.estimate = tuple(findings), estimate
         if not self._media_columns.isdisjoint(record):
             dialogue.media = self._find_media(record)
         if self._media_kinds:
             _check_tags(turns + replies[:1], dialogue.media)
         if tools:
-            dialogue.tools, dialogue.tools_json = parse_tools(tools), tools
-        if replies:
-            dialogue.rejected = replace(dialogue, messages=messages + replies[1:], chosen_reply=replies[0])
-        return dialogue
+            dialogue.tools, dialogue.stored_tools = parse_tools(tools), tools
+        return Pair(dialogue, replace(dialogue, messages=messages + replies[1:])) if replies else dialogue
 
     def _alpaca(self, record: dict[Any, Any]) -> list[Message]:
         turns = []
@@ -142,7 +140,9 @@ class Reader:
             raise skipped(f"it has no text in the response column {self._column('response')!r}")
         return turns
 
-    def _turns(self, record: dict[Any, Any], system: Any, notes: list[Note]) -> tuple[Any, list[Message]]:
+    def _turns(
+        self, record: dict[Any, Any], system: Any, findings: list[Finding]
+    ) -> tuple[Any, list[Message]]:
         """The system text and the other messages."""
         stored, role_key, content_key = record[self._messages], self._role_key, self._content_key
         if stored and (tag := stored[0][role_key]) is not None and tag == self._system_tag:
@@ -153,7 +153,7 @@ class Reader:
             role, content = self._roles.get(message[role_key]), message.get(content_key)
             turn = {"role": role, "content": content}
             if len(message) > 2:
-                self._other_keys(message, turn, notes)
+                self._other_keys(message, turn, findings)
             is_reply = role == "assistant" or role == "call"
             more_results = self._openai and role == "tool" and turns and turns[-1]["role"] == "tool"
             if role is None and self._openai and message[role_key] != self._system_tag:
@@ -166,12 +166,12 @@ class Reader:
         while self._openai and turns and turns[-1]["role"] == "tool":
             turns.pop()
             reply_due = False
-            notes.append(("dropped_content", "tool results at the end of the record are left out"))
+            findings.append(Finding("dropped_content", "tool results at the end of the record are left out"))
         if not turns or reply_due != self._layout.ranking:
             raise skipped(f"it must end in {'a prompt' if self._layout.ranking else 'a reply'}")
         return system, turns
 
-    def _other_keys(self, message: Message, turn: Message, notes: list[Note]) -> None:
+    def _other_keys(self, message: Message, turn: Message, findings: list[Finding]) -> None:
         lost = [key for key in _CONTENT_KEYS if message.get(key)]
         if self._openai and "tool_calls" in lost and turn["role"] in ("assistant", "call"):
             functions = [call["function"] for call in message["tool_calls"]]
@@ -179,7 +179,7 @@ class Reader:
             turn.update(role="call", content=json.dumps(functions, ensure_ascii=False))
             if not all(isinstance(function["arguments"], str) for function in functions):
                 turn["estimate"] = True
-        notes += [("dropped_content", f"a message's {what} is left out") for what in lost]
+        findings += [Finding("dropped_content", f"a message's {what} is left out") for what in lost]
 
     def _replies(self, record: dict[Any, Any], turns: list[Message]) -> list[Message]:
         """The two of a pair. Otherwise none, since `turns` ends in the reply."""
@@ -226,7 +226,7 @@ class Reader:
             items = [] if stored is None else stored if isinstance(stored, list) else [stored]
             if items and kind not in self._media_kinds:
                 raise fatal(f"it has {kind} content, which this `template` does not take")
-            refs += [self._read_media(kind, item) for item in items]
+            refs += [read_item(kind, item) for item in items]
         return tuple(refs)
 
 

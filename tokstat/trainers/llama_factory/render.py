@@ -2,32 +2,37 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import cast
 
-from tokstat.conversation import LABEL, Conversation, Message, Note
+from tokstat.conversation import Conversation, Message
 from tokstat.errors import describe
+from tokstat.findings import Finding
+from tokstat.render import RenderSetup
+from tokstat.render.prompts.parts import EOS, TEXT, Listing, Part, place_media
+from tokstat.render.prompts.render import PromptRenderer, Sensitive
+from tokstat.render.prompts.table import PromptFormat
+from tokstat.render.prompts.tools import LLAMA_FACTORY_TOOLS, MALFORMED, ToolFormat
+from tokstat.samples import Document, Pair, Sample, messages_of
 from tokstat.segments import (
     BODY,
     CLOSER,
+    GROUP_SHIFT,
     HEADER,
+    LABEL,
     MARKED,
     TEMPLATE,
+    Piece,
     Segments,
+    as_template,
     content_code,
     turn_code,
 )
 from tokstat.trainers.base import fatal
-from tokstat.trainers.llama_factory.records import Dialogue, parse_tools, thought_pattern
-from tokstat.trainers.prompts.layouts import LayoutCache, Sensitive
-from tokstat.trainers.prompts.parts import EOS, TEXT, Listing, Part, as_template, place_media, reply_parts
-from tokstat.trainers.prompts.render import RUN_SHIFT, PromptRenderer
-from tokstat.trainers.prompts.table import PromptFormat
-from tokstat.trainers.prompts.tools import LLAMA_FACTORY_TOOLS, MALFORMED
+from tokstat.trainers.llama_factory.records import parse_tools, thought_pattern
 
 # Each of these is tokenized by itself.
-_START, _SYSTEM, _PROMPT, _THOUGHT, _REPLY = (run << RUN_SHIFT for run in range(5))
+_START, _SYSTEM, _PROMPT, _THOUGHT, _REPLY = (group << GROUP_SHIFT for group in range(5))
 _RESULTS = Listing(separator="\n</tool_response>\n<tool_response>\n")
-_LOST_REASONING = ("dropped_content", "reasoning is removed from a reply")
+_LOST_REASONING = Finding("dropped_content", "reasoning is removed from a reply")
 
 
 @dataclass(frozen=True)
@@ -37,7 +42,6 @@ class Rules:
     """None if it is to be guessed from the chat template."""
     tokens: dict[str, str]
     """The tokenizer's named tokens, after the format has changed them."""
-    limit: int
     tool_format: str | None = None
     default_system: str | None = None
     train_on_prompt: bool = False
@@ -45,12 +49,14 @@ class Rules:
     enable_thinking: bool | None = True
     preserve_thinking: bool = False
 
+    def tools_for(self, prompt: PromptFormat) -> ToolFormat:
+        return LLAMA_FACTORY_TOOLS[self.tool_format or prompt.tools or "default"]
 
-class DialogueRenderer:
-    def __init__(self, rules: Rules, prompt: PromptFormat) -> None:
-        self._rules, self._format = rules, prompt
-        self._renderer = PromptRenderer(rules.tokens)
-        self._tools = LLAMA_FACTORY_TOOLS[rules.tool_format or prompt.tools or "default"]
+
+class DialogueRenderer(PromptRenderer):
+    def __init__(self, setup: RenderSetup, rules: Rules, prompt: PromptFormat) -> None:
+        super().__init__(setup, rules.tokens)
+        self._rules, self._format, self._tools = rules, prompt, rules.tools_for(prompt)
         # Naming a tool format also replaces what ends a turn of calls.
         plain_call = TEXT if prompt.single_eos else TEXT + EOS
         self._call = plain_call if rules.tool_format else prompt.call or prompt.reply
@@ -64,31 +70,26 @@ class DialogueRenderer:
         self._thinks_in_history = supervised and not self._forgets
         self._definitions = lru_cache(maxsize=256)(self._define)
         trims = prompt.thinking is not None and (self._forgets or rules.enable_thinking is False)
-        self._cached = LayoutCache(
-            self.render, Dialogue, Sensitive(("<think>", "</think>", "{{idx}}"), trims)
-        )
+        self.sensitive = Sensitive(("<think>", "</think>", "{{idx}}"), trims)
 
-    def __call__(self, conversation: Conversation) -> Segments:
-        dialogue = cast("Dialogue", conversation)
-        if dialogue.tools_json or dialogue.media or dialogue.chosen_reply or dialogue.estimate:
-            return self.render(dialogue)
-        return self._cached(dialogue)
+    def with_rejected(self, sample: Sample) -> Sample:
+        """Renders the rejected side of a pair, whose prompt ends as that of the chosen side does."""
+        if isinstance(sample, Pair) and isinstance(sample.rejected, Conversation):
+            sample.rejected.rendered = self.render_afresh(sample.rejected, messages_of(sample.chosen)[-1])
+        return sample
 
-    def render(self, conversation: Conversation) -> Segments:
-        dialogue = cast("Dialogue", conversation)
-        notes: list[Note] = []
+    def render_afresh(self, conversation: Conversation, chosen: Message | None = None) -> Segments:
+        findings: list[Finding] = []
         try:
-            parts = self._write(dialogue, notes)
+            parts = self._write(conversation, chosen, findings)
         except MALFORMED as error:
             raise fatal(f"its tools or calls do not fit the tool format: {describe(error)}") from None
-        if dialogue.media:
-            parts = place_media(parts, dialogue.media, self._format.media)
-        segments = self._renderer.finish(parts, notes[:1])
-        segments.estimate = dialogue.estimate
-        return segments
+        if conversation.media:
+            parts = place_media(parts, conversation.media, self._format.media)
+        return self.finish(parts, findings)
 
-    def _write(self, dialogue: Dialogue, notes: list[Note]) -> list[Part]:
-        prompt, write, messages = self._format, self._renderer.write, dialogue.messages
+    def _write(self, dialogue: Conversation, chosen: Message | None, findings: list[Finding]) -> list[Part]:
+        prompt, write, messages = self._format, self.write, dialogue.messages
         parts = write(prompt.start, _START | self._prompt_mark)
         first = int(messages[0]["role"] == "system")
         content = self._system(dialogue, first)
@@ -101,7 +102,7 @@ class DialogueRenderer:
             message = messages[index]
             role, text = message["role"], message["content"]
             if role == "assistant":
-                parts += self._reply(dialogue, index, notes)
+                parts += self._reply(dialogue, index, chosen, findings)
                 pairs += 1
                 continue
             if role == "user":
@@ -125,27 +126,29 @@ class DialogueRenderer:
             parts += write(EOS, turn_code(last, "assistant") | CLOSER | _REPLY | MARKED)
         return parts
 
-    def _system(self, dialogue: Dialogue, given: int) -> list[Part]:
+    def _system(self, dialogue: Conversation, given: int) -> list[Part]:
         flags = (_SYSTEM if self._format.system_in == "own turn" else _PROMPT) | self._prompt_mark
         code = turn_code(0, "system") | flags if given else flags
         if given:
             content = [(dialogue.messages[0]["content"], content_code(0, "system") | flags)]
         else:
             content = [(self._default_system, code | TEMPLATE)] if self._default_system else []
-        if dialogue.tools_json:
-            content += self._definitions(dialogue.tools_json, code)
+        if dialogue.stored_tools:
+            content += self._definitions(dialogue.stored_tools, code)
         elif not content:
             return []
-        return self._renderer.write(self._format.system, code | HEADER, content)
+        return self.write(self._format.system, code | HEADER, content)
 
     def _define(self, stored: str, flags: int) -> list[Part]:
         if self._format.stored_tools and not self._rules.tool_format:
             parts = Listing(self._format.stored_tools).write([(stored, BODY | LABEL["tool_definitions"])])
         else:
-            parts = self._tools.define(tools) if (tools := parse_tools(stored)) else []
+            parts = self._tools.define(tools, self.setup.now) if (tools := parse_tools(stored)) else []
         return [(text, code | flags) for text, code in parts]
 
-    def _reply(self, dialogue: Dialogue, index: int, notes: list[Note]) -> list[Part]:
+    def _reply(
+        self, dialogue: Conversation, index: int, chosen: Message | None, findings: list[Finding]
+    ) -> list[Part]:
         message, thinking = dialogue.messages[index], self._format.thinking
         is_last = index == len(dialogue.messages) - 1
         mark = MARKED if is_last or not self._last_only else 0
@@ -154,23 +157,24 @@ class DialogueRenderer:
         if thinking:
             text = self._remembered(message, is_last)
             if len(text) < len(message["content"]) and self._has_thought(message["content"]):
-                notes.append(_LOST_REASONING)
+                findings.append(_LOST_REASONING)
             if is_last or self._thinks_in_history:
                 if self._rules.enable_thinking:
                     needed, code = not self._has_thought(text), BODY | mark
                 else:
-                    chosen = dialogue.chosen_reply if is_last else None
-                    needed = not self._has_thought(self._remembered(chosen, True) if chosen else text)
+                    needed = not self._has_thought(
+                        self._remembered(chosen, True) if chosen and is_last else text
+                    )
                     code = HEADER | self._prompt_mark
                 if needed:
                     parts.append((thinking.empty, turn | code | _THOUGHT | TEMPLATE))
         code = content_code(index, "assistant") | _REPLY | mark
-        content, frame = reply_parts(text, code), self._format.reply
+        content, frame = self.label_reasoning(message, text, code), self._format.reply
         if "tool_calls" in message:
             calls = message["tool_calls"]
             content += self._tools.write_calls(calls, code) if calls else [("", as_template(code))]
             frame = self._call
-        return parts + self._renderer.write(frame, turn | BODY | _REPLY | mark, content)
+        return parts + self.write(frame, turn | BODY | _REPLY | mark, content)
 
     def _remembered(self, message: Message, is_last: bool) -> str:
         """A reply's text, less the reasoning that is not kept."""
@@ -185,16 +189,10 @@ class DialogueRenderer:
         return "<think>" in text or "</think>" in text
 
 
-class DocumentRenderer:
+def render_document(tokens: dict[str, str], document: Document) -> Segments:
     """For `stage: pt`, whose collator trains every token but padding."""
-
-    def __init__(self, rules: Rules) -> None:
-        self._renderer = PromptRenderer(rules.tokens)
-        self._end, self._pad = rules.tokens["document_end"], rules.tokens["pad_token"]
-
-    def __call__(self, conversation: Conversation) -> Segments:
-        parts: list[Part] = []
-        for piece in (conversation.text or "").split(self._pad):
-            parts += [(self._pad, LABEL["text"]), (piece, LABEL["text"] | MARKED)]
-        parts.append((self._end, TEMPLATE | (0 if self._end == self._pad else MARKED)))
-        return self._renderer.finish(parts[1:])
+    end, pad = tokens["document_end"], tokens["pad_token"]
+    pieces: list[Piece] = []
+    for text in document.text.split(pad):
+        pieces += [(pad, LABEL["text"], ()), (text, LABEL["text"] | MARKED, ())]
+    return Segments.of([*pieces[1:], (end, TEMPLATE | (0 if end == pad else MARKED), ())], marked=True)

@@ -3,18 +3,18 @@
 import os
 import re
 
-from tokstat.trainers.base import Context, Selection
+from tokstat.sources import Selection
 from tokstat.trainers.config import Config
+from tokstat.trainers.context import BUILDERS, Context
 from tokstat.trainers.loader import Loader
-from tokstat.trainers.selections import BUILDERS, draw, head, load, size
 
 _ENTRY = re.compile(r"(?:(hf|ms)::)?(.*?)(?:#(\d{1,15}))?", re.IGNORECASE | re.DOTALL)
 
 
 def read_datasets(config: Config, context: Context, shuffled: bool) -> list[tuple[str, list[Selection]]]:
     entries, on_hugging_face = config.texts("dataset", []), config.flag("use_hf", False)
-    if context.paths is not None:
-        return [("data", [Selection(tuple(context.paths))])]
+    if context.given is not None:
+        return [("data", [*context.given])]
     if not entries:
         raise config.error("dataset", "is missing")
     datasets = []
@@ -41,7 +41,7 @@ def _locate(config: Config, context: Context, path: str, on_hugging_face: bool) 
                 "dataset", f"names {name!r}, but ms-swift takes a folder or a file of: {kinds}"
             )
         arguments = {"na_filter": False} if builder == "csv" else {}
-        return load(context, config, "dataset", builder, data_files=name, **arguments)
+        return context.load(config, "dataset", builder, "train", data_files=name, **arguments)
     elif on_hugging_face:
         default = None
         config.estimate("dataset", f"names {name}, for which ms-swift may have preprocessing of its own")
@@ -54,20 +54,20 @@ def _locate(config: Config, context: Context, path: str, on_hugging_face: bool) 
     return [
         selection
         for subset in subsets.split("/")
-        for selection in load(context, config, "dataset", name, name=subset.strip() or default)
+        for selection in context.load(config, "dataset", name, name=subset.strip() or default)
     ]
 
 
 def loader(datasets: list[tuple[str, list[Selection]]], context: Context) -> Loader:
     """ms-swift keeps cells such as `N/A` only in a file that is named itself."""
-    named = context.paths is not None or all(os.path.isfile(path) for path, _ in datasets)
+    named = context.given is not None or all(os.path.isfile(path) for path, _ in datasets)
     return Loader(na_filter=not named)
 
 
 def _sample(context: Context, selections: list[Selection], records: int, shuffled: bool) -> list[Selection]:
     """Where there are too few, all are repeated."""
-    drawn = draw(context, selections, records)
+    drawn = context.draw(selections, records)
     if shuffled:
         return drawn
-    rest = records % max(size(context, selections), 1)
-    return [one for one in drawn if one.draw is None] + (head(context, selections, rest) if rest else [])
+    rest = records % max(context.size(selections), 1)
+    return [one for one in drawn if one.draw is None] + (context.head(selections, rest) if rest else [])

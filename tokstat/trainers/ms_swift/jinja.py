@@ -1,30 +1,28 @@
 """`template_backend: jinja`, under which ms-swift gives the messages to the model's chat template."""
 
-from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 from tokstat.conversation import Conversation, Message
 from tokstat.errors import RecordError, describe
-from tokstat.trainers.ms_swift.records import Dialogue
+from tokstat.formats import Parser
+from tokstat.render.prompts.parts import joined
+from tokstat.render.prompts.tools import MALFORMED
+from tokstat.samples import Pair, Sample
 from tokstat.trainers.ms_swift.render import DialogueRenderer, Rules
-from tokstat.trainers.prompts.parts import joined
-from tokstat.trainers.prompts.tools import MALFORMED
 
 
-def read_for_jinja(
-    read: Callable[[Any], Conversation], rules: Rules, renderer: DialogueRenderer, record: Any
-) -> Conversation:
-    if (dialogue := read(record)).media:
+def read_for_jinja(read: Parser, rules: Rules, renderer: DialogueRenderer, record: Any) -> Sample:
+    if (sides := read(record).sides)[0].media:
         raise RecordError("media is not counted under `template_backend: jinja`", "media_error")
     try:
-        return _convert(dialogue, rules, renderer)
+        converted = [_convert(side, rules, renderer) for side in sides if isinstance(side, Conversation)]
     except MALFORMED as error:
         raise rules.refuse(describe(error)) from None
+    return Pair(*converted) if len(converted) > 1 else converted[0]
 
 
-def _convert(conversation: Conversation, rules: Rules, renderer: DialogueRenderer) -> Conversation:
+def _convert(dialogue: Conversation, rules: Rules, renderer: DialogueRenderer) -> Conversation:
     """Calls are written into their reply's text, and a role's consecutive turns are joined."""
-    dialogue = cast("Dialogue", conversation)
     messages: list[Message] = []
     for message in dialogue.messages:
         role, text = message["role"], message["content"]
@@ -45,6 +43,5 @@ def _convert(conversation: Conversation, rules: Rules, renderer: DialogueRendere
         dialogue.shape,
         tools=dialogue.tools,
         template_args=arguments | (dialogue.template_args or {}),
-        rejected=dialogue.rejected and _convert(dialogue.rejected, rules, renderer),
-        notes=dialogue.notes,
+        findings=dialogue.findings,
     )

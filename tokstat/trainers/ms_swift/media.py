@@ -3,9 +3,9 @@
 import os
 from typing import Any
 
-from tokstat.trainers.base import Model
+from tokstat.render.prompts.table import PromptFormat
 from tokstat.trainers.config import Config
-from tokstat.trainers.prompts.table import PromptFormat
+from tokstat.trainers.model import Model
 
 _LIMITS = {
     "image_min_pixels": ("IMAGE_MIN_TOKEN_NUM", "MIN_PIXELS"),

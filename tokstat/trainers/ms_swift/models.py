@@ -2,7 +2,7 @@
 
 import re
 
-from tokstat.trainers.base import Model
+from tokstat.trainers.model import Model
 
 _SIZE = r"[\d.]+b(-a[\d.]+b)?"
 _NAMES = {
@@ -53,9 +53,10 @@ _CONTEXT_KEYS = (
 
 def context_size(model: Model) -> int | None:
     """The least that config.json states. The tokenizer's limit counts only without that file."""
-    parts = [model.config, *(model.config.get(f"{name}_config") for name in ("text", "llm", "language"))]
+    config = model.read_json("config.json")
+    parts = [config, *(config.get(f"{name}_config") for name in ("text", "llm", "language"))]
     stated = [part.get(key) for part in parts if isinstance(part, dict) for key in _CONTEXT_KEYS]
-    sizes = stated if model.config else [model.context]
+    sizes = stated if config else [model.tokenizer.context]
     return min((size for size in sizes if isinstance(size, int) and 0 < size < 10**9), default=None)
 
 

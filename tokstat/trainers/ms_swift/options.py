@@ -3,31 +3,41 @@
 import math
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import asdict
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
-from tokstat.trainers.base import Context, Dataset, Encoder, Model, Selection, Toolkit, Trainer
-from tokstat.trainers.batch import Spans, TokenBatch
+from tokstat.findings import Remedy
+from tokstat.render import RenderSetup, open_template
+from tokstat.render.prompts.checks import missing_tokens, writes_date
+from tokstat.render.prompts.parts import BOS, EOS
+from tokstat.render.prompts.table import MS_SWIFT_FORMATS, PromptFormat
+from tokstat.render.prompts.tools import MS_SWIFT_TOOLS
+from tokstat.sources import Selection
+from tokstat.trainers.base import (
+    Dataset,
+    Encoder,
+    Trainer,
+    everything,
+    limit_remedies,
+    marked,
+    nothing,
+    setting,
+)
 from tokstat.trainers.config import Config, parse_mapping
-from tokstat.trainers.cuts import Cut, drop_longer, keep_all, slice_into_rows
-from tokstat.trainers.masks import everything, marked
+from tokstat.trainers.context import Context
+from tokstat.trainers.cuts import Cut, drop_longer, slice_into_rows
+from tokstat.trainers.model import Model
 from tokstat.trainers.ms_swift.columns import Columns, standardize
 from tokstat.trainers.ms_swift.datasets import loader, read_datasets
 from tokstat.trainers.ms_swift.jinja import read_for_jinja
-from tokstat.trainers.ms_swift.limits import SwiftSchedule, emptiest_fit, truncate
+from tokstat.trainers.ms_swift.limits import emptiest_fit, truncate
 from tokstat.trainers.ms_swift.media import read_environment, read_media
 from tokstat.trainers.ms_swift.models import context_size, usual_template
 from tokstat.trainers.ms_swift.records import Reader, from_standard
 from tokstat.trainers.ms_swift.render import DialogueRenderer, Rules
 from tokstat.trainers.ms_swift.weights import BASES, SCALES
 from tokstat.trainers.packing import Packing, next_fit
-from tokstat.trainers.prompts.fit import missing_tokens
-from tokstat.trainers.prompts.parts import BOS, EOS
-from tokstat.trainers.prompts.table import MS_SWIFT_FORMATS, PromptFormat
-from tokstat.trainers.prompts.tools import MS_SWIFT_TOOLS
-from tokstat.trainers.schedule import read_devices, read_schedule
-from tokstat.trainers.selections import size
+from tokstat.trainers.schedule import Schedule, read_devices, read_schedule
 
 _PAIRWISE = ("dpo", "cpo", "orpo", "simpo")
 _RLHF = (*_PAIRWISE, "kto", "grpo")
@@ -55,17 +65,19 @@ _UNSUPPORTED = """
     external_plugins custom_register_path custom_dataset_info cached_dataset interleave_prob load_data_args
     multi_turn_scheduler use_gym_env chord_sft_dataset max_epochs auto_find_batch_size
 """
-_ADVICE = {
-    "trainer_drops": "raise max_length, or set truncation_strategy",
-    "trainer_cuts": "raise max_length",
-    "nothing_trained": "raise max_length, or see loss_scale and the messages' `loss`",
-    "end_of_turn_cut": "raise max_length, or set truncation_strategy to delete",
-    "end_of_turn_untrained": "see loss_scale, and whether `template` is the model's",
-    "header_cut": "raise max_length",
-    "loss_on_prompt": "set loss_scale to default",
-    "double_bos": "remove the BOS token from the data, or change `template`",
-    "trainer_skips": "fix the record, or name its columns with `columns`",
-    "dropped_content": "write reasoning inline in <think> tags, and see preserve_thinking",
+_REMEDIES = limit_remedies("max_length") | {
+    "trainer_drops": Remedy("shorten", "Raise max_length, or set truncation_strategy.", {"max_length": None}),
+    "nothing_trained": Remedy(
+        "shorten", "Raise max_length, or see loss_scale and the messages' `loss`.", {"max_length": None}
+    ),
+    "end_of_turn_cut": Remedy(
+        "shorten", "Raise max_length, or set truncation_strategy to delete.", {"max_length": None}
+    ),
+    "end_of_turn_untrained": setting("See loss_scale, and whether `template` is the model's."),
+    "loss_on_prompt": setting("Set loss_scale to default.", loss_scale="default"),
+    "double_bos": Remedy("repair", "Remove the BOS token from the data, or change `template`."),
+    "trainer_skips": setting("Fix the record, or name its columns with `columns`.", columns=None),
+    "dropped_content": Remedy("repair", "Write reasoning inline in <think> tags, and see preserve_thinking."),
 }
 
 
@@ -85,7 +97,7 @@ def build(config: Config, context: Context) -> Trainer:
     rules = _rules(config, context, model, prompt, stage)
     added = _new_tokens(config, context)
     if rules.chat:
-        notices += missing_tokens(prompt, (*model.added_tokens, *added), f"template: {name}")
+        notices += missing_tokens(prompt, (*model.tokenizer.added_tokens, *added), f"template: {name}")
     limit, strategy = _limit(config, model, stage, rules.chat)
     packing = _packing(config, limit, shuffled, streaming)
     jinja = config.choice("template_backend", ("swift", "jinja"), "swift") == "jinja"
@@ -96,13 +108,13 @@ def build(config: Config, context: Context) -> Trainer:
     if replaced:
         notices.append("ms-swift draws another record in the place of each that it drops here.")
     share = config.number("split_dataset_ratio", 0.0) * (not config.get("val_dataset") and not streaming)
-    sizes = [size(context, selections) for _, selections in datasets] if share or replaced else []
+    sizes = [context.size(selections) for _, selections in datasets] if share or replaced else []
     held_out = sum(max(int(records * share), 1) for records in sizes) if share else 0
     environment = read_environment(config, notices)
     templates = dict(model.templates) if jinja else None
-    opener = partial(_open, rules, stage, limit, strategy, templates)
+    opener = partial(_open, rules, stage, strategy, templates)
     own, standard = partial(opener, columns), partial(_open_standard, opener)
-    media_root = environment.text("ROOT_IMAGE_DIR", None)
+    media_root = environment.text("ROOT_IMAGE_DIR", "")
     return Trainer(
         stage,
         [Dataset(path, selections, own, media_root, standard) for path, selections in datasets],
@@ -112,8 +124,9 @@ def build(config: Config, context: Context) -> Trainer:
         masks_first_label=True,
         held_out=held_out,
         generates=stage == "grpo",
+        dated=writes_date(prompt, rules.tools),
         added_tokens=added,
-        advice=_ADVICE,
+        remedies=_REMEDIES,
         notices=tuple(notices),
         loader=loader(datasets, context),
         **read_media(config, environment, model, prompt),
@@ -129,7 +142,7 @@ def _stage(
         return method or "dpo"
     if command:
         return command
-    record, shape = standardize(dict(context.sample(first[0].paths)), columns)
+    record, shape = standardize(dict(context.sample(first)), columns)
     turns = record.get("messages")
     roles = [turn.get("role") for turn in turns if isinstance(turn, dict)] if isinstance(turns, list) else []
     only_text = shape == "prompt-completion" and "response" in record and "query" not in record
@@ -186,7 +199,7 @@ def _rules(config: Config, context: Context, model: Model, prompt: PromptFormat,
     return Rules(
         prompt,
         dict(model.tokens),
-        (model.prefix, model.suffix),
+        model.special,
         base,
         tuple(scales),
         chat,
@@ -245,10 +258,11 @@ def _packing(config: Config, limit: int | None, shuffled: bool, streaming: bool)
         config.estimate(
             "streaming" if streaming else "packing_num_proc", "changes which rows are packed together"
         )
-    return Packing(capacity, next_fit if strategy == "sequential" else emptiest_fit, shuffled=shuffled)
+    pack = next_fit if strategy == "sequential" else emptiest_fit
+    return Packing(capacity, pack, shuffled=shuffled, follows_limit=config.get("packing_length") is None)
 
 
-def _schedule(config: Config, environment: Config, stage: str, rows: int | None) -> SwiftSchedule:
+def _schedule(config: Config, environment: Config, stage: str, rows: int | None) -> Schedule:
     launched = environment.integer("NPROC_PER_NODE", 1, least=1) * environment.integer("NNODES", 1, least=1)
     devices = read_devices(config) if "world_size" in config else launched
     at_once = config.integer("per_device_train_batch_size", 1, least=1) * devices
@@ -256,54 +270,44 @@ def _schedule(config: Config, environment: Config, stage: str, rows: int | None)
         config, batch_size=1, accumulation=1 if stage == "grpo" else math.ceil(16 / at_once)
     )
     sharing = config.integer("sequence_parallel_size", 1, least=1)
-    fields: dict[str, Any] = asdict(usual) | {"devices": max(devices // sharing, 1), "rows": rows}
-    if stage == "grpo":
-        given = config.integer("generation_batch_size", 0) // at_once
-        passes = config.integer("steps_per_generation", given or usual.accumulation, least=1)
-        prompts, rest = divmod(at_once * passes, config.integer("num_generations", 8, least=1))
-        if rest:
-            config.estimate(
-                "num_generations",
-                f"does not divide the {at_once * passes} completions of one generation, so ms-swift would "
-                "stop. For several devices, pass --trainer-arg world_size=N",
-            )
-        fields |= {
-            "prompts": max(prompts, 1),
-            "passes": passes * config.integer("num_iterations", 1, least=1),
-        }
-    return SwiftSchedule(**fields)
-
-
-def _nothing(batch: TokenBatch) -> Spans:
-    return batch.ranges(0, batch.total * 0)
+    schedule = replace(usual, devices=max(devices // sharing, 1), fixed_rows=rows)
+    if stage != "grpo":
+        return schedule
+    given = config.integer("generation_batch_size", 0) // at_once
+    passes = config.integer("steps_per_generation", given or usual.accumulation, least=1)
+    prompts, rest = divmod(at_once * passes, config.integer("num_generations", 8, least=1))
+    if rest:
+        config.estimate(
+            "num_generations",
+            f"does not divide the {at_once * passes} completions of one generation, so ms-swift would "
+            "stop. For several devices, pass --trainer-arg world_size=N",
+        )
+    passes *= config.integer("num_iterations", 1, least=1)
+    return replace(schedule, prompts_at_once=max(prompts, 1), passes=passes)
 
 
 def _open(
     rules: Rules,
     stage: str,
-    limit: int | None,
     strategy: str,
     templates: Mapping[str, str] | None,
     columns: Columns,
-    toolkit: Toolkit,
+    setup: RenderSetup,
 ) -> Encoder:
-    if limit is None:
-        cut: Cut = keep_all
-    elif strategy in ("left", "right"):
-        tokens = toolkit.encode([*rules.prompt.protected])
-        cut = truncate(limit, strategy, [int(ids[0]) for ids in tokens if len(ids) == 1])
+    if strategy in ("left", "right"):
+        protected = [ids[0] for ids in setup.encode([*rules.prompt.protected]) if len(ids) == 1]
+        cut: Cut = partial(truncate, strategy, protected)
     else:
-        cut = slice_into_rows(limit) if strategy == "split" else drop_longer(limit)
+        cut = slice_into_rows if strategy == "split" else drop_longer
     in_turns = rules.chat or templates is not None
     reading = "pair" if stage in _PAIRWISE else stage if stage in _RLHF else "sft" if in_turns else "pt"
-    read = Reader(columns, reading, rules.refuse, toolkit.media)
-    render = DialogueRenderer(rules, toolkit)
+    read, renderer = Reader(columns, reading, rules.refuse), DialogueRenderer(setup, rules)
     if templates is None:
-        return Encoder(read, render, _nothing if stage == "grpo" else marked, cut)
-    mask = _nothing if stage == "grpo" else everything
-    return Encoder(partial(read_for_jinja, read, rules, render), toolkit.jinja(templates), mask, cut)
+        return Encoder(read, renderer.render_side, nothing if stage == "grpo" else marked, cut)
+    mask = nothing if stage == "grpo" else everything
+    return Encoder(partial(read_for_jinja, read, rules, renderer), open_template(setup, templates), mask, cut)
 
 
-def _open_standard(opener: Callable[[Columns, Toolkit], Encoder], toolkit: Toolkit) -> Encoder:
-    encoder = opener(Columns(), toolkit)
+def _open_standard(opener: Callable[[Columns, RenderSetup], Encoder], setup: RenderSetup) -> Encoder:
+    encoder = opener(Columns(), setup)
     return encoder._replace(read=lambda record: encoder.read(from_standard(record)))

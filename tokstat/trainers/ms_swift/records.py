@@ -1,14 +1,17 @@
 """A record as ms-swift reads it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 import orjson
 
-from tokstat.conversation import MODALITIES, Conversation, MediaRef, Message, Modality
+from tokstat.conversation import MODALITIES, Conversation, Message, Modality
 from tokstat.errors import RecordError, describe
+from tokstat.findings import Finding
+from tokstat.formats.refs import read_item
+from tokstat.render.prompts.tools import MALFORMED, to_json
+from tokstat.samples import Document, Pair, Sample
 from tokstat.trainers.ms_swift.columns import (
     FLAGS,
     Columns,
@@ -18,7 +21,6 @@ from tokstat.trainers.ms_swift.columns import (
     parse_json,
     standardize,
 )
-from tokstat.trainers.prompts.tools import MALFORMED, to_json
 
 _SIDE_COLUMNS = ("tools", "images", "videos", "audios", "objects")
 _RARE_COLUMNS = {*_SIDE_COLUMNS, "chat_template_kwargs"}
@@ -33,31 +35,20 @@ _NAMED_SCHEMAS = (
 )
 
 
-@dataclass(slots=True)
-class Dialogue(Conversation):
-    tools_key: bytes = b""
-    """The tools as JSON, under which their text is cached."""
-    estimate: bool = False
-
-
 class Reader:
-    def __init__(
-        self,
-        columns: Columns,
-        stage: str,
-        refuse: Callable[[str], RecordError],
-        media: Callable[[Modality, Any], MediaRef],
-    ) -> None:
-        """`stage` is `pair` if it needs a rejected side, and `pt` if it has no chat format."""
-        self._columns, self._stage, self._refuse, self._read_media = columns, stage, refuse, media
+    """A conversation's `stored_tools` are its tools as JSON, under which their text is cached."""
 
-    def __call__(self, record: Any) -> Conversation:
+    def __init__(self, columns: Columns, stage: str, refuse: Callable[[str], RecordError]) -> None:
+        """`stage` is `pair` if it needs a rejected side, and `pt` if it has no chat format."""
+        self._columns, self._stage, self._refuse = columns, stage, refuse
+
+    def __call__(self, record: Any) -> Sample:
         try:
             return self._read(*standardize(record, self._columns))
         except MALFORMED as error:
             raise self._refuse(f"it has no {error}" if type(error) is KeyError else describe(error)) from None
 
-    def _read(self, record: Record, shape: str) -> Conversation:
+    def _read(self, record: Record, shape: str) -> Sample:
         images: list[Any] = []
         lost: set[str] = set()
         if shape == "messages":
@@ -74,16 +65,18 @@ class Reader:
             messages.pop()
         dialogue = self._dialogue(messages, record, shape, images)
         if lost:
-            dialogue.notes = (("dropped_content", f"a message's {min(lost)} is left out"),)
+            dialogue.findings = (Finding("dropped_content", f"a message's {min(lost)} is left out"),)
         if self._stage == "pair":
-            dialogue.rejected = rejected = self._rejected(messages, record, shape, images)
+            rejected = self._rejected(messages, record, shape, images)
             if "rejected_response" in record:
                 dialogue.completion_start = rejected.completion_start = _after_last_user(dialogue.messages)
-        elif self._stage == "pt" and not dialogue.media and _is_document(dialogue.messages):
-            dialogue.text = dialogue.messages.pop()["content"]
+            return Pair(dialogue, rejected)
+        if self._stage == "pt" and not (dialogue.media or dialogue.tools) and _is_document(dialogue.messages):
+            text = dialogue.messages[0]["content"]
+            return Document(text, shape, findings=dialogue.findings, estimate=dialogue.estimate)
         return dialogue
 
-    def _rejected(self, chosen: list[Message], record: Record, shape: str, images: list[Any]) -> Dialogue:
+    def _rejected(self, chosen: list[Message], record: Record, shape: str, images: list[Any]) -> Conversation:
         own = {key: record.get(f"rejected_{key}") for key in _SIDE_COLUMNS}
         if (replies := record.get("rejected_response")) is not None:
             prompt = _after_last_user(chosen)
@@ -101,8 +94,8 @@ class Reader:
             from_messages(record["rejected_messages"], None, images, set()), own, shape, images
         )
 
-    def _dialogue(self, stored: list[Message], record: Record, shape: str, images: list[Any]) -> Dialogue:
-        dialogue = Dialogue([], "prompt-only" if self._stage == "grpo" else shape)
+    def _dialogue(self, stored: list[Message], record: Record, shape: str, images: list[Any]) -> Conversation:
+        dialogue = Conversation([], "prompt-only" if self._stage == "grpo" else shape)
         messages = dialogue.messages
         inline: dict[Modality, list[Any]] = {"image": [*images]} if images else {}
         for message in stored:
@@ -123,10 +116,10 @@ class Reader:
             self._add_columns(dialogue, record, inline)
         return dialogue
 
-    def _add_columns(self, dialogue: Dialogue, record: Record, inline: dict[Modality, list[Any]]) -> None:
+    def _add_columns(self, dialogue: Conversation, record: Record, inline: dict[Modality, list[Any]]) -> None:
         if tools := record.get("tools"):
-            dialogue.tools_key = tools.encode() if isinstance(tools, str) else orjson.dumps(tools)
-            dialogue.tools = parse_tools(dialogue.tools_key) or None
+            dialogue.stored_tools = tools.encode() if isinstance(tools, str) else orjson.dumps(tools)
+            dialogue.tools = parse_tools(dialogue.stored_tools) or None
         dialogue.template_args = record.get("chat_template_kwargs") or None
         if not isinstance((dialogue.template_args or {}).get("response_prefix") or "", str):
             raise ValueError("its response_prefix is not a string")
@@ -138,7 +131,7 @@ class Reader:
             if listed and inline.get(kind):
                 raise ValueError(f"it has {kind} content both in its messages and in a column")
             items = inline.get(kind) or (listed if isinstance(listed, list) else [listed])
-            media += [self._read_media(kind, item) for item in items]
+            media += [read_item(kind, item) for item in items]
             if items:
                 _add_missing_tags(dialogue.messages, f"<{kind}>", len(items))
         dialogue.media = tuple(media)

@@ -4,15 +4,24 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import chain, pairwise
-from typing import Any, cast
+from typing import Any
 
-from tokstat.conversation import LABEL, Conversation, Message, Note
+from tokstat.conversation import Conversation, Message
 from tokstat.errors import RecordError, describe
+from tokstat.findings import Finding
+from tokstat.render import RenderSetup
+from tokstat.render.prompts.parts import EOS, TEXT, Part, between, dated, joined, place_media
+from tokstat.render.prompts.render import PromptRenderer, Sensitive
+from tokstat.render.prompts.table import PromptFormat
+from tokstat.render.prompts.tools import MALFORMED, MS_SWIFT_TOOLS, ToolFormat
+from tokstat.samples import Document
 from tokstat.segments import (
     BODY,
     CLOSER,
     HEADER,
+    LABEL,
     LABEL_BITS,
+    MESSAGE_BITS,
     MESSAGE_SHIFT,
     PART_BITS,
     REPLY,
@@ -21,19 +30,16 @@ from tokstat.segments import (
     content_code,
     turn_code,
 )
-from tokstat.trainers.base import Toolkit, fatal, skipped
-from tokstat.trainers.ms_swift.records import Dialogue, parse_tools
+from tokstat.trainers.base import (
+    fatal,
+    skipped,
+)
+from tokstat.trainers.ms_swift.records import parse_tools
 from tokstat.trainers.ms_swift.rounds import Round, RoundWriter, stripped
 from tokstat.trainers.ms_swift.weights import SCALES, TRAINED, WEIGHT_BITS, weigh, weight_flags
-from tokstat.trainers.prompts.layouts import LayoutCache, Sensitive
-from tokstat.trainers.prompts.parts import EOS, TEXT, Part, between, joined, place_media
-from tokstat.trainers.prompts.render import RUN_BITS, PromptRenderer
-from tokstat.trainers.prompts.table import PromptFormat
-from tokstat.trainers.prompts.tools import MALFORMED, MS_SWIFT_TOOLS, dated
 
 Stretch = list[Part]
-"""What ms-swift weighs as one."""
-_MESSAGE_BITS = ~RUN_BITS >> MESSAGE_SHIFT << MESSAGE_SHIFT
+"""A run of text with one loss weight."""
 
 
 @dataclass(frozen=True)
@@ -61,9 +67,14 @@ class Rules:
     def refuse(self) -> Callable[[str], RecordError]:
         return fatal if self.strict else skipped
 
+    @property
+    def tools(self) -> ToolFormat | None:
+        return MS_SWIFT_TOOLS.get(self.agent_template or (self.chat and self.prompt.tools) or "")
 
-class DialogueRenderer:
-    def __init__(self, rules: Rules, toolkit: Toolkit) -> None:
+
+class DialogueRenderer(PromptRenderer):
+    def __init__(self, setup: RenderSetup, rules: Rules) -> None:
+        super().__init__(setup, rules.tokens)
         self._rules, prompt = rules, rules.prompt
         if not rules.chat:
             bare = PromptFormat(TEXT, "", TEXT + EOS, special_tokens=True)
@@ -71,42 +82,34 @@ class DialogueRenderer:
         self._format = prompt
         self._separator = prompt.reply.removeprefix(TEXT)
         self._end = prompt.end or self._separator
-        spell = PromptRenderer(rules.tokens).spell
-        self._stop_words = (*prompt.stop_words, spell(self._end).strip(), spell(EOS) or spell(self._end))
+        end = self.spell(self._end)
+        self._stop_words = (*prompt.stop_words, end.strip(), self.spell(EOS) or end)
         # What follows trained text is trained as far as its ids are those of the end.
-        following = spell(self._separator + prompt.user.partition(TEXT)[0])
-        end, more = (ids.tolist() for ids in toolkit.encode([spell(self._end), following]))
-        self._renderer = PromptRenderer(rules.tokens, self._end if more[: len(end)] == end else "")
+        ids, following = setup.encode([end, self.spell(self._separator + prompt.user.partition(TEXT)[0])])
+        self.trained_end = end if following[: len(ids)] == ids else ""
         self._around = rules.around if prompt.special_tokens and any(rules.around) else None
         self._flags = TRAINED if rules.base == "all" else 0
         self._scales = [SCALES[name] for name in rules.scales]
-        tools = MS_SWIFT_TOOLS.get(rules.agent_template or prompt.tools or "")
-        self.writer = RoundWriter(prompt, tools, self._renderer, self._flags)
-        default = prompt.default_system and dated(prompt.default_system, "%Y-%m-%d")
+        self.writer = RoundWriter(prompt, rules.tools, self, self._flags)
+        default = prompt.default_system and dated(prompt.default_system, setup.now, "%Y-%m-%d")
         self.default_system = default if rules.system is None else rules.system
         self._definitions = lru_cache(maxsize=256)(self._define)
         # Empty reasoning takes the white space after it along.
-        trims = bool(prompt.quirk or prompt.thinking) or not self.preserves(Dialogue([], "messages"))
-        sensitive = Sensitive(
-            ("<think>", "</think>", "</mm:think>", "<|", "{{ROUND"), trims, self._stop_words
-        )
-        # The other scales look for words anywhere.
-        cacheable = all(name.startswith("ignore_") for name in rules.scales)
-        self._cached = LayoutCache(self.render, Dialogue, sensitive) if cacheable else self.render
+        trims = bool(prompt.quirk or prompt.thinking) or not self.preserves(Conversation([], "messages"))
+        if all(name.startswith("ignore_") for name in rules.scales):  # The others look for words anywhere.
+            words = ("<think>", "</think>", "</mm:think>", "<|", "{{ROUND")
+            self.sensitive = Sensitive(words, trims, self._stop_words)
 
-    def __call__(self, conversation: Conversation) -> Segments:
-        dialogue = cast("Dialogue", conversation)
-        if dialogue.tools or dialogue.media or dialogue.template_args or dialogue.estimate:
-            return self.render(dialogue)
-        return self._cached(dialogue)
+    def render_side(self, side: Conversation | Document) -> Segments:
+        if isinstance(side, Conversation):
+            return self.render(side)
+        reply = Conversation([{"role": "assistant", "content": side.text}], side.shape)
+        return self.render_afresh(reply, is_document=True)
 
-    def render(self, conversation: Conversation) -> Segments:
-        dialogue = cast("Dialogue", conversation)
-        notes: list[Note] = []
-        if dialogue.text is not None:
-            dialogue = replace(dialogue, messages=[{"role": "assistant", "content": dialogue.text}])
+    def render_afresh(self, dialogue: Conversation, is_document: bool = False) -> Segments:
+        findings: list[Finding] = []
         try:
-            stretches = self._write(dialogue, notes)
+            stretches = self._write(dialogue, findings)
         except MALFORMED as error:
             raise self._rules.refuse(describe(error)) from None
         if self._format.quirk == "glm":
@@ -114,21 +117,19 @@ class DialogueRenderer:
         parts = [part for part in chain.from_iterable(stretches) if part[0]]
         if dialogue.media:
             # Gemma's expansion has newlines, which ms-swift tokenizes without the text around them.
-            run = weight_flags(-2) if self._format.quirk == "gemma3" else 0
-            parts = place_media(parts, dialogue.media, self._format.media, WEIGHT_BITS, run)
+            group = weight_flags(-2) if self._format.quirk == "gemma3" else 0
+            parts = place_media(parts, dialogue.media, self._format.media, WEIGHT_BITS, group)
         if self._around and parts:
             closer = turn_code(len(dialogue.messages) - 1, "assistant") | CLOSER | TEMPLATE | TRAINED
             last = closer if self._around[1] else parts[-1][1]
             parts = [("", parts[0][1] & WEIGHT_BITS | TEMPLATE), *parts, ("", last)]
-        if dialogue.text is not None:
+        if is_document:
             parts = [(text, _in_document(code)) for text, code in parts]
-        segments = self._renderer.finish(parts, notes[:1], self._around if parts else None)
-        segments.estimate = dialogue.estimate
-        return segments
+        return self.finish(parts, findings, self._around if parts else None)
 
-    def _write(self, dialogue: Dialogue, notes: list[Note]) -> list[Stretch]:
-        prompt, flags, write = self._format, self._flags, self._renderer.write
-        rounds, system = self._prepare(dialogue, notes)
+    def _write(self, dialogue: Conversation, findings: list[Finding]) -> list[Stretch]:
+        prompt, flags, write = self._format, self._flags, self.write
+        rounds, system = self._prepare(dialogue, findings)
         opening = write(prompt.start, flags)
         if system or prompt.always_system:
             if not prompt.system:
@@ -162,7 +163,7 @@ class DialogueRenderer:
         stretches.append(self._ending(rounds[-1], dialogue))
         return stretches
 
-    def _prepare(self, dialogue: Dialogue, notes: list[Note]) -> tuple[list[Round], list[Part]]:
+    def _prepare(self, dialogue: Conversation, findings: list[Finding]) -> tuple[list[Round], list[Part]]:
         """The rounds as they will be written, and the system text."""
         messages, quirk, flags = dialogue.messages, self._format.quirk, self._flags
         given = bool(messages) and messages[0]["role"] == "system"
@@ -176,32 +177,34 @@ class DialogueRenderer:
             system = None
         if not self._rules.chat:
             if system or dialogue.tools or len(rounds) > 1:
-                notes.append(("dropped_content", "without a chat format, only the last exchange is used"))
+                findings.append(
+                    Finding("dropped_content", "without a chat format, only the last exchange is used")
+                )
             return rounds[-1:], []
         if self._format.thinking or not self.preserves(dialogue):
-            self._edit_thinking(rounds, dialogue, notes)
+            self._edit_thinking(rounds, dialogue, findings)
         if system is None and self.default_system is not None:
             system = [(self.default_system, TEMPLATE | flags)]
         if dialogue.tools:
-            return rounds, self._with_tools(system, dialogue, rounds[0], notes)
+            return rounds, self._with_tools(system, dialogue, rounds[0], findings)
         return rounds, system if system and system[0][0] else []
 
-    def _setting(self, name: str, dialogue: Dialogue) -> Any:
+    def _setting(self, name: str, dialogue: Conversation) -> Any:
         """A record's `chat_template_kwargs` win over the config."""
         own = dialogue.template_args.get(name) if dialogue.template_args else None
         return getattr(self._rules, name) if own is None else own
 
-    def thinks(self, dialogue: Dialogue) -> bool:
+    def thinks(self, dialogue: Conversation) -> bool:
         if (enabled := self._setting("enable_thinking", dialogue)) is not None:
             return bool(enabled)
         return self._format.thinking is not None and not self._format.thinking.empty
 
-    def preserves(self, dialogue: Dialogue) -> bool:
+    def preserves(self, dialogue: Conversation) -> bool:
         if (preserved := self._setting("preserve_thinking", dialogue)) is not None:
             return bool(preserved)
         return self._rules.base != "last_round" or not (self._format.thinking or self.thinks(dialogue))
 
-    def _edit_thinking(self, rounds: list[Round], dialogue: Dialogue, notes: list[Note]) -> None:
+    def _edit_thinking(self, rounds: list[Round], dialogue: Conversation, findings: list[Finding]) -> None:
         thinking, preserves = self._format.thinking, self.preserves(dialogue)
         empty = thinking.empty if thinking and self._rules.adds_empty_thinking else ""
         for this in rounds:
@@ -213,7 +216,7 @@ class DialogueRenderer:
             if not preserves and not is_last:
                 before, closed, _ = joined(parts).rpartition("</think>")
                 if before.replace("<think>", "").strip():
-                    notes.append(("dropped_content", "reasoning is removed from an earlier reply"))
+                    findings.append(Finding("dropped_content", "reasoning is removed from an earlier reply"))
                 parts = stripped(parts, len(before + closed))
                 this.replies[0] = ([(thinking.removed if thinking else "", code), *parts], message)
             elif empty and (is_last or self._rules.base != "last_round"):
@@ -221,13 +224,14 @@ class DialogueRenderer:
                 if opens_turn and not joined(parts).startswith(("<think>", empty)):
                     this.replies[0] = ([(empty, code), *parts], message)
 
-    def _define(self, tools_key: bytes) -> list[Part]:
-        return [(text, code | self._flags) for text, code in self.writer.tools.define(parse_tools(tools_key))]
+    def _define(self, stored: bytes) -> list[Part]:
+        parts = self.writer.tools.define(parse_tools(stored), self.setup.now)
+        return [(text, code | self._flags) for text, code in parts]
 
     def _with_tools(
-        self, system: list[Part] | None, dialogue: Dialogue, first: Round, notes: list[Note]
+        self, system: list[Part] | None, dialogue: Conversation, first: Round, findings: list[Finding]
     ) -> list[Part]:
-        tools, listed = self.writer.tools, self._definitions(dialogue.tools_key)
+        tools, listed = self.writer.tools, self._definitions(dialogue.stored_tools)
         code = TEMPLATE | self._flags
         if tools.place == "after system":
             return [*([(tools.without_system, code)] if system is None else system), *listed]
@@ -245,7 +249,7 @@ class DialogueRenderer:
         if tools.place == "before system" and system:
             return [*listed, (tools.before_system, code), *system]
         if system and dialogue.messages[0]["role"] == "system":
-            notes.append(("dropped_content", "the tool format takes the place of the system text"))
+            findings.append(Finding("dropped_content", "the tool format takes the place of the system text"))
         return [(tools.without_system, code), *listed]
 
     def _weigh_reply(self, parts: list[Part], message: Message, usually_trained: bool) -> list[Stretch]:
@@ -258,17 +262,13 @@ class DialogueRenderer:
         flip = TRAINED ^ weight_flags(weight)
         return [[(text, code ^ flip) for text, code in parts]]
 
-    def _ending(self, last: Round, dialogue: Dialogue) -> Stretch:
+    def _ending(self, last: Round, dialogue: Conversation) -> Stretch:
         code = turn_code(last.last_index, "assistant")
         if last.replies:
             ended = (self._around and self._around[1]) or joined(last.replies[-1][0]).endswith(
                 self._stop_words
             )
-            return (
-                []
-                if ended or self._rules.generates
-                else self._renderer.write(self._end, code | CLOSER | TRAINED)
-            )
+            return [] if ended or self._rules.generates else self.write(self._end, code | CLOSER | TRAINED)
         prefix, thinking = self._setting("response_prefix", dialogue), self._format.thinking
         if prefix is None and thinking:
             prefix = thinking.prompt if self.thinks(dialogue) else thinking.empty
@@ -279,7 +279,7 @@ class DialogueRenderer:
 def _in_document(code: int) -> int:
     """ms-swift writes a document as a reply, but it is no turn."""
     label = TEMPLATE if code & LABEL_BITS == TEMPLATE else LABEL["text"]
-    return code & ~(_MESSAGE_BITS | REPLY | PART_BITS | LABEL_BITS) | label
+    return code & ~(MESSAGE_BITS << MESSAGE_SHIFT | REPLY | PART_BITS | LABEL_BITS) | label
 
 
 def _numbered(text: str, number: int) -> str:

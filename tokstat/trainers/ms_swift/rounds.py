@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field
 
 from tokstat.conversation import Message
-from tokstat.segments import HEADER, content_code, turn_code
+from tokstat.render.prompts.parts import TEXT, Listing, Part, between, joined
+from tokstat.render.prompts.render import PromptRenderer
+from tokstat.render.prompts.table import PromptFormat
+from tokstat.render.prompts.tools import ToolFormat
+from tokstat.segments import HEADER, as_template, content_code, turn_code
 from tokstat.trainers.ms_swift.weights import TRAINED
-from tokstat.trainers.prompts.parts import TEXT, Listing, Part, as_template, between, joined, reply_parts
-from tokstat.trainers.prompts.render import PromptRenderer
-from tokstat.trainers.prompts.table import PromptFormat
-from tokstat.trainers.prompts.tools import ToolFormat
 
 _OBSERVATION = "Observation:"
 
@@ -81,7 +81,7 @@ class RoundWriter:
             current.reply_index = index
         current.last_index = index
         if text or "tool_calls" not in message:
-            replies.append((reply_parts(text, code), message))
+            replies.append((self._renderer.label_reasoning(message, text, code), message))
         if "tool_calls" not in message:
             return
         tools = self.tools

@@ -1,12 +1,12 @@
 """ms-swift's `loss_scale`. It matters for lengths too: text is tokenized apart where its weight changes."""
 
 import re
+import struct
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 
-from tokstat.segments import MARKED
-from tokstat.trainers.prompts.parts import Part, between, joined
-from tokstat.trainers.prompts.render import RUN_BITS, RUN_SHIFT
+from tokstat.render.prompts.parts import Part, between, joined
+from tokstat.segments import GROUP_BITS, GROUP_SHIFT, MARKED
 
 BASES = ("default", "last_round", "all")
 Stretches = Sequence[tuple[int, float]]
@@ -16,11 +16,12 @@ Scale = Callable[[str], Stretches]
 
 @lru_cache(maxsize=1024)
 def weight_flags(weight: float) -> int:
-    """A code's bits for text of this weight."""
-    return hash(float(weight)) << RUN_SHIFT | (MARKED if weight > 0 else 0)
+    """A code's bits for text of this weight. Each weight is a group of its own, and 0 is group 0."""
+    group = int.from_bytes(struct.pack("d", float(weight) + 0.0))
+    return group << GROUP_SHIFT | (MARKED if weight > 0 else 0)
 
 
-TRAINED, WEIGHT_BITS = weight_flags(1), RUN_BITS | MARKED
+TRAINED, WEIGHT_BITS = weight_flags(1), GROUP_BITS | MARKED
 
 
 def _opening(pattern: str) -> Scale:

@@ -6,13 +6,37 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from tokstat.trainers.base import Context, Dataset, Model, Selection, Trainer, TrainerType
+from tokstat.findings import Remedy
+from tokstat.formats.refs import read_item as read_item
+from tokstat.render import RenderSetup, open_renderer
+from tokstat.samples import Document as Document
+from tokstat.samples import Pair as Pair
+from tokstat.samples import Sample as Sample
+from tokstat.samples import Side as Side
+from tokstat.samples import TokenIds as TokenIds
+from tokstat.sources import Selection
+from tokstat.trainers.base import (
+    Dataset,
+    Encoder,
+    Trainer,
+    TrainerType,
+    limit_remedies,
+    setting,
+)
+from tokstat.trainers.base import EncoderOpener as EncoderOpener
+from tokstat.trainers.base import everything as everything
+from tokstat.trainers.base import marked as marked
+from tokstat.trainers.base import nothing as nothing
 from tokstat.trainers.config import Config
+from tokstat.trainers.context import Context, names_of
 from tokstat.trainers.loader import Loader
+from tokstat.trainers.model import Model
 from tokstat.trainers.packing import Packing, best_fit_decreasing, split_then_best_fit, wrapped
-from tokstat.trainers.schedule import Schedule, read_schedule
-from tokstat.trainers.selections import head, load, size
-from tokstat.trainers.trl.encoder import Options, layout_of, open_encoder
+from tokstat.trainers.schedule import Schedule as Schedule
+from tokstat.trainers.schedule import read_schedule
+from tokstat.trainers.trl.labels import Labels
+from tokstat.trainers.trl.options import TrlOptions
+from tokstat.trainers.trl.records import TrlReader, layout_of
 from tokstat.trainers.trl.templates import training_template
 
 _HARMLESS = """
@@ -35,38 +59,21 @@ _COMMAND_KEYS = {
     "kto": "desirable_weight undesirable_weight",
 }
 _PACKERS = {"bfd": best_fit_decreasing, "bfd_split": split_then_best_fit, "wrapped": wrapped}
-_ADVICE = {
-    "template_error": "the run would stop at the first of these: fix them, or change chat_template_path",
-    "trainer_drops": "raise max_length",
-    "trainer_cuts": "raise max_length",
-    "nothing_trained": "raise max_length",
-    "end_of_turn_cut": "raise max_length",
-    "header_cut": "raise max_length",
-    "end_of_turn_untrained": "set chat_template_path to a template whose generation tags include it",
-    "loss_on_prompt": "set assistant_only_loss: true, or completion_only_loss: true",
-    "double_bos": "remove the BOS from the text: the tokenizer adds one",
-    "dropped_content": "rename the roles to user and assistant, or set chat_template_path",
-    "little_room": "raise vllm_max_model_length, or lower max_completion_length",
+_REMEDIES = limit_remedies("max_length") | {
+    "template_error": Remedy(
+        "filter", "The run would stop at the first of these: fix them, or change chat_template_path."
+    ),
+    "end_of_turn_untrained": setting(
+        "Set chat_template_path to a template whose generation tags include it.", chat_template_path=None
+    ),
+    "loss_on_prompt": setting(
+        "Set assistant_only_loss: true, or completion_only_loss: true.", assistant_only_loss=True
+    ),
+    "dropped_content": Remedy("repair", "Rename the roles to user and assistant, or set chat_template_path."),
+    "little_room": setting(
+        "Raise vllm_max_model_length, or lower max_completion_length.", vllm_max_model_length=None
+    ),
 }
-
-
-@dataclass(frozen=True)
-class UnpairedSchedule(Schedule):
-    """KTO makes two rows of a pair."""
-
-    def steps(self, rows: int) -> int | None:
-        return super().steps(2 * rows)
-
-
-@dataclass(frozen=True)
-class GenerationSchedule(Schedule):
-    """GRPO takes prompts in whole generation batches, and passes over each several times."""
-
-    prompts_at_once: int = 1
-    passes: int = 1
-
-    def steps(self, rows: int) -> int | None:
-        return super().steps(rows // self.prompts_at_once * self.passes * self.batch_size * self.devices)
 
 
 @dataclass(frozen=True)
@@ -79,6 +86,7 @@ class _Source:
 def build(config: Config, context: Context) -> Trainer:
     model = context.model(config, "model_name_or_path", config.text("model_revision", None))
     config.ignore(_HARMLESS)
+    config.get("max_length")  # Null, for no limit, is a value like any other.
     config.unsupported(
         "streaming dataset_streaming auto_find_batch_size parallelism_config accelerator_config"
     )
@@ -87,25 +95,26 @@ def build(config: Config, context: Context) -> Trainer:
         if config.get(key) is not None:
             config.estimate(key, f"is not an option of TRL {TRAINER.version}, and was not applied")
     sources = _sources(config, context)
-    sample = context.sample(sources[0].selections[0].paths)
+    sample = context.sample(sources[0].selections)
     sample = {key: value for key, value in sample.items() if key in (sources[0].columns or sample)}
     command = config.choice("command", ("sft", "dpo", "kto", "grpo"), None) or _infer(config, sample)
-    options = Options(
+    options = TrlOptions(
         command,
         model.templates,
         {},
         model.tokens.get("eos_token", ""),
-        (model.prefix, model.suffix),
+        model.special,
         model.tokens.get("bos_token"),
         model.processor is not None,
-        None if "max_length" in config and config.get("max_length") is None else _max_length(config),
+        "image" in sample or "images" in sample,
     )
     trainer = Trainer(
         command,
         (),
         read_schedule(config),
+        None if config.values.get("max_length", 0) is None else config.integer("max_length", 1024, least=1),
         held_out=config.number("test_split_size", 0),
-        advice=_ADVICE,
+        remedies=_REMEDIES,
         generates=command == "grpo",
         loader=Loader(),
     )
@@ -117,16 +126,12 @@ def build(config: Config, context: Context) -> Trainer:
     elif command == "grpo":
         options, trainer = _grpo(config, model, options, trainer)
     elif command == "kto" and "chosen" in sample:
-        trainer = replace(trainer, schedule=UnpairedSchedule(**vars(trainer.schedule)))
+        trainer = replace(trainer, schedule=replace(trainer.schedule, rows_per_record=2))
     datasets = [
-        Dataset(one.name, one.selections, partial(open_encoder, replace(options, columns=one.columns)))
+        Dataset(one.name, one.selections, partial(_open, replace(options, columns=one.columns)))
         for one in sources
     ]
-    return replace(trainer, datasets=datasets, limit=options.limit)
-
-
-def _max_length(config: Config) -> int:
-    return config.integer("max_length", 1024, least=1)
+    return replace(trainer, datasets=datasets)
 
 
 def _infer(config: Config, sample: Mapping[str, Any]) -> str:
@@ -141,9 +146,9 @@ def _infer(config: Config, sample: Mapping[str, Any]) -> str:
 
 
 def _sources(config: Config, context: Context) -> list[_Source]:
-    if context.paths is not None:
+    if context.given is not None:
         config.ignore("datasets dataset_name dataset_config dataset_train_split")
-        return [_Source(", ".join(context.paths), [Selection(tuple(context.paths))])]
+        return [_Source(names_of(context.given), [*context.given])]
     if not (entries := config.sections("datasets")):
         if not (path := config.text("dataset_name", "")):
             raise config.error(
@@ -152,7 +157,7 @@ def _sources(config: Config, context: Context) -> list[_Source]:
         name, split = config.text("dataset_config", None), config.text("dataset_train_split", "train")
         if split == "all" or not re.fullmatch(r"[\w.]+", split):
             raise config.wrong("dataset_train_split", "the name of one split (a slice goes under `datasets`)")
-        return [_Source(path, load(context, config, "dataset_name", path, name=name, split=split))]
+        return [_Source(path, context.load(config, "dataset_name", path, name=name, split=split))]
     config.ignore("dataset_name dataset_config dataset_train_split")
     sources = [_source(entry, context) for entry in entries]
     fractions = [entry.number("fraction", -1) for entry in entries]
@@ -163,17 +168,16 @@ def _sources(config: Config, context: Context) -> list[_Source]:
     shares = [
         (source, fraction / sum(fractions)) for source, fraction in zip(sources, fractions, strict=True)
     ]
-    total = min(size(context, source.selections) / share for source, share in shares if share)
+    total = min(context.size(source.selections) / share for source, share in shares if share)
     return [
-        replace(source, selections=head(context, source.selections, round(share * total)))
+        replace(source, selections=context.head(source.selections, round(share * total)))
         for source, share in shares
     ]
 
 
 def _source(entry: Config, context: Context) -> _Source:
     path, files = entry.required("path"), entry.get("data_files")
-    selections = load(
-        context,
+    selections = context.load(
         entry,
         "data_files" if files else "path",
         path,
@@ -183,7 +187,7 @@ def _source(entry: Config, context: Context) -> _Source:
         split=entry.text("split", "train"),
     )
     columns = entry.texts("columns", None)
-    name = files if isinstance(files, str) else selections[0].paths[0] if files else path
+    name = files if isinstance(files, str) else selections[0].inputs[0].name if files else path
     return _Source(name, selections, None if columns is None else tuple(columns))
 
 
@@ -192,9 +196,9 @@ def _sft(
     context: Context,
     model: Model,
     sample: Mapping[str, Any],
-    options: Options,
+    options: TrlOptions,
     trainer: Trainer,
-) -> tuple[Options, Trainer]:
+) -> tuple[TrlOptions, Trainer]:
     templates, eos = dict(model.templates), config.text("eos_token", options.eos)
     if (path := config.text("chat_template_path", None)) and not model.template_given:
         if not path.endswith((".jinja", ".j2")):
@@ -220,22 +224,22 @@ def _sft(
     )
     strategy, packing = config.choice("packing_strategy", _PACKERS, "bfd"), None
     if config.flag("packing", False):
-        if options.limit is None:
+        if trainer.limit is None:
             raise config.error("max_length", "is null, and packing needs a number")
-        if "image" in sample or "images" in sample:
+        if options.vision:
             raise config.error("packing", "is on, which TRL refuses for a dataset with images")
         shuffled = config.flag("shuffle_dataset", False) or bool(trainer.held_out)
         processes = config.integer("dataset_num_proc", 1, least=1)
-        packing = Packing(options.limit, _PACKERS[strategy], processes=processes, shuffled=shuffled)
+        packing = Packing(trainer.limit, _PACKERS[strategy], processes=processes, shuffled=shuffled)
         options = replace(options, packing=strategy)
-    elif config.flag("padding_free", False) and options.limit is not None:
+    elif config.flag("padding_free", False) and trainer.limit is not None:
         raise config.error(
             "padding_free", "is on without packing, which TRL refuses unless max_length is null"
         )
     return options, replace(trainer, packing=packing, notices=notices)
 
 
-def _grpo(config: Config, model: Model, options: Options, trainer: Trainer) -> tuple[Options, Trainer]:
+def _grpo(config: Config, model: Model, options: TrlOptions, trainer: Trainer) -> tuple[TrlOptions, Trainer]:
     config.ignore(_HARMLESS_IN_GRPO)
     schedule, generations = trainer.schedule, config.integer("num_generations", 8, least=2)
     at_once = schedule.batch_size * schedule.devices
@@ -249,16 +253,24 @@ def _grpo(config: Config, model: Model, options: Options, trainer: Trainer) -> t
         )
     passes = config.integer("num_iterations", 1, least=1) * batch // at_once
     served = config.flag("use_vllm", False)
-    limit = config.integer("vllm_max_model_length", model.context, least=1) if served else model.context
+    limit = (
+        config.integer("vllm_max_model_length", model.tokenizer.context, least=1)
+        if served
+        else model.tokenizer.context
+    )
     options = replace(
         options,
         arguments=config.mapping("chat_template_kwargs"),
-        limit=limit,
         served=served,
         completion_room=config.integer("max_completion_length", 512),
     )
-    schedule = GenerationSchedule(**vars(schedule), prompts_at_once=batch // generations, passes=passes)
-    return options, replace(trainer, schedule=schedule)
+    schedule = replace(schedule, prompts_at_once=batch // generations, passes=passes)
+    return options, replace(trainer, schedule=schedule, limit=limit)
+
+
+def _open(options: TrlOptions, setup: RenderSetup) -> Encoder:
+    labels = Labels(options)
+    return Encoder(TrlReader(options, setup).read, open_renderer(setup), labels.mask, labels.cut)
 
 
 TRAINER = TrainerType(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from tokstat.conversation import Modality
-from tokstat.trainers.prompts.parts import BOS, DATE, EOS, TEXT
+from tokstat.render.prompts.parts import BOS, DATE, EOS, TEXT
 
 
 class Thinking(NamedTuple):

@@ -8,9 +8,9 @@ from operator import attrgetter
 import numpy as np
 
 from tokstat.backends.base import Backend, Cuts, Ints
-from tokstat.conversation import LABELS, MODALITIES
-from tokstat.segments import LABEL_BITS, SPLIT, TEMPLATE, Segments
-from tokstat.trainers.batch import Bools, Spans
+from tokstat.conversation import MODALITIES
+from tokstat.segments import LABEL_BITS, LABELS, SPLIT, TEMPLATE, Segments
+from tokstat.tokens.spans import Bools, Spans
 
 _IS_TEXT = np.array([label not in ("template", *MODALITIES) for label in LABELS])
 
@@ -26,7 +26,7 @@ def starts(sizes: Ints) -> Ints:
     return result
 
 
-class Columns:
+class SegmentColumns:
     """The segments of all the sequences of a batch, one after another."""
 
     def __init__(self, sequences: list[Segments]) -> None:
@@ -57,10 +57,10 @@ class Counted:
     """The tokens of each segment. One that straddles two goes to the content rather than to the template."""
 
     def __init__(
-        self, columns: Columns, backend: Backend, inner_cuts: Sequence[tuple[int, int]] = ()
+        self, columns: SegmentColumns, backend: Backend, inner_cuts: Sequence[tuple[int, int]] = ()
     ) -> None:
         """`inner_cuts` are further places to count up to, in order: a segment and a position in it."""
-        self._sequences = columns.sequences
+        self.sequences = columns.sequences
         self.codes, self.first, self.owner, self.label = (
             columns.codes,
             columns.first,
@@ -97,16 +97,18 @@ class Counted:
         self._text_size = np.diff(ends, prepend=0)
         self.size: Ints = self._text_size
         """Each segment's tokens, so that every token is in one."""
-        if any(map(attrgetter("fixed"), self._sequences)):
-            each = (sequence.fixed or repeat((), len(sequence.texts)) for sequence in self._sequences)
+        if any(map(attrgetter("fixed"), self.sequences)):
+            each = (sequence.fixed or repeat((), len(sequence.texts)) for sequence in self.sequences)
             fixed = np.fromiter(map(len, chain.from_iterable(each)), np.int64, len(self.codes))
             self.size = self.size + fixed
             before, touching = before + (so_far := np.cumsum(fixed)), touching + so_far
         self.total: Ints = np.add.reduceat(self.size, self.first[:-1])
-        self._offset = starts(self.total)[self.owner]
-        self.start: Ints = np.append(0, before[:-1]) - self._offset
+        self.offset = starts(self.total)
+        """Where each sequence starts among the tokens of the batch, and where the last ends."""
+        self._origin = self.offset[self.owner]
+        self.start: Ints = np.append(0, before[:-1]) - self._origin
         """With `end`, the tokens of its sequence that a segment has any part of. Neighbours can share one."""
-        self.end: Ints = touching - self._offset
+        self.end: Ints = touching - self._origin
 
     @cached_property
     def breakdown(self) -> Ints:
@@ -121,24 +123,28 @@ class Counted:
             np.add.reduceat(sizes * own, self.first[:-1]) for sizes in (self._characters, self._text_size)
         ]
 
+    def spans(self, chosen: Bools) -> Spans:
+        """The tokens of the chosen segments."""
+        return Spans(self.owner[chosen], self.start[chosen], self.end[chosen])
+
+    def ranges(self, start: Ints | int, end: Ints) -> Spans:
+        """One range in each sequence."""
+        return Spans(np.arange(len(self.total)), np.broadcast_to(start, self.total.shape), end)
+
+    def count(self, spans: Spans) -> Ints:
+        """For each sequence, the tokens in `spans`, which must not overlap."""
+        return np.bincount(spans.owner, spans.end - spans.start, len(self.total)).astype(np.int64)
+
     def runs(self, chosen: Bools) -> Spans:
-        """The tokens that the chosen segments have any part of, in spans that are apart and not empty."""
-        opens, closes = chosen.copy(), chosen.copy()
-        opens[1:] &= ~chosen[:-1]
-        closes[:-1] &= ~chosen[1:]
-        opens[self.first[:-1]], closes[self.first[1:] - 1] = (
-            chosen[self.first[:-1]],
-            chosen[self.first[1:] - 1],
-        )
-        offset = self._offset[opens]
-        end = np.maximum.accumulate(np.maximum(self.end[closes], self.start[opens]) + offset)
-        start = np.maximum(self.start[opens] + offset, np.append(0, end[:-1])[: len(end)])
-        return Spans(self.owner[opens], start - offset, end - offset).where(start < end)
+        """As `spans`, with one span for each run of chosen segments."""
+        joined = chosen[1:] & chosen[:-1] & (self.owner[1:] == self.owner[:-1])
+        opens, closes = chosen & ~np.append(False, joined), chosen & ~np.append(joined, False)
+        return Spans(self.owner[opens], self.start[opens], self.end[closes])
 
     def labelled(self, chosen: Bools) -> Spans:
         """The own tokens of each chosen segment that has any."""
         at = np.flatnonzero(chosen & (self.size > 0))
-        end = np.cumsum(self.size)[at] - self._offset[at]
+        end = np.cumsum(self.size)[at] - self._origin[at]
         return Spans(self.owner[at], end - self.size[at], end)
 
     def occurrences(self, token: int) -> Ints:
@@ -155,15 +161,16 @@ class Counted:
 
     def fixed_places(self, sequence: int) -> tuple[Ints, list[int]]:
         """The ids that have no text, and before which of the sequence's other tokens each one stands."""
-        fixed = self._sequences[sequence].fixed or ()
+        fixed = self.sequences[sequence].fixed or ()
         places = starts(self._text_size[self.first[sequence] : self.first[sequence + 1]])
         return places[: len(fixed)].repeat(lengths(fixed)), [*chain.from_iterable(fixed)]
 
     def ids(self, sequence: int) -> Ints:
         each = [np.asarray(self._tokens.ids(text), np.int64) for text in self.texts_of(sequence)]
         ids = each[0] if len(each) == 1 else np.concatenate(each)
-        return np.insert(ids, *self.fixed_places(sequence)) if self._sequences[sequence].fixed else ids
+        return np.insert(ids, *self.fixed_places(sequence)) if self.sequences[sequence].fixed else ids
 
+    @cached_property
     def all_ids(self) -> Ints:
         """Those of all the sequences, one after another."""
         tokens = self._tokens
@@ -176,7 +183,7 @@ class Counted:
                 done = text + 1
             parts.append(flat[first[done] : first[-1]])
         ids = np.concatenate(parts, dtype=np.int64, casting="unsafe")
-        if not (fixed := [*chain.from_iterable(filter(None, map(attrgetter("fixed"), self._sequences)))]):
+        if not (fixed := [*chain.from_iterable(filter(None, map(attrgetter("fixed"), self.sequences)))]):
             return ids
         places = starts(self._text_size)[:-1].repeat(self.size - self._text_size)
         return np.insert(ids, places, [*chain.from_iterable(fixed)])

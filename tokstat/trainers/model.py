@@ -1,9 +1,11 @@
-"""Turning settings into the recipe that every worker gets. Whatever can be refused early is refused here."""
+"""The model of a run: its tokenizer, its chat templates and its media processor."""
 
 import json
 import os
 import re
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,34 +15,56 @@ from tokstat.backends.simple import IdsOnlyBackend
 from tokstat.charsets import decode_text
 from tokstat.conversation import ThinkTags
 from tokstat.errors import TokstatError, describe
-from tokstat.formats import make_parser
-from tokstat.measure.recipe import Recipe
-from tokstat.measure.trainer_data import TrainerData
 from tokstat.media.pipeline import MediaOptions, MediaPlan, plan_media
-from tokstat.notices import CONVERSATION, NoticeAbout
 from tokstat.settings import CounterSettings
-from tokstat.sources import ReadOptions
-from tokstat.text import suggest
+from tokstat.trainers.config import read_mapping
 
 
-def prepare(
-    settings: CounterSettings, loaded: Any = None, data: TrainerData | None = None
-) -> tuple[Recipe, list[str]]:
-    """The recipe, and what the user should be told about it. A `loaded` tokenizer stands for the model.
+@dataclass(frozen=True)
+class Model:
+    tokenizer: Resolved
+    media: MediaPlan
+    method: str
+    templates: dict[str, str]
+    """Jinja sources by use, `default`, `tool_use` or `video`: `--chat-template`, or else the model's."""
+    template_given: bool
+    """They are from `--chat-template`, and so stand for any template that a config names."""
+    lacks_template: bool
+    """The method is `flat` only because the model has no chat template."""
+    template_args: dict[str, Any]
+    now: datetime
+    reference: bool
+    tags: ThinkTags
+    lacking_tokens: tuple[str, ...]
+    """The tokens that have to be added to the tokenizer."""
+    notices: list[str]
 
-    Without `data`, a trainer has the datasets of its config file, or else one of records in memory.
-    """
-    if not settings.has_trainer:
-        return _prepare_model(settings, loaded)
-    from tokstat.measure.trainer_setup import prepare_trainer
+    @property
+    def name(self) -> str:
+        return self.tokenizer.name
 
-    data = data or TrainerData(ReadOptions(), None if settings.trainer_config else [])
-    has_model = loaded is not None or settings.model is not None or settings.tokenizer is not None
-    return prepare_trainer(settings, has_model, data, lambda own: _prepare_model(own, loaded))
+    @property
+    def tokens(self) -> Mapping[str, str]:
+        """`bos_token`, `eos_token`, `pad_token` and the like, where the tokenizer has them."""
+        return self.tokenizer.named_tokens
+
+    @property
+    def special(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The ids that `add_special_tokens=True` puts before and after a text."""
+        return self.tokenizer.prefix, self.tokenizer.suffix
+
+    @property
+    def processor(self) -> str | None:
+        return self.media.name
+
+    def read_json(self, name: str) -> Mapping[str, Any]:
+        """A file beside the tokenizer, such as `config.json`, or nothing if it is absent."""
+        file = Path(self.tokenizer.folder, name) if self.tokenizer.folder else None
+        return read_mapping(file) if file and file.is_file() else {}
 
 
-def _prepare_model(settings: CounterSettings, loaded: Any) -> tuple[Recipe, list[str]]:
-    make_parser(settings.format, settings.fields)
+def load_model(settings: CounterSettings, loaded: Any = None) -> Model:
+    """A `loaded` tokenizer stands for the model that the settings would name."""
     tags = ThinkTags() if settings.think_tags is None else ThinkTags.parse(settings.think_tags)
     now = settings.now
     tokenizer = resolve(
@@ -63,39 +87,26 @@ def _prepare_model(settings: CounterSettings, loaded: Any) -> tuple[Recipe, list
                 f"{tokenizer.name} has no chat template. Pass --chat-template FILE, or --method flat."
             )
         method = "flat"
-    if lacks_template and not settings.has_trainer:
-        text = (
-            f"{tokenizer.name} has no chat template, so conversations are estimated from their contents, "
-            "tools, calls and reasoning. For exact counts, pass the template that you train with as "
-            "--chat-template FILE, or render the records with the model's own code and count them as text."
-        )
-        notices.append(NoticeAbout(text, CONVERSATION))
-    uses_template = method == "template" or (lacks_template and settings.has_trainer)
-    if not uses_template and (
-        settings.chat_template or settings.template_args or settings.add_generation_prompt
-    ):
-        notices.append(f"The method {method} uses no chat template, so the template options have no effect.")
     lacking = tuple(token for token in dict.fromkeys(media.tokens) if token not in tokenizer.added_tokens)
     if lacking:
         more = f" and {len(lacking) - 3} more" if len(lacking) > 3 else ""
         notices.append(
             f"Added {', '.join(lacking[:3])}{more} to the tokenizer, for the processor {media.name}."
         )
-    recipe = Recipe(
-        tokenizer,
-        method,
-        templates if method == "template" else {},
-        {"add_generation_prompt": settings.add_generation_prompt, **settings.template_args},
-        now,
-        settings.engine == "reference",
-        settings.format,
-        dict(settings.fields),
-        tags,
-        media,
-        lacking,
-        lacks_template,
+    return Model(
+        tokenizer=tokenizer,
+        media=media,
+        method=method,
+        templates=templates if method == "template" else {},
+        template_given=settings.chat_template is not None,
+        lacks_template=lacks_template,
+        template_args={"add_generation_prompt": settings.add_generation_prompt, **settings.template_args},
+        now=now,
+        reference=settings.engine == "reference",
+        tags=tags,
+        lacking_tokens=lacking,
+        notices=notices,
     )
-    return recipe, notices + _unused_arguments(recipe, settings)
 
 
 def _plan_media(settings: CounterSettings, tokenizer: Resolved) -> MediaPlan:
@@ -150,15 +161,3 @@ def _read_template(path: Path) -> str:
             f"cannot read the chat template {path}: {cause}. Pass a .jinja or chat_template.json file."
         ) from error
     return source
-
-
-def _unused_arguments(recipe: Recipe, settings: CounterSettings) -> list[str]:
-    """Jinja ignores a variable that it does not use, a misspelt one included."""
-    if settings.has_trainer or not (settings.template_args and recipe.templates):
-        return []
-    words = {word for source in recipe.templates.values() for word in re.findall(r"\w+", source)}
-    return [
-        f"The chat template does not use {name!r}, so setting it has no effect.{suggest(name, words)}"
-        for name in map(str, settings.template_args)
-        if name not in words
-    ]

@@ -1,12 +1,13 @@
 """Labelled pieces of text, which become segments."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
 from functools import lru_cache
 from typing import NamedTuple
 
-from tokstat.conversation import LABEL, MediaRef, Modality, ThinkTags
+from tokstat.conversation import MediaRef, Modality
 from tokstat.errors import RecordError
-from tokstat.segments import ITEM_BITS, ITEM_SHIFT, LABEL_BITS, TEMPLATE
+from tokstat.segments import ITEM_SHIFT, as_template
 
 Part = tuple[str, int]
 """A text and its code."""
@@ -14,8 +15,9 @@ Part = tuple[str, int]
 TEXT, BOS, EOS, DATE, NAMES = "\ue000", "\ue001", "\ue002", "\ue003", "\ue004"
 """In a format's strings: the content, the tokenizer's two tokens, today's date, and the tools' names."""
 
-_THINK = ThinkTags()
-_REPLY = {"role": "assistant"}
+
+def dated(text: str, now: datetime, form: str = "%d %b %Y") -> str:
+    return text.replace(DATE, now.strftime(form))
 
 
 def joined(parts: Sequence[Part]) -> str:
@@ -23,30 +25,13 @@ def joined(parts: Sequence[Part]) -> str:
 
 
 def between(parts: Iterable[Part], start: int, end: int, flip: int = 0) -> list[Part]:
-    """The parts of a slice of the joined text, with the bits `flip` changed. None is empty."""
+    """The parts of a slice of the joined text, none of them empty. Each code is XORed with `flip`."""
     found = []
     for text, code in parts:
         if piece := text[max(start, 0) : end] if end > 0 else "":
             found.append((piece, code ^ flip))
         start, end = start - len(text), end - len(text)
     return found
-
-
-def as_template(code: int) -> int:
-    """For text in the same part of the same turn that belongs to no content, tool or call."""
-    return code & ~(LABEL_BITS | ITEM_BITS << ITEM_SHIFT) | TEMPLATE
-
-
-def reply_parts(text: str, code: int) -> list[Part]:
-    """A reply, with its inline reasoning labelled as that."""
-    if "think>" not in text:
-        return [(text, code)]
-    parts, at = [], 0
-    for start, end, inside in _THINK.split(_REPLY, text):
-        label = code & ~LABEL_BITS | LABEL["reasoning"] if inside else code
-        parts += [(text[at:start], as_template(code)), (text[start:end], label)]
-        at = end
-    return [part for part in parts if part[0]]
 
 
 class Listing(NamedTuple):

@@ -3,12 +3,11 @@
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import date
+from datetime import datetime
 from typing import Any, Literal
 
-from tokstat.conversation import LABEL
-from tokstat.segments import BODY
-from tokstat.trainers.prompts.parts import DATE, NAMES, TEXT, Listing, Part, numbered
+from tokstat.render.prompts.parts import DATE, NAMES, TEXT, Listing, Part, dated, numbered
+from tokstat.segments import BODY, LABEL
 
 Tool = Mapping[str, Any]
 MALFORMED = (AssertionError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
@@ -51,12 +50,12 @@ class ToolFormat:
     react: Literal["always", "in one piece", "never"] = "in one piece"
     """For which replies in ReAct's words the results are written in them too."""
 
-    def define(self, tools: Sequence[Tool]) -> list[Part]:
+    def define(self, tools: Sequence[Tool], now: datetime) -> list[Part]:
         listing = self.definitions
         if NAMES in listing.around:
             names = self.name_separator.join(_name(_bare(tool)) for tool in tools)
             listing = listing._replace(around=listing.around.replace(NAMES, names.replace(TEXT, "")))
-        listing = listing._replace(around=dated(listing.around))
+        listing = listing._replace(around=dated(listing.around, now))
         return listing.write(numbered(map(self.definition, tools), BODY | LABEL["tool_definitions"]))
 
     def write_calls(self, calls: Sequence[Mapping[str, Any]], code: int) -> list[Part]:
@@ -66,10 +65,6 @@ class ToolFormat:
             raise ValueError("this tool format has no parallel calls")
         bare = self.single_call == "bare" and len(texts) == 1
         return (_BARE if bare else self.calls).write(numbered(texts, code))
-
-
-def dated(text: str, form: str = "%d %b %Y") -> str:
-    return text.replace(DATE, date.today().strftime(form))
 
 
 def _bare(tool: Tool) -> Tool:

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from tokstat.conversation import LOSS_KEYS, Conversation, Message, ThinkTags, trains_on
-from tokstat.measure.counting import lengths, starts
+from tokstat.samples import Side
+from tokstat.tokens.counted import lengths, starts
 
 _LOSS_KEYS = frozenset(LOSS_KEYS)
 
@@ -24,10 +25,13 @@ def text_of(content: Any) -> str:
 
 
 class Turns:
-    def __init__(self, conversations: Sequence[Conversation | None], tags: ThinkTags) -> None:
+    def __init__(self, sides: Sequence[Side | None], tags: ThinkTags) -> None:
         self._tags = tags
         self._holding: dict[str, list[int]] = {}
-        each = [conversation.messages if conversation else () for conversation in conversations]
+        conversations = [side if isinstance(side, Conversation) else None for side in sides]
+        each = [one.messages if one else () for one in conversations]
+        self.completion_start = np.array([(one and one.completion_start) or 0 for one in conversations])
+        """For each sequence, the first message of its completion if the record says, and else 0."""
         self.messages: list[Message] = [*chain.from_iterable(each)]
         self._sizes = lengths(each)
         self.first: list[int] = starts(self._sizes).tolist()

@@ -1,9 +1,11 @@
-"""Whether a prompt format suits a tokenizer."""
+"""What a user should know of a prompt format: whether it suits the tokenizer, and whether it has a date."""
 
 import re
 from collections.abc import Collection
 
-from tokstat.trainers.prompts.table import PromptFormat
+from tokstat.render.prompts.parts import DATE
+from tokstat.render.prompts.table import PromptFormat
+from tokstat.render.prompts.tools import ToolFormat
 
 _CONTROL_TOKEN = re.compile(r"<[|｜][^<>]+[|｜]>|<\w+_of_turn>")
 
@@ -16,3 +18,7 @@ def missing_tokens(prompt: PromptFormat, known: Collection[str], option: str) ->
         f"`{option}` writes {', '.join(missing)}, which the tokenizer splits. Is it meant for this model?"
     )
     return [notice] if missing else []
+
+
+def writes_date(prompt: PromptFormat, tools: ToolFormat | None) -> bool:
+    return DATE in f"{prompt.system}{prompt.default_system}{tools.definitions.around if tools else ''}"

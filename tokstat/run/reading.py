@@ -1,0 +1,185 @@
+"""Going through the records that a run takes of its inputs: in tasks for workers, or one by one."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from tokstat.errors import TokstatError
+from tokstat.formats import absent_fields
+from tokstat.run.selection import Chooser
+from tokstat.sources import Batch, Input, ReadOptions, Selection, Shard, plan
+from tokstat.sources.frames import plan_memory
+
+_NAMED_FILES = 3
+
+
+@dataclass(frozen=True)
+class Task:
+    shard: Shard
+    folder: str | None
+    """Where relative media paths start."""
+    dataset: int
+    """Its index among the trainer's datasets."""
+    take: Sequence[int] | None = None
+    """The positions of the records that are wanted, unless all are."""
+    divisible: bool = False
+    """A worker may refuse the shard as `TooLarge`, to have it split."""
+    last: bool = False
+    """Nothing after these records is wanted, so damage after them does not matter."""
+
+    def select(self, batch: Batch) -> Batch:
+        """What is wanted of the shard's batch."""
+        batch = replace(batch, damage=None) if self.last else batch
+        if (positions := self.take) is None:
+            return batch
+
+        def pick(items: Any) -> Any:
+            if hasattr(items, "take"):  # An Arrow table.
+                return items.take([*positions]) if positions else items[:0]
+            return [items[at] for at in positions if at < len(items)]
+
+        place = {old: new for new, old in enumerate(positions)}
+        return replace(
+            batch,
+            values=pick(batch.values),
+            lines=pick(batch.lines),
+            notes=[(place[at], code, message) for at, code, message in batch.notes if at in place],
+            raw=batch.raw and replace(batch.raw, records=pick(batch.raw.records)),
+        )
+
+
+class ShardPlace(NamedTuple):
+    source: Input
+    lines_before: int
+    """Add this to a line of the shard, for the line in the file."""
+    first_index: int
+    """The position in its file of the shard's first record."""
+    positions: Sequence[int] | None
+    """Of each record, counted from `first_index`, if a draw leaves out records between them."""
+
+
+class StoredRecord(NamedTuple):
+    task: Task
+    batch: Batch
+    at: int
+    """Its position in the batch."""
+    source: Input
+    line: int
+
+    @property
+    def value(self) -> Any:
+        return self.batch.values[self.at]
+
+
+class Reading:
+    """One pass over some datasets. A pipe or an iterator can be read only once."""
+
+    def __init__(
+        self,
+        datasets: Iterable[tuple[Sequence[Selection], str | None]],
+        options: ReadOptions,
+        in_memory: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Each dataset comes with its `media_root`. `in_memory` has records by their input's name."""
+        self._options, self._in_memory = options, in_memory or {}
+        self._selections: list[tuple[Selection, int]] = []
+        self._tasks_of: list[tuple[str | None, int]] = []
+        self.inputs: list[Input] = []
+        """A file that is listed twice is two inputs."""
+        for dataset, (selections, root) in enumerate(datasets):
+            for one in selections:
+                self._selections.append((one, len(self.inputs)))
+                self.inputs += one.inputs
+                folders = (source.folder if root is None else os.path.abspath(root) for source in one.inputs)
+                self._tasks_of += [(folder, dataset) for folder in folders]
+        self.takes_part = not all(one.is_whole for one, _ in self._selections)
+        """Whether a trainer's config or --split may leave out some records of the files."""
+        self.absent_fields: dict[str, str] = {}
+        """Set it to those of `--field`. Each is removed once a record has it."""
+        self.notices: list[str] = []
+        self._files_with = defaultdict[str, set[str]](set)
+        self._lines, self.records_read = Counter[int](), Counter[int]()
+
+    def tasks(
+        self, part: tuple[int, int] | None = None, most: int | None = None, positions: bool = False
+    ) -> Iterator[Task]:
+        """For `--shard` and `--max-samples`. With `positions`, `first_index` is true in a part too."""
+        return (task for task, _ in self._pieces(self._planned(part, positions), most, False))
+
+    def records(self) -> Iterator[StoredRecord]:
+        """In this process. Damage to a file ends them with an error."""
+        for task, whole in self._pieces(self._planned(None, False), None, True):
+            assert whole is not None
+            batch = task.select(whole)
+            source, lines_before, _, _ = self.advance(task, batch, len(whole.values))
+            for at, line in enumerate(batch.lines):
+                yield StoredRecord(task, batch, at, source, lines_before + line)
+            if batch.damage:
+                raise TokstatError(f"{source.name}:{lines_before + batch.damage[0]}: {batch.damage[1]}")
+
+    def advance(self, task: Task, batch: Batch, span: int) -> ShardPlace:
+        """Takes each task in turn, with its batch and the number of records that its shard had."""
+        file, take = task.shard.file, task.take
+        first = self.records_read[file] + batch.skipped_records
+        start, drawn = (take.start, None) if isinstance(take, range) else (0, take)
+        place = ShardPlace(self.inputs[file], self._lines[file], first + start, drawn)
+        self._lines[file] += batch.line_span
+        self.records_read[file] = first + span
+        self.add_notices(place.source, batch)
+        return place
+
+    def add_notices(self, source: Input, batch: Batch) -> None:
+        """What a reader has to say of its file. Of many files, only the first few are named."""
+        for text in batch.notices:
+            if len(named := self._files_with[text]) < _NAMED_FILES:
+                named.add(source.name)
+            notice = f"{source.name if source.name in named else 'Further files'}: {text}"
+            if notice not in self.notices:
+                self.notices.append(notice)
+
+    def _shards(
+        self, inputs: Sequence[Input], part: tuple[int, int] | None, positions: bool
+    ) -> Iterator[Shard]:
+        if not self._in_memory:
+            return plan(inputs, self._options, part, positions)
+        each = (plan_memory(self._in_memory[one.name], at, self._options) for at, one in enumerate(inputs))
+        return (shard for shards in each for shard in shards)
+
+    def _planned(
+        self, part: tuple[int, int] | None, positions: bool
+    ) -> Iterator[tuple[Shard, Chooser | None]]:
+        """Each shard that may be needed, with what chooses among its records unless all are."""
+        if not self.takes_part:
+            yield from ((shard, None) for shard in self._shards(self.inputs, part, positions))
+            return
+        for selection, first_file in self._selections:
+            chooser = Chooser(selection, first_file)
+            for shard in self._shards(selection.inputs, None, False):
+                if chooser.done:
+                    break
+                yield replace(shard, file=shard.file + first_file), None if chooser.takes_all else chooser
+
+    def _pieces(
+        self, planned: Iterable[tuple[Shard, Chooser | None]], left: int | None, decode: bool
+    ) -> Iterator[tuple[Task, Batch | None]]:
+        """Each task, with its shard's batch if that was decoded here."""
+        for whole, chooser in planned:
+            if not (decode or self.absent_fields or chooser or left is not None):
+                yield Task(whole, *self._tasks_of[whole.file], divisible=True), None
+                continue
+            # Decoding twice is cheap beside counting, and keeps workers from running past the end.
+            for shard, batch in whole.batches():
+                task = Task(shard, *self._tasks_of[shard.file])
+                if self.absent_fields:  # Usually the first shard settles it.
+                    self.absent_fields = absent_fields(batch.values[:left], self.absent_fields)
+                if chooser:
+                    task = replace(task, take=chooser.choose(len(batch.values)), last=chooser.done)
+                if left is not None:
+                    taken = range(len(batch.values)) if task.take is None else task.take
+                    if len(taken) >= left:
+                        yield replace(task, take=taken[:left], last=True), batch
+                        return
+                    left -= len(taken)
+                yield task, batch

@@ -1,0 +1,56 @@
+"""The kinds of sample that a record can be read as."""
+
+from dataclasses import dataclass
+
+from tokstat.conversation import Conversation, Message, SideBase
+
+IGNORED = -100
+"""The label of a token that is not trained."""
+
+
+@dataclass(slots=True)
+class Document(SideBase):
+    """A text without roles."""
+
+    text: str
+    shape: str
+
+
+@dataclass(slots=True)
+class TokenIds(SideBase):
+    """A sequence that is already tokenized."""
+
+    ids: list[int]
+    labels: list[int] | None
+    shape: str
+
+
+Side = Conversation | Document | TokenIds
+"""What the model reads as one sequence."""
+
+
+@dataclass(slots=True)
+class Pair:
+    """A preference pair. Each side is whole, with the prompt."""
+
+    chosen: Side
+    rejected: Side
+
+    @property
+    def sides(self) -> tuple[Side, ...]:
+        return self.chosen, self.rejected
+
+
+@dataclass(slots=True)
+class Passages:
+    """The texts of an embedding or reranker row, which the model reads one at a time."""
+
+    sides: tuple[Side, ...]
+
+
+Sample = Side | Pair | Passages
+"""The first of its `sides` has the record's shape and findings."""
+
+
+def messages_of(side: Side | None) -> list[Message]:
+    return side.messages if isinstance(side, Conversation) else []

@@ -1,0 +1,1 @@
+"""The tokens of a batch of sequences, in columns."""

@@ -1,0 +1,61 @@
+"""A tokenized batch as masks and cuts see it."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from tokstat.backends.base import Backend, Ints
+from tokstat.samples import Side
+from tokstat.segments import MESSAGE_SHIFT, Segments
+from tokstat.tokens.counted import Counted, SegmentColumns
+from tokstat.tokens.spans import Bools
+from tokstat.tokens.turns import Turns
+
+
+class TokenBatch(Counted):
+    """Record `i` is sequence `i`. Further sequences, such as rejected sides, follow the last record."""
+
+    def __init__(
+        self,
+        columns: SegmentColumns,
+        backend: Backend,
+        inner_cuts: Sequence[tuple[int, int]],
+        sides: Sequence[Side | None],
+        turns: Turns,
+        rejected: dict[int, int],
+        prompts: dict[int, Segments],
+    ) -> None:
+        """`rejected` leads from a pair's first sequence to its second. `prompts` are by sequence."""
+        super().__init__(columns, backend, inner_cuts)
+        self.sides = sides
+        """For each sequence. None where the record failed."""
+        self.turns, self.prompts, self._backend = turns, prompts, backend
+        self.partner: Ints = np.arange(len(sides))
+        """Each sequence's other side, or itself if it is no part of a pair."""
+        self.partner[[*rejected]], self.partner[[*rejected.values()]] = [*rejected.values()], [*rejected]
+
+    def in_messages(self, messages: Iterable[tuple[int, int]]) -> Bools:
+        """For each segment, whether it belongs to one of these messages, given by sequence and index."""
+        keys = [sequence << MESSAGE_SHIFT | index + 1 for sequence, index in messages]
+        return np.isin(self.owner << MESSAGE_SHIFT | self.codes >> MESSAGE_SHIFT, keys)
+
+    @cached_property
+    def _counted_prompts(self) -> tuple[Counted, dict[int, int]]:
+        """The sides of a pair can share one object, which is then tokenized once."""
+        distinct = {id(prompt): prompt for prompt in self.prompts.values()}
+        numbers = {key: at for at, key in enumerate(distinct)}
+        return Counted(SegmentColumns([*distinct.values()]), self._backend), numbers
+
+    def prompt_ids(self, sequence: int) -> Ints:
+        counted, numbers = self._counted_prompts
+        return counted.ids(numbers[id(self.prompts[sequence])])
+
+    @cached_property
+    def prompt_total(self) -> Ints:
+        """For each sequence, the tokens of its `Segments.prompt`, or its own if it has none."""
+        totals = self.total.copy()
+        if self.prompts:
+            counted, numbers = self._counted_prompts
+            totals[[*self.prompts]] = counted.total[[numbers[id(one)] for one in self.prompts.values()]]
+        return totals

@@ -1,0 +1,154 @@
+"""What a trainer can ask about the model and the data while it reads its config."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from tokstat.errors import TokstatError, describe
+from tokstat.settings import CounterSettings
+from tokstat.sources import Input, ReadOptions, Selection, find_inputs, plan
+from tokstat.sources.remote import filesystem, require_plain
+from tokstat.sources.splits import Splits, as_text
+from tokstat.trainers.config import MOST_BYTES, Config
+from tokstat.trainers.model import Model, load_model
+
+BUILDERS = {
+    ".json": "json",
+    ".jsonl": "json",
+    ".csv": "csv",
+    ".parquet": "parquet",
+    ".arrow": "arrow",
+    ".txt": "text",
+}
+"""The builder that LLaMA-Factory and ms-swift choose for a file's suffix."""
+_MOST_REPEATS = 1000
+
+
+class Context:
+    def __init__(
+        self,
+        settings: CounterSettings,
+        options: ReadOptions,
+        given: Sequence[Selection] | None,
+        first_in_memory: Callable[[], Any] = dict,
+        tokenizer: Any = None,
+    ) -> None:
+        """A loaded `tokenizer` stands for the model."""
+        self.settings, self._options, self._splits = settings, options, Splits(options)
+        self._first_in_memory, self._tokenizer = first_in_memory, tokenizer
+        self.given = given
+        """The data that the user named, which replaces the config's: make one `Dataset` of all of it."""
+        self.loaded: Model | None = None
+
+    def load_model(self, **changes: Any) -> Model:
+        """The model of the settings, once these options are changed in them."""
+        self.settings = self.settings.replace(**changes)
+        self.loaded = load_model(self.settings, self._tokenizer)
+        return self.loaded
+
+    def model(self, config: Config, key: str, revision: str | None = None) -> Model:
+        """The model that the option `key` names, unless the user named another. Call it once."""
+        config.ignore(key)  # The report records the tokenizer by its content.
+        if self._tokenizer is not None or self.settings.model or self.settings.tokenizer:
+            return self.load_model()
+        if not isinstance(name := config.values.get(key), str) or not name:
+            raise config.error(key, "is missing, or is not a name. Set it, or pass --model")
+        try:
+            return self.load_model(model=name, revision=self.settings.revision or revision)
+        except TokstatError as error:
+            raise config.error(key, f"cannot be used: {error}") from error
+
+    def read_lines_as_rows(self) -> None:
+        """Trainers load a `.txt` file with a row for each line."""
+        self.given = self.given and [
+            one._replace(inputs=[as_text(source, self._options) for source in one.inputs])
+            for one in self.given
+        ]
+
+    def files(self, path: str) -> list[Input]:
+        """The data files of a path, folder, pattern or URL."""
+        require_plain(path)
+        found = find_inputs([path], self._options)
+        if pipe := next((source for source in found if source.kind == "pipe"), None):
+            raise TokstatError(f"{pipe.name} is not a regular file.")
+        return found
+
+    def load(
+        self, config: Config, key: str, path: str, split: str = "train", **arguments: Any
+    ) -> list[Selection]:
+        """What `datasets.load_dataset` gives for these arguments. Errors name the option `key`."""
+        try:
+            return self._splits.load(path, split, **arguments)
+        except TokstatError as error:
+            raise config.error(key, f"cannot be read: {error}") from error
+
+    def read_text(self, path: str) -> str | None:
+        """A small file, local or remote, or None if there is none."""
+        require_plain(path)
+        try:
+            if "://" in path:
+                store, name = filesystem(path, self._options.storage_options)
+                with suppress(FileNotFoundError), store.open(name, "rb") as file:
+                    return _decoded(file.read(MOST_BYTES + 1))
+            elif os.path.isfile(path):
+                with open(path, "rb") as file:
+                    return _decoded(file.read(MOST_BYTES + 1))
+        except TokstatError:
+            raise
+        except Exception as error:  # Each driver has exceptions of its own.
+            raise TokstatError(f"cannot read {path}: {describe(error)}.") from error
+        return None
+
+    def sample(self, selections: Sequence[Selection]) -> Mapping[str, Any]:
+        """The first record, or nothing."""
+        files = [source for one in selections[:1] for source in one.inputs[:1] if source.kind != "pipe"]
+        batches = (batch for shard in plan(files, self._options) for _, batch in shard.batches())
+        values = next((batch.values for batch in batches if batch.values), None) or [self._first_in_memory()]
+        return next((value for value in values if isinstance(value, Mapping)), {})
+
+    def size(self, selections: Sequence[Selection]) -> int:
+        """Their records. It takes a pass over the data."""
+        return sum(self._available(one) if one.draw is None else one.draw for one in selections)
+
+    def _available(self, selection: Selection) -> int:
+        names = [source.name for source in selection.inputs if source.kind == "pipe"]
+        if names or not selection.inputs:
+            raise TokstatError(
+                f"the config needs the number of records, and {names[0] if names else 'records in memory'} "
+                "can be read only once. Pass a file."
+            )
+        return len(range(self._splits.count(selection.inputs))[selection.start : selection.stop])
+
+    def head(self, selections: Sequence[Selection], records: int) -> list[Selection]:
+        """The first `records` of selections that draw nothing."""
+        taken = []
+        for at, one in enumerate(selections, 1):
+            stop = one.start + records
+            taken.append(one._replace(stop=stop if one.stop is None else min(stop, one.stop)))
+            if at < len(selections):
+                records -= self._available(taken[-1])
+        return taken
+
+    def draw(self, selections: Sequence[Selection], records: int) -> list[Selection]:
+        """`records` at random. Where there are too few, all are repeated and the rest are drawn."""
+        sizes = [*map(self._available, selections)]
+        repeats, rest = divmod(records, left := sum(sizes)) if any(sizes) else (0, left := 0)
+        if repeats > _MOST_REPEATS:
+            raise TokstatError(f"drawing {records:,} of {left:,} records repeats them over 1,000 times.")
+        drawn = [*selections] * repeats
+        for one, available in zip(selections, sizes, strict=True):
+            if share := left and round(rest * available / left):
+                drawn.append(one._replace(draw=share, pool=available))
+            rest, left = rest - share, left - available
+        return drawn
+
+
+def names_of(selections: Sequence[Selection]) -> str:
+    return ", ".join(source.name for one in selections for source in one.inputs)
+
+
+def _decoded(data: bytes) -> str:
+    if len(data) > MOST_BYTES:
+        raise ValueError(f"it has over {MOST_BYTES >> 20} MiB")
+    return data.decode("utf-8-sig").replace("\r\n", "\n")

@@ -1,0 +1,87 @@
+"""From settings to the recipe that every worker gets. Whatever can be refused early is refused here."""
+
+import json
+from dataclasses import asdict, dataclass, replace
+
+from tokstat.backends import cache
+from tokstat.trainers import default
+from tokstat.trainers.base import Trainer, TrainerFacts, TrainerType
+from tokstat.trainers.choose import choose, version_notice
+from tokstat.trainers.config import Config
+from tokstat.trainers.context import Context
+from tokstat.trainers.model import Model
+
+_READING_OPTIONS = ("method", "format", "fields", "add_generation_prompt")
+"""Only the default trainer takes these. Any other reads and renders records by its own rules."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Everything that decides how a record is counted. It is small and picklable."""
+
+    model: Model
+    trainer: Trainer
+    facts: TrainerFacts | None = None
+    """None for the default trainer, of which a report says nothing."""
+
+
+def prepare(context: Context) -> tuple[Recipe, list[str]]:
+    """The recipe, and what the user should be told about it."""
+    settings = context.settings
+    if not settings.has_trainer:
+        model = context.load_model()
+        trainer = default.build(context, model)
+        return Recipe(model, trainer), [*model.notices, *trainer.notices]
+    kind, config = choose(settings.trainer, settings.trainer_config, settings.trainer_args)
+    context.settings = settings.replace(trainer=kind.name, **dict.fromkeys(_READING_OPTIONS))
+    context.read_lines_as_rows()
+    trainer = kind.build(config, context)
+    model = _model_for(trainer, context)
+    facts = _facts(kind, config, trainer, config.source if settings.trainer_config else None)
+    notices = [*model.notices, *trainer.notices, *filter(None, [version_notice(kind)])]
+    notices += [
+        f"This is an estimate: {cause}{'' if cause[-1] == '?' else '.'}" for cause in facts["estimates"]
+    ]
+    if facts["one_draw"]:
+        notices.append(f"{kind.name} draws records or packs at random here, so the figures are for one draw.")
+    if unused := [f"--{settings.options[name].flag}" for name in _READING_OPTIONS if getattr(settings, name)]:
+        notices.append(f"{kind.name} reads records by its own rules, so {', '.join(unused)} had no effect.")
+    return Recipe(model, trainer, facts), notices
+
+
+def _model_for(trainer: Trainer, context: Context) -> Model:
+    """With the trainer's settings for media, unless the user chose another preset, and its added tokens."""
+    model, settings, preset = context.loaded or context.load_model(), context.settings, trainer.media_preset
+    overruled = settings.given.get("media_preset", preset) != preset
+    if model.processor and (preset != "hf" or trainer.processor_args) and not overruled:
+        arguments = {**trainer.processor_args, **settings.processor_args}
+        model = context.load_model(media_preset=preset, processor_args=arguments)
+    lacking = [token for token in trainer.added_tokens if token and token not in model.tokenizer.added_tokens]
+    return replace(
+        model,
+        method="template" if model.lacks_template else model.method,
+        lacks_template=False,
+        lacking_tokens=tuple(dict.fromkeys([*lacking, *model.lacking_tokens])),
+    )
+
+
+def _facts(kind: TrainerType, config: Config, trainer: Trainer, source: str | None) -> TrainerFacts:
+    packing = trainer.packing
+    drawn = any(one.draw is not None for dataset in trainer.datasets for one in dataset.selections)
+    return {
+        "name": kind.name,
+        "version": kind.version,
+        "stage": trainer.stage,
+        "config": source,
+        "options_hash": cache.digest(json.dumps(config.used(), default=str, skipkeys=True).encode()),
+        "estimates": config.estimates(),
+        "one_draw": drawn or bool(packing and packing.shuffled),
+        "datasets": [dataset.name or "<records>" for dataset in trainer.datasets],
+        "max_length": trainer.limit,
+        "pack_capacity": packing.capacity if packing else None,
+        "held_out": trainer.held_out,
+        "least_rows": trainer.least_rows,
+        "billed": trainer.billed,
+        "schedule": asdict(trainer.schedule),
+        "remedies": {code: [*remedy] for code, remedy in trainer.remedies.items()},
+    }

@@ -1,0 +1,237 @@
+"""How TRL reads and renders a record."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from tokstat.conversation import Conversation, MediaRef, Message
+from tokstat.formats.refs import read_item
+from tokstat.render import RenderSetup, open_template
+from tokstat.samples import Document, Pair, Sample
+from tokstat.segments import COMPLETION, LABEL, SPLIT, TEMPLATE, Piece, Segments, content_code
+from tokstat.text import excerpt
+from tokstat.trainers.base import fatal
+from tokstat.trainers.completions import exchange, reply_pieces
+from tokstat.trainers.pieces import Flagged, common_start, flag, with_pieces, with_special
+from tokstat.trainers.records import (
+    StoredRow,
+    as_mapping,
+    as_stored,
+    column,
+    decoded,
+    message_list,
+    text_column,
+)
+from tokstat.trainers.tokenized import read_tokenized
+from tokstat.trainers.trl.options import TrlOptions
+
+_SHAREGPT_KEYS = {"from": "role", "value": "content"}
+_ROLES = ("system", "user", "assistant", "tool")
+
+
+def layout_of(record: StoredRow) -> str:
+    if "input_ids" in record:
+        return "token ids"
+    if "prompt" in record:
+        return "a prompt as messages" if isinstance(record["prompt"], list) else "a prompt as a string"
+    return "messages" if isinstance(record.get("messages") or record.get("conversations"), list) else "text"
+
+
+class TrlReader:
+    """A record's columns decide how TRL renders it, so each side comes out `rendered`."""
+
+    def __init__(self, options: TrlOptions, setup: RenderSetup) -> None:
+        self._options = options
+        self._template = open_template(setup, options.templates, options.arguments)
+        readers = {"sft": self._sft, "dpo": self._pair, "kto": self._kto, "grpo": self._prompt}
+        self._read = readers[options.command]
+
+    def read(self, record: Any) -> Sample:
+        record, columns = as_mapping(record), self._options.columns
+        return self._read(record if columns is None else {key: record.get(key) for key in columns})
+
+    def _sft(self, record: StoredRow) -> Sample:
+        options, layout = self._options, layout_of(record)
+        if layout != (options.layout or layout):
+            raise fatal(f"it has {layout}, and TRL expects {options.layout}, as in the first record")
+        if layout == "messages":
+            messages = record.get("messages")
+            if "conversations" in record and (messages is None or _is_sharegpt(record["conversations"])):
+                return self._render(self._chat(_renamed(record["conversations"]), "sharegpt", record), record)
+            return self._render(self._chat(message_list(messages, "messages"), "messages", record), record)
+        if layout == "token ids":
+            wanted = ["completion_mask"] * options.completion_only + ["assistant_masks"]
+            return read_tokenized(record, wanted)
+        if options.assistant_only and layout != "a prompt as messages":
+            raise fatal("assistant_only_loss is on, and the record is no conversation")
+        if layout == "text":
+            text = text_column(record, options.text_field)
+            pieces: list[Piece] = [
+                (text.removesuffix(options.eos), LABEL["text"], ()),
+                (options.eos, TEMPLATE, ()),
+            ]
+            return Document(text, "text", rendered=self._plain(pieces))
+        if record.get("completion") is None:
+            raise fatal(
+                "it has a 'prompt', so TRL wants a 'completion'. To use 'messages', set columns: [messages]"
+            )
+        return self._completed(record, record["prompt"], [record["completion"]], "prompt-completion")[0]
+
+    def _kto(self, record: StoredRow) -> Sample:
+        if "chosen" in record and "rejected" in record:
+            return self._pair(record)
+        column(record, "label")
+        prompt, completion = column(record, "prompt"), column(record, "completion")
+        return self._completed(record, prompt, [completion], "prompt-completion")[0]
+
+    def _pair(self, record: StoredRow) -> Sample:
+        chosen, rejected = column(record, "chosen"), column(record, "rejected")
+        if "prompt" in record:
+            prompt = column(record, "prompt")
+        else:
+            prompt, chosen, rejected = _shared_start(chosen, rejected)
+        return Pair(*self._completed(record, prompt, [chosen, rejected], "preference"))
+
+    def _prompt(self, record: StoredRow) -> Sample:
+        if isinstance(prompt := column(record, "prompt"), str):
+            rendered = self._plain([(prompt, content_code(0, "user"), ())])
+            return Conversation([{"role": "user", "content": prompt}], "prompt-only", rendered=rendered)
+        images = {key: record[key] for key in ("image", "images") if key in record}
+        conversation = self._chat(message_list(prompt, "prompt"), "prompt-only", images)
+        conversation.template_args = {"add_generation_prompt": True}
+        return self._render(conversation, images)
+
+    def _completed(
+        self, record: StoredRow, prompt: Any, completions: Sequence[Any], shape: str
+    ) -> list[Conversation]:
+        """The prompt with each of its completions."""
+        if any(isinstance(one, str) != isinstance(prompt, str) for one in completions):
+            raise fatal("TRL cannot join a string and a list of messages. Store both in one form")
+        if isinstance(prompt, str):
+            if _has_images(record):
+                raise fatal("images beside a prompt that is a string are not followed. Store it as messages")
+            asked: list[Piece] = [(prompt, content_code(0, "user"), ())]
+            alone = self._plain(asked)
+            return [
+                exchange(prompt, one, shape, self._plain(asked + reply_pieces(one, self._options.eos), alone))
+                for one in completions
+            ]
+        prompt = message_list(prompt, "prompt")
+        sides = [self._chat(prompt + message_list(one, "completion"), shape, record) for one in completions]
+        cued = self._chat(prompt, shape, record)
+        cued.template_args = {**(cued.template_args or {}), "add_generation_prompt": True}
+        text, wholes = self._template(cued).text, [*map(self._template, sides)]
+        if _has_images(record):  # The collator tokenizes the completion apart.
+            start = min(common_start(text, whole.text) for whole in wholes)
+            wholes = [_split(whole, start) for whole in wholes]
+        else:
+            alone = self._wrapped(Segments.of([(text, TEMPLATE, ())]))
+            wholes = [replace(self._wrapped(whole), prompt=alone) for whole in wholes]
+        for side, whole in zip(sides, wholes, strict=True):
+            side.completion_start, side.rendered = len(prompt), whole
+        return sides
+
+    def _chat(self, messages: list[Message], shape: str, record: StoredRow) -> Conversation:
+        if len(record) == 1 and "messages" in record and not self._options.processor:
+            return as_stored(messages, shape)
+        tools, images = decoded(record.get("tools"), "'tools'"), self._images(record)
+        arguments = record.get("chat_template_kwargs")
+        if _has_images(record) and "messages" in record:
+            tools = arguments = None  # The collator passes neither.
+        if self._options.processor:
+            messages = _as_parts(messages, len(images))
+        conversation = as_stored(messages, shape, tools)
+        if arguments is not None and not isinstance(arguments, dict):
+            raise fatal(f"'chat_template_kwargs' is {excerpt(repr(arguments))}, not an object")
+        conversation.template_args, conversation.media = arguments, images
+        return conversation
+
+    def _images(self, record: StoredRow) -> tuple[MediaRef, ...]:
+        if not _has_images(record):
+            return ()
+        if not self._options.processor:
+            raise fatal("it has an image column, and the model has no processor. See --processor")
+        stored = [record["image"]] if "image" in record else record["images"] or []
+        if not isinstance(stored, list):
+            raise fatal(f"'images' is {excerpt(repr(stored))}, not a list")
+        return tuple(read_item("image", item) for item in stored if item is not None)
+
+    def _plain(self, pieces: list[Piece], prompt: Segments | None = None) -> Segments:
+        """Text that no template renders, between the tokenizer's special tokens."""
+        segments = Segments.of(with_special(pieces, *self._options.special))
+        segments.prompt = prompt
+        return segments
+
+    def _render(self, conversation: Conversation, record: StoredRow) -> Conversation:
+        segments = self._template(conversation)
+        conversation.rendered = segments if _has_images(record) else self._wrapped(segments)
+        return conversation
+
+    def _wrapped(self, chat: Segments) -> Segments:
+        """Unlike a tokenizer, a processor adds special tokens to a rendered chat that lacks its BOS."""
+        options = self._options
+        if (
+            options.processor
+            and any(options.special)
+            and not (options.bos and chat.text.startswith(options.bos))
+        ):
+            return with_pieces(chat, with_special(chat.pieces(), *options.special))
+        return chat
+
+
+def _has_images(record: StoredRow) -> bool:
+    return "image" in record or "images" in record
+
+
+def _split(segments: Segments, start: int) -> Segments:
+    """Tokenize the text from `start` on apart."""
+    pieces = flag(segments, [Flagged(start, len(segments.text), COMPLETION)]).pieces()
+    for at, (text, code, fixed) in enumerate(pieces):
+        if code & COMPLETION:
+            pieces[at] = text, code | SPLIT, fixed
+            break
+    return with_pieces(segments, pieces)
+
+
+def _is_sharegpt(turns: Any) -> bool:
+    first = turns[0] if isinstance(turns, list) and turns else None
+    return isinstance(first, dict) and "from" in first and "value" in first
+
+
+def _renamed(turns: Any) -> list[Message]:
+    """The keys are renamed, and the roles are not."""
+    if not _is_sharegpt(turns):
+        raise fatal("TRL reads 'conversations' only with 'from' and 'value'. Rename the column to 'messages'")
+    turns = message_list(turns, "conversations")
+    return [{_SHAREGPT_KEYS.get(key, key): value for key, value in turn.items()} for turn in turns]
+
+
+def _shared_start(chosen: Any, rejected: Any) -> tuple[Any, Any, Any]:
+    """The implicit prompt, and the rest of each side. A space before the difference is not the prompt's."""
+    if type(chosen) is not type(rejected) or not isinstance(chosen, str | list) or not (chosen and rejected):
+        raise fatal("'chosen' and 'rejected' must be two strings or two lists of messages, and not empty")
+    shorter = min(len(chosen), len(rejected))
+    at = next((at for at in range(shorter) if chosen[at] != rejected[at]), None)
+    at = shorter - 1 if at is None else at - (chosen[at - 1] == " ")
+    return chosen[:at], chosen[at:], rejected[at:]
+
+
+def _as_parts(messages: list[Message], images: int) -> list[Message]:
+    """The images go before the first user text that is stored as a string."""
+    changed, waiting = [], images
+    for message in messages:
+        if (role := message.get("role")) not in _ROLES:
+            raise fatal(f"with a processor, TRL refuses the role {excerpt(repr(role))}")
+        if isinstance(content := message.get("content"), str):
+            parts: list[dict[str, Any]] = [{"type": "text", "text": content}]
+            if role == "user":
+                parts, waiting = [{"type": "image"}] * waiting + parts, 0
+            message = {**message, "content": parts}
+        changed.append(message)
+    lists = [one["content"] for one in changed if isinstance(one.get("content"), list)]
+    kinds = [part.get("type") if isinstance(part, dict) else None for parts in lists for part in parts]
+    if any(kind not in ("text", "image") for kind in kinds):
+        raise fatal("a content part is neither text nor an image, and TRL loads no other")
+    if (places := kinds.count("image")) != images:
+        raise fatal(f"the messages have {places} image parts, and the image column has {images} items")
+    return changed
