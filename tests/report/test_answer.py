@@ -24,7 +24,6 @@ from tests.support import (
     reference_length,
     write_jsonl,
 )
-from tokstat.segments import LABELS
 from tokstat.report.answer import answer, finding_command, recommendation, set_aside
 from tokstat.report.blocks import Paragraph
 from tokstat.report.build.merge import merge
@@ -32,6 +31,7 @@ from tokstat.report.commands import Commands, quote
 from tokstat.report.overview import report_blocks
 from tokstat.report.subject import data_name
 from tokstat.report.writers import html, markdown
+from tokstat.segments import LABELS
 from tokstat.text import printable
 
 needs_bash = pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
