@@ -51,7 +51,6 @@ def test_every_awkward_file(shared, qwen3, encodings, tmp_path, case):
         shared / "cases" / case["file"],
         "-m",
         model(case, qwen3),
-        *["--encoding", "utf-8"] * (case["file"] == "invalid_utf8.jsonl"),  # It could be in a code page.
         "--per-sample",
         tmp_path / "r.jsonl",
     )

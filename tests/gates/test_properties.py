@@ -49,7 +49,7 @@ def test_filter(tmp_path_factory, first, rest, bounds, dedupe, last_newline, sha
     source, kept, rejected = (folder / f"{name}.jsonl" for name in ("source", "kept", "rejected"))
     source.write_bytes(b"".join(line for line, _ in rows))
     rules = ["--min-length", bounds[0], "--max-length", bounds[1], *["--fail-on", "duplicate"] * dedupe]
-    rules += [*SIMPLE, "--encoding", "utf-8"]  # Bad bytes could otherwise be a code page.
+    rules += [*SIMPLE, "--encoding", "utf-8"]  # Several lines with bad bytes could otherwise be a code page.
     usual = runner.read_options
     with patch.object(runner, "read_options", lambda given: replace(usual(given), shard_bytes=shard_bytes)):
         result = invoke("filter", source, *rules, "-o", kept, "--rejected", rejected, "--workers", 1)

@@ -190,7 +190,7 @@ def test_python_objects():
 def test_shared_cases(shared):
     for line in (shared / "cases/expected.jsonl").read_text().splitlines():
         case = json.loads(line)
-        result = read(shared / "cases" / case["file"], encoding="utf-8")
+        result = read(shared / "cases" / case["file"])
         rejected = {line for line, value in zip(result.lines, result.values, strict=True) if value == BAD}
         assert len(result.values) == len(case["lengths"]) + len(case["rejected_lines"]), case
         assert rejected <= set(case["rejected_lines"]) <= set(result.lines), case

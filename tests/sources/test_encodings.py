@@ -34,6 +34,7 @@ STORES = {
 @pytest.mark.parametrize("kind", STORES)
 @pytest.mark.parametrize(("texts", "encoding"), TEXTS)
 def test_a_code_page_must_be_named(tmp_path, texts, encoding, kind, pack, padding):
+    texts = texts * 2 if kind == "jsonl" and len(texts) == 1 else texts
     path = tmp_path / "data"
     path.write_bytes(pack(STORES[kind](["It is fine"] * padding + texts).encode(encoding)))
     with pytest.raises(TokstatError, match=f"data:{padding + 1}: .* --encoding") as error:
@@ -57,11 +58,18 @@ def test_a_code_page_in_a_document_or_a_header(tmp_path, text):
         ("plain", b"\xff\xfe\x80 junk"),
         ("plain", b'{"text": "\x01\x9f\xff"}'),
         ("plain", '{"text": "日本語の文章です'.encode()[:-1] + b'"}'),
+        ("plain", b'{"text": "caf\xc3"}'),
         ("déjà vu", b'{"text": "caf\xc3"}'),
     ],
 )
 def test_damage_to_utf8_costs_its_record(tmp_path, good, damaged):
     assert read_bytes(tmp_path, f"{_record(good)}\n".encode() + damaged).values == [{"text": good}, BAD]
+
+
+def test_utf8_that_shows_only_late_in_a_file(tmp_path):
+    data = "".join(_record(text) + "\n" for text in ["It is fine"] * 9000 + ["déjà vu"] * 2).encode()
+    result = read_bytes(tmp_path, b'{"text": "\xe9"}\n' * 2 + data)
+    assert (result.values.count(BAD), result.values[-1]) == (2, {"text": "déjà vu"})
 
 
 def test_naming_utf8_makes_bad_bytes_damage(tmp_path):

@@ -30,7 +30,8 @@ def too_large(limit: int) -> RecordError:
 def bad_bytes(error: UnicodeDecodeError) -> RecordError:
     kind = RecordError if is_plainly_utf8(error.object) else NotUnicode
     return kind(
-        f"the record is not valid text at byte {error.start + 1:,} (0x{error.object[error.start]:02x})"
+        f"the record is not valid text at byte {error.start + 1:,} (0x{error.object[error.start]:02x}); "
+        "if the file is in a code page, name it with --encoding"
     )
 
 

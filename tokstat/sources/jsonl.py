@@ -1,12 +1,14 @@
 """One record a line: byte ranges of a seekable file, or blocks cut from a stream."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 from itertools import chain
 
 import numpy as np
 
+from tokstat.charsets import is_plainly_utf8
 from tokstat.sources.decode import decode, too_large
 from tokstat.sources.model import (
     MAX_RECORDS,
@@ -23,7 +25,7 @@ from tokstat.sources.model import (
     size_text,
 )
 from tokstat.sources.storage import CHUNK, chunks, read_range
-from tokstat.sources.stream import Stream, count_lines
+from tokstat.sources.stream import Stream, count_lines, open_stream
 
 
 @dataclass(frozen=True)
@@ -159,6 +161,36 @@ def cut_lines(stream: Stream, options: ReadOptions) -> Iterator[Work]:
             yield Lines(b"".join(pieces), line, limit)
         line += 1
     stream.raise_damage(line)
+
+
+def is_damaged_utf8(blocks: Iterable[bytes]) -> bool:
+    """Whether these lines are plainly UTF-8, or all but one of several are ASCII."""
+    others: list[bytes] = []
+    has_ascii, size = False, 0
+    for line in (line for block in blocks for line in block.split(b"\n")):
+        if line.isascii():
+            has_ascii = has_ascii or bool(line.strip())
+            continue
+        others.append(line)
+        if (size := size + len(line)) > CHUNK and len(others) > 1:
+            break
+    return (has_ascii and len(others) == 1) or is_plainly_utf8(b"\n".join(others))
+
+
+@lru_cache(64)
+def _file_is_damaged_utf8(source: Input, limit: int) -> bool:
+    works = cut_lines(open_stream(source)[0], ReadOptions(max_record_bytes=limit))
+    try:
+        return is_damaged_utf8(work.block for work in works if isinstance(work, Lines))
+    except Damage:
+        return False
+
+
+def damage_test(source: Input, stream: Stream, limit: int) -> Callable[[], bool]:
+    """`is_damaged_utf8` for a whole input, put off until it is needed. Only a short pipe can pass."""
+    if source.kind == "pipe":
+        return partial(bool, len(head := stream.peek(MIB)) < MIB and is_damaged_utf8([head]))
+    return partial(_file_is_damaged_utf8, source, limit)
 
 
 def _rest_of_line(stream: Stream, line: int, options: ReadOptions) -> Iterator[bytes]:

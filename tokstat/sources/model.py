@@ -244,6 +244,8 @@ class Shard:
     """Columns that the file's path gives to each of its records."""
     name: str = ""
     """Of the input."""
+    is_damaged_utf8: Callable[[], bool] = field(default=bool, repr=False, compare=False)
+    """Reads on in the input to tell whether its bad bytes are damage, where its start has not."""
 
     def read(self, raw: bool = False, bounded: bool = False) -> Batch:
         """With `bounded`, raises `TooLarge` rather than decode more than a batch should hold."""
@@ -253,7 +255,8 @@ class Shard:
         except Damage as damage:
             lost = "a range of lines is unread, so later line numbers are too low"
             batch = Batch(damage=(1, f"{damage.cause}; {lost}. {damage.fix}"))
-        if self.layout and not self.layout.is_unicode and NotUnicode in map(type, batch.values):
+        in_doubt = self.layout and not self.layout.is_unicode and NotUnicode in map(type, batch.values)
+        if self.layout and in_doubt and not self.is_damaged_utf8():
             line = batch.lines[[*map(type, batch.values)].index(NotUnicode)]
             line += work.lines_before() if isinstance(work, Relative) else 0
             raise not_unicode(self.name, line, self.layout.kind)

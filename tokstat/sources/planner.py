@@ -9,7 +9,7 @@ from tokstat.sources.delimited import cut_rows
 from tokstat.sources.detect import Opened, open_input
 from tokstat.sources.documents import cut_documents
 from tokstat.sources.inputs import partitions
-from tokstat.sources.jsonl import ByteRange, LineCount, cut_lines
+from tokstat.sources.jsonl import ByteRange, LineCount, cut_lines, damage_test
 from tokstat.sources.logs import cut_log
 from tokstat.sources.model import (
     MAX_RECORDS,
@@ -107,6 +107,10 @@ def _plan_file(
         return
     try:
         opened = open_input(source, options)
+        if opened.layout.kind == "jsonl" and not opened.layout.is_unicode:
+            blank = replace(
+                blank, is_damaged_utf8=damage_test(source, opened.stream, options.max_record_bytes)
+            )
         if opened.layout.kind == "jsonl" and opened.plain and source.seekable:
             blank = replace(blank, container=opened.container, layout=opened.layout)
             # Short lines get short ranges, so that a worker seldom has to send one back as too large.
