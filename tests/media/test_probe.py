@@ -69,7 +69,7 @@ def test_videos_have_their_decoded_length(tmp_path, name):
     video, header = probe_video(str(path))
     assert (
         video
-        == probe_video(path.read_bytes()).item
+        == probe_video(path.read_bytes())[0]
         == Video(64, 48, frames, float(VIDEOS[name].get("fps", 10)))
     )
     assert (header.frames == frames) == (name in ("plain.mp4", "ntsc.mp4", "a.avi"))

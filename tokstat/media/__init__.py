@@ -2,16 +2,6 @@
 
 from tokstat.media.families import load_processor
 from tokstat.media.items import Audio, Image, MediaError, Video
-from tokstat.media.processor import Expansion, Expansions, Place, Processor
+from tokstat.media.processor import Expansion, Processor
 
-__all__ = [
-    "Audio",
-    "Expansion",
-    "Expansions",
-    "Image",
-    "MediaError",
-    "Place",
-    "Processor",
-    "Video",
-    "load_processor",
-]
+__all__ = ["Audio", "Expansion", "Image", "MediaError", "Processor", "Video", "load_processor"]

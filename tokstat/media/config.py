@@ -8,38 +8,43 @@ from typing import Any
 
 from tokstat.conversation import Modality
 from tokstat.errors import TokstatError, describe
-from tokstat.media.settings import Settings
+from tokstat.media.settings import ProcessorArgs
 
-_BY_CLASS = {
-    "BorealisProcessor": "borealis",
-    "DeepseekOcr2Processor": "deepseek_ocr2",
-    "Gemma3Processor": "gemma3",
-    "Gemma3nProcessor": "gemma3n",
-    "Gemma4Processor": "gemma4",
-    "Gemma4UnifiedProcessor": "gemma4_unified",
-    "Glm46VProcessor": "glm46v",
-    "Idefics3Processor": "idefics3",
-    "InternVLProcessor": "internvl",
-    "Lfm2VlProcessor": "lfm2_vl",
-    "Llama4Processor": "llama4",
-    "LlavaNextProcessor": "llava_next",
-    "LlavaOnevisionProcessor": "llava_onevision",
-    "LlavaProcessor": "llava",
-    "MllamaProcessor": "mllama",
-    "OpenCUAProcessor": "opencua",
-    "PaddleOCRVLProcessor": "paddleocr_vl",
-    "PixtralProcessor": "pixtral",
-    "Qwen2AudioProcessor": "qwen2_audio",
-    "Qwen2VLProcessor": "qwen2_vl",
-    "Qwen2_5OmniProcessor": "qwen2_5_omni",
-    "Qwen2_5_VLProcessor": "qwen2_5_vl",
-    "Qwen3OmniMoeProcessor": "qwen3_omni_moe",
-    "Qwen3VLProcessor": "qwen3_vl",
-    "SmolVLMProcessor": "smolvlm",
-    "VectorLLMProcessor": "vectorllm",
-    "VoxtralProcessor": "voxtral",
+BUILTIN_FAMILIES = {
+    "opencua": ("qwen:OpenCUA", "OpenCUAProcessor"),
+    "vectorllm": ("fixed:VectorLLM", "VectorLLMProcessor"),
+    "borealis": ("whisper:Borealis", "BorealisProcessor"),
+    "qwen2_vl": ("qwen:Qwen2VL", "Qwen2VLProcessor"),
+    "qwen2_5_vl": ("qwen:Qwen25VL", "Qwen2_5_VLProcessor"),
+    "qwen3_vl": ("qwen:Qwen3VL", "Qwen3VLProcessor"),
+    "llava": ("llava:Llava", "LlavaProcessor"),
+    "llava_next": ("llava:LlavaNext", "LlavaNextProcessor"),
+    "llava_onevision": ("llava:LlavaOnevision", "LlavaOnevisionProcessor"),
+    "gemma3": ("fixed:Gemma3", "Gemma3Processor"),
+    "internvl": ("internvl:InternVL", "InternVLProcessor"),
+    "idefics3": ("idefics:Idefics3", "Idefics3Processor"),
+    "smolvlm": ("idefics:SmolVLM", "SmolVLMProcessor"),
+    "pixtral": ("pixtral:Pixtral", "PixtralProcessor"),
+    "qwen2_audio": ("whisper:Qwen2Audio", "Qwen2AudioProcessor"),
+    "gemma3n": ("gemma:Gemma3n", "Gemma3nProcessor"),
+    "gemma4": ("gemma:Gemma4", "Gemma4Processor"),
+    "gemma4_unified": ("gemma:Gemma4Unified", "Gemma4UnifiedProcessor"),
+    "qwen2_5_omni": ("omni:Qwen25Omni", "Qwen2_5OmniProcessor"),
+    "qwen3_omni_moe": ("omni:Qwen3Omni", "Qwen3OmniMoeProcessor"),
+    "glm46v": ("glm:Glm46V", "Glm46VProcessor"),
+    "llama4": ("llama:Llama4", "Llama4Processor"),
+    "mllama": ("llama:Mllama", "MllamaProcessor"),
+    "lfm2_vl": ("lfm:Lfm2VL", "Lfm2VlProcessor"),
+    "paddleocr_vl": ("ocr:PaddleOCRVL", "PaddleOCRVLProcessor"),
+    "deepseek_ocr2": ("ocr:DeepseekOcr2", "DeepseekOcr2Processor"),
+    "voxtral": ("whisper:Voxtral", "VoxtralProcessor"),
+    "openai_tiles": ("openai:Tiles", None),
+    "openai_patches": ("openai:Patches", None),
 }
-# As `AutoProcessor` chooses where no file names a class.
+"""Each family's class in `families/`, and the processor class of transformers that it follows."""
+
+_BY_CLASS = {processor: name for name, (_, processor) in BUILTIN_FAMILIES.items() if processor}
+# `AutoProcessor` goes by the model type if no file names a class.
 _BY_MODEL_TYPE = {name: name for name in _BY_CLASS.values()} | {
     **dict.fromkeys(
         ("qwen3_vl_moe", "qwen3_5", "qwen3_5_moe", "qwen4", "qwen4_exp", "qwen4_moe"), "qwen3_vl"
@@ -71,7 +76,7 @@ def _read(folder: str | None, name: str) -> str | None:
         raise TokstatError(f"cannot read the model's {name}: {describe(error)}. Replace the file.") from error
 
 
-def _read_json(folder: str | None, name: str) -> Settings:
+def _read_json(folder: str | None, name: str) -> ProcessorArgs:
     text = _read(folder, name)
     try:
         value = {} if text is None else json.loads(text)
@@ -85,9 +90,9 @@ def _read_json(folder: str | None, name: str) -> Settings:
 @dataclass(frozen=True)
 class ModelConfig:
     folder: str | None
-    shared: Settings
+    shared: ProcessorArgs
     """The processor's own settings, as opposed to those of its parts."""
-    parts: dict[Modality, Settings]
+    parts: dict[Modality, ProcessorArgs]
     """The settings of the image processor, the video processor and the feature extractor."""
     family: str | None
     processor_class: str | None = None
@@ -98,7 +103,7 @@ class ModelConfig:
         common = _read_json(folder, "preprocessor_config.json")
         video = _read_json(folder, "video_preprocessor_config.json")
 
-        def part(kind: Modality) -> Settings:
+        def part(kind: Modality) -> ProcessorArgs:
             nested = (shared[key] for key in _PART_KEYS[kind] if isinstance(shared.get(key), dict))
             return next(nested, video if kind == "video" and video else common)
 
@@ -113,7 +118,7 @@ class ModelConfig:
         family = _BY_CLASS.get(str(named)) if by_class else _BY_MODEL_TYPE.get(model_type)
         return cls(folder, shared, parts, family, named)
 
-    def file(self, name: str) -> Settings:
+    def file(self, name: str) -> ProcessorArgs:
         """Another of the model's JSON files, which is empty if the model has none."""
         return _read_json(self.folder, name)
 

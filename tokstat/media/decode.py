@@ -6,7 +6,7 @@ from typing import Any
 from tokstat.media.items import Audio, Image, MediaError, Video
 from tokstat.media.locate import Content
 from tokstat.media.probe import open_picture, open_stream, quarter_turns
-from tokstat.media.resolve import Resolved
+from tokstat.media.resolve import SizedMedia
 
 _MOST_BYTES = 2**32
 
@@ -15,7 +15,7 @@ def _require_room(size: int) -> None:
     if size > _MOST_BYTES:
         raise MediaError(
             f"it takes {size / 2**30:,.0f} GB decoded, which is too much for --processor hf. "
-            "Sample fewer frames (--processor-arg fps=2), or count by the family's rule"
+            "KeptFrames fewer frames (--processor-arg fps=2), or count by the family's rule"
         )
 
 
@@ -26,7 +26,7 @@ def _upright(content: Content) -> Any:
         return ImageOps.exif_transpose(picture).convert("RGB")
 
 
-def decode_image(media: Resolved) -> Any:
+def decode_image(media: SizedMedia) -> Any:
     from PIL import Image as Pillow
 
     image = media.item
@@ -37,7 +37,7 @@ def decode_image(media: Resolved) -> Any:
     return Pillow.new("RGB", (image.width, image.height))
 
 
-def decode_frames(media: Resolved, indices: Sequence[int]) -> Any:
+def decode_frames(media: SizedMedia, indices: Sequence[int]) -> Any:
     """An array of frames, height, width and colour."""
     import numpy as np
 
@@ -61,7 +61,7 @@ def decode_frames(media: Resolved, indices: Sequence[int]) -> Any:
     return np.stack([frames[index] for index in indices])
 
 
-def decode_audio(media: Resolved, rate: int) -> Any:
+def decode_audio(media: SizedMedia, rate: int) -> Any:
     """Mono samples at `rate`."""
     import av
     import numpy as np

@@ -11,10 +11,10 @@ from tokstat.media.items import Audio, Item, MediaError, Note, Video
 from tokstat.media.locate import label
 from tokstat.media.presets import Preset
 from tokstat.media.processor import Expansion, Expansions, Processor, places
-from tokstat.media.resolve import Resolved, Resolver
+from tokstat.media.resolve import Resolver, SizedMedia
 from tokstat.text import any_of, plural
 
-Source = tuple[MediaRef, Resolved]
+SizedRef = tuple[MediaRef, SizedMedia]
 NO_PROCESSOR = (
     "no processor is known for this model. "
     "Pass --processor with a family's name, or --processor hf to run the model's own"
@@ -44,7 +44,7 @@ class Expanded:
     input_ids: list[int] | None = None
     """The real processor's ids, if it ran."""
     outputs: dict[str, Any] = field(default_factory=dict)
-    sources: list[Source] = field(default_factory=list)
+    sources: list[SizedRef] = field(default_factory=list)
     """What a family's rule was given, so that other settings can be tried without opening anything again."""
 
 
@@ -152,7 +152,7 @@ class RuleExpander(Expander):
         return result
 
 
-def expand_sources(sources: Sequence[Source], preset: Preset, processor: Processor) -> Expansions:
+def expand_sources(sources: Sequence[SizedRef], preset: Preset, processor: Processor) -> Expansions:
     """One sample's expansions, from sizes that are known already. Their notes include the preset's."""
     items, notes = [], []
     for ref, source in sources:

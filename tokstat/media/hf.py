@@ -13,8 +13,8 @@ from tokstat.media.expander import Expanded, Expander, Slot, Splice, about, nami
 from tokstat.media.items import Audio, Image, MediaError, Note, Video
 from tokstat.media.locate import label
 from tokstat.media.processor import Processor
-from tokstat.media.resolve import Resolved, Resolver
-from tokstat.media.settings import SOUND_TRACK, Settings, by_modality
+from tokstat.media.resolve import Resolver, SizedMedia
+from tokstat.media.settings import FRAME_CHOICE, SOUND_TRACK, ProcessorArgs, by_modality
 
 _PARTS: dict[Modality, tuple[str, str]] = {
     "image": ("image_processor", "images_kwargs"),
@@ -34,7 +34,7 @@ class RealModel:
     source: str
     revision: str | None
     trust_remote_code: bool
-    settings: Settings
+    settings: ProcessorArgs
     family: type[Processor] | None
     """Only to know the wrappers that a template would write."""
 
@@ -75,7 +75,7 @@ def _part(processor: Any, kind: Modality) -> Any:
     return getattr(processor, _PARTS[kind][0], other_name)
 
 
-def _call_settings(processor: Any, given: Settings) -> Settings:
+def _call_settings(processor: Any, given: ProcessorArgs) -> ProcessorArgs:
     """Settings for each call. transformers would only log a name that it does not know."""
     declared = processor.valid_processor_kwargs.__annotations__
     known = {
@@ -90,7 +90,7 @@ def _call_settings(processor: Any, given: Settings) -> Settings:
     dealt = by_modality({k: v for k, v in given.items() if k not in own}, known, type(processor).__name__)
     video = dealt.get("video", {})
     # `apply_chat_template` looks for these at the top level.
-    sampling = {name: video.pop(name) for name in ("fps", "num_frames", "do_sample_frames") if name in video}
+    sampling = {name: video.pop(name) for name in FRAME_CHOICE if name in video}
     return own | sampling | {_PARTS[kind][1]: values for kind, values in dealt.items() if values}
 
 
@@ -110,7 +110,7 @@ class RealExpander(Expander):
         self._settings = _call_settings(self._real, per_call)
         self._resolver = resolver
         self._rule = model.family("hf") if model.family else None
-        self._videos: list[tuple[MediaRef, Resolved]] = []
+        self._videos: list[tuple[MediaRef, SizedMedia]] = []
         self._notes: list[Note] = []
         if video_processor := _part(self._real, "video"):
             # Its own loader needs torchcodec, and follows URLs and playlists.
@@ -170,7 +170,7 @@ class RealExpander(Expander):
             return self._rule.media_token(kind)
         return self._marks[kind][0]
 
-    def _input(self, ref: MediaRef, media: Resolved) -> Any:
+    def _input(self, ref: MediaRef, media: SizedMedia) -> Any:
         if isinstance(media.item, Image):
             return decode_image(media)
         if isinstance(media.item, Audio):

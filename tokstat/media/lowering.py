@@ -85,5 +85,5 @@ class Lowering:
             if isinstance(limit.values, range) and all(
                 (each.sampled_frames or 0) < value for each in expansions
             ):
-                break  # The cap holds nothing back, and nor would a higher one.
+                break  # This cap drops no frame, so no higher one would.
         return len(limit.values)

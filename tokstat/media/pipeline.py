@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from typing import Any
 
@@ -17,7 +17,7 @@ from tokstat.media.lowering import Lowering
 from tokstat.media.presets import Preset, load_preset
 from tokstat.media.processor import Processor
 from tokstat.media.resolve import Assumptions, Resolver
-from tokstat.media.settings import Settings
+from tokstat.media.settings import FRAME_CHOICE, ProcessorArgs
 from tokstat.notices import NoticeAbout
 
 __all__ = ["Expanded", "Expander", "MediaOptions", "MediaPlan", "Splice", "plan_media"]
@@ -50,7 +50,7 @@ class MediaPlan:
     chat_template: str | None = None
     """The processor's template, which wins over the tokenizer's."""
     video_chat_template: str | None = None
-    """Takes its place for conversations with video."""
+    """Replaces `chat_template` for conversations with video."""
     adds_special_tokens: bool = False
     """Whether a prompt that does not start with BOS gets the tokenizer's special tokens."""
     notices: tuple[str, ...] = ()
@@ -69,7 +69,7 @@ class MediaPlan:
         return {"name": self.name, "preset": self.preset.name, "settings": settings, "assumed": assumed}
 
     def lowering(self, count: Callable[[str], int]) -> Lowering | None:
-        """What tries lower limits on samples that are too long. Only a family's rule can be asked."""
+        """The search for lower limits at which long samples fit. It needs a family's rule."""
         if not isinstance(self.processor, Processor):
             return None
         lowering = Lowering(self.preset, self.processor, count)
@@ -78,11 +78,10 @@ class MediaPlan:
     def open(self) -> Expander:
         if self.processor is None:
             return Expander(why=self.why_none)
-        if isinstance(self.processor, RealModel):
-            sound = self.processor.uses_sound_track
-            return RealExpander(self.processor, Resolver(self.root, self.assumed, self.preset.upright, sound))
         sound = self.processor.uses_sound_track and self.preset.reads_sound_track
         resolver = Resolver(self.root, self.assumed, self.preset.upright, sound)
+        if isinstance(self.processor, RealModel):
+            return RealExpander(self.processor, resolver)
         return RuleExpander(self.processor, self.preset, resolver)
 
 
@@ -106,7 +105,7 @@ def plan_media(
     assumed = Assumptions.parse(options.assume_image, options.assume_video, options.assume_audio)
     if options.root is not None and not os.path.isdir(options.root):
         raise TokstatError(f"--media-root {options.root} is not a local folder.")
-    root = options.root and os.path.abspath(options.root)
+    plan = MediaPlan(preset, options.root and os.path.abspath(options.root), assumed)
     config = ModelConfig.read(folder)
     priced_as, prices = (rule_for(openai_model) if openai_model else None) or (None, {})
     name = options.processor or config.family or priced_as
@@ -118,7 +117,7 @@ def plan_media(
         )
         if options.processor or options.processor_args:
             raise TokstatError(f"{why}.")
-        return MediaPlan(preset, root, assumed, why_none=why)
+        return replace(plan, why_none=why)
     if name is None:
         if options.processor_args:
             raise TokstatError(
@@ -130,17 +129,14 @@ def plan_media(
                 f"tokstat has no rule for the model's {config.processor_class}. "
                 "Pass --processor hf to run it, or --processor with the name of a family that works alike"
             )
-            return MediaPlan(preset, root, assumed, why_none=why)
-        return MediaPlan(preset, root, assumed)
+            return replace(plan, why_none=why)
+        return plan
 
     if name == "hf":
         _require_no_preset(preset, name)
-        real = RealModel(_real_source(model), revision, trust_remote_code, given, own)
-        return MediaPlan(
-            preset,
-            root,
-            assumed,
-            real,
+        return replace(
+            plan,
+            processor=RealModel(_real_source(model), revision, trust_remote_code, given, own),
             chat_template=config.chat_template() or (own.chat_template if own else None),
             video_chat_template=own.video_chat_template if own else None,
             adds_special_tokens=own.adds_special_tokens if own else True,
@@ -159,11 +155,9 @@ def plan_media(
     settings = (prices if name == priced_as else {}) | preset.processor_settings(family, used)
     processor = family(name, _over(settings, given), config=used, tokenizer_tokens=tokenizer_tokens)
     native = configured and own is not None
-    return MediaPlan(
-        preset,
-        root,
-        assumed,
-        processor,
+    return replace(
+        plan,
+        processor=processor,
         tokens=processor.special_tokens() + (() if native else family.optional_tokens),
         chat_template=(config.chat_template() if config.has_processor else None)
         or (family.chat_template if native else None),
@@ -173,7 +167,7 @@ def plan_media(
     )
 
 
-def _over(settings: Settings, given: Settings) -> Settings:
+def _over(settings: ProcessorArgs, given: ProcessorArgs) -> ProcessorArgs:
     """The user's `size` wins over a preset's `video.size` too."""
     return {key: value for key, value in settings.items() if key.rpartition(".")[2] not in given} | given
 
@@ -194,7 +188,7 @@ def _real_source(model: str | None) -> str:
 
 
 def _notices(
-    processor: Processor, preset: Preset, config: ModelConfig | None, given: Settings
+    processor: Processor, preset: Preset, config: ModelConfig | None, given: ProcessorArgs
 ) -> tuple[str, ...]:
     if processor.priced:
         return (NoticeAbout(processor.priced, *MODALITIES),)
@@ -205,7 +199,7 @@ def _notices(
     for kind in preset.approximates(processor):
         text = f"Any {kind} is estimated: {preset.name} does not write it as the model's processor does."
         notices.append(NoticeAbout(text, kind))
-    chosen = any(key.removeprefix("video.") in ("fps", "num_frames", "do_sample_frames") for key in given)
+    chosen = any(key.removeprefix("video.") in FRAME_CHOICE for key in given)
     guessed = "video" in processor.settings and not (config and config.parts["video"])
     if guessed and not chosen and preset.name == "hf" and (fps := processor.settings["video"].get("fps")):
         text = f"Any video is sampled at {fps:g} fps; change that with --processor-arg fps=N."

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any, BinaryIO, NamedTuple
 
 from tokstat.errors import RecordError, describe
-from tokstat.media.items import Audio, Image, Item, MediaError, Video
+from tokstat.media.items import Audio, Image, MediaError, Video
 from tokstat.media.locate import Content
 
 _ORIENTATION = 0x0112
@@ -28,11 +28,6 @@ class Header(NamedTuple):
 
     frames: int
     seconds: float | None
-
-
-class Probed(NamedTuple):
-    item: Item
-    header: Header | None = None
 
 
 @contextmanager
@@ -103,7 +98,7 @@ def _is_turned(getexif: Any, picture: Any) -> bool:
         return False
 
 
-def probe_video(content: Content, upright: bool = True, sound: bool = False) -> Probed:
+def probe_video(content: Content, upright: bool = True, sound: bool = False) -> tuple[Video, Header]:
     """Counts packets, since mkv, webm and fragmented mp4 declare no frames, and edit lists hide some.
 
     With `upright`, the size after the rotation that the file asks for, which torchcodec applies.
@@ -126,7 +121,7 @@ def probe_video(content: Content, upright: bool = True, sound: bool = False) -> 
         width, height = (codec.height, codec.width) if (turns or 0) % 2 else (codec.width, codec.height)
         header, has_sound = Header(stream.frames, seconds), bool(container.streams.audio)
     track = probe_audio(content) if sound and has_sound else None
-    return Probed(Video(width, height, frames, float(rate), sound=track), header)
+    return Video(width, height, frames, float(rate), sound=track), header
 
 
 def quarter_turns(frame: Any) -> int:

@@ -11,7 +11,7 @@ from tokstat.errors import TokstatError
 from tokstat.media.config import ModelConfig
 from tokstat.media.items import Audio, Image, Item, MediaError, Note, Video
 from tokstat.media.limits import Limit
-from tokstat.media.settings import NUMBER, WHOLE, Check, Settings, by_modality, optional, validate
+from tokstat.media.settings import NUMBER, WHOLE, Check, ProcessorArgs, by_modality, optional, validate
 
 MOST_TOKENS = 10_000_000
 """No model takes an item this long, and spelling it out would exhaust a worker's memory."""
@@ -71,7 +71,7 @@ def bounded(tokens: int) -> int:
     if tokens > MOST_TOKENS:
         raise MediaError(
             f"it would become {tokens:,} tokens, and the limit for one item is {MOST_TOKENS:,}. "
-            "Sample fewer frames (--processor-arg fps=2) or lower the resolution"
+            "KeptFrames fewer frames (--processor-arg fps=2) or lower the resolution"
         )
     return max(tokens, 0)
 
@@ -82,16 +82,24 @@ class Processor:
     A subclass declares `defaults` and `default_tokens`, and has a method for each of its modalities.
     """
 
-    defaults: ClassVar[dict[Modality, Settings]]
+    defaults: ClassVar[dict[Modality, ProcessorArgs]]
     """Every setting, under its Hugging Face name, with the value to use without a model's config."""
     default_tokens: ClassVar[dict[str, str]]
     """Special tokens by name. `image_token`, `video_token` and `audio_token` are the placeholders."""
     checks: ClassVar[dict[str, Check]] = {}
     """For the settings whose default's type does not say enough."""
-    implied: ClassVar[dict[Modality, Settings]] = {}
+    implied: ClassVar[dict[Modality, ProcessorArgs]] = {}
     """What transformers assumes where a model's config is silent, if `defaults` differs."""
     shared: ClassVar[tuple[str, ...]] = ()
     """The settings that a config holds for the processor itself, not for one of its parts."""
+    ignored: ClassVar[tuple[str, ...]] = ()
+    """The settings that the processor passes to its parts itself, whatever a config says."""
+    wrappers: ClassVar[dict[Modality, tuple[str, str]]] = {}
+    """The text before and after an item's tokens, with the names of special tokens in braces."""
+    template_wraps: ClassVar[bool] = False
+    """Whether the chat template writes the `wrappers`. Otherwise they are part of the expansion."""
+    counted_token: ClassVar[str | None] = None
+    """The name of the token that an expansion repeats, if that is not the placeholder."""
     asks_tokenizer: ClassVar[bool] = True
     """Whether the tokenizer's tokens of the same names win over `default_tokens`."""
     optional_tokens: ClassVar[tuple[str, ...]] = ()
@@ -111,7 +119,7 @@ class Processor:
     def __init__(
         self,
         name: str,
-        settings: Settings | None = None,
+        settings: ProcessorArgs | None = None,
         *,
         config: ModelConfig | None = None,
         tokenizer_tokens: Mapping[str, str] | None = None,
@@ -122,7 +130,7 @@ class Processor:
             self.tokens |= {
                 k: v for k, v in (source or {}).items() if k in self.tokens and v and isinstance(v, str)
             }
-        self.settings: dict[Modality, Settings] = {}
+        self.settings: dict[Modality, ProcessorArgs] = {}
         checks = {"fps": optional(NUMBER), "num_frames": optional(WHOLE)} | self.checks
         for kind, given in by_modality(settings or {}, self.defaults, f"the {name} processor").items():
             values = dict(self.defaults[kind])
@@ -133,7 +141,7 @@ class Processor:
             validate(values, self.defaults[kind], checks, name)
             self.settings[kind] = values
 
-    def adjusted(self, settings: Settings) -> Self:
+    def adjusted(self, settings: ProcessorArgs) -> Self:
         """A copy with the settings of one of its `limits` changed."""
         other = copy.copy(self)
         other.settings = {kind: dict(values) for kind, values in self.settings.items()}
@@ -149,16 +157,15 @@ class Processor:
     def uses_sound_track(self) -> bool:
         return False
 
-    def from_config(self, kind: Modality, config: ModelConfig) -> Settings:
+    def from_config(self, kind: Modality, config: ModelConfig) -> ProcessorArgs:
         part = config.parts[kind]
         if part.get("do_resize") is False and "do_resize" not in self.defaults[kind]:
             raise TokstatError(f"the {self.name} rule does not cover do_resize=false. Pass --processor hf.")
-        found = {
-            name: (config.shared if name in self.shared else part).get(name) for name in self.defaults[kind]
-        }
+        names = [name for name in self.defaults[kind] if {name, f"{kind}.{name}"}.isdisjoint(self.ignored)]
+        found = {name: (config.shared if name in self.shared else part).get(name) for name in names}
         return {name: value for name, value in found.items() if value is not None}
 
-    def override(self, values: Settings, layer: Settings) -> None:
+    def override(self, values: ProcessorArgs, layer: ProcessorArgs) -> None:
         """Put one source's settings over `values`. A frame count and a rate displace each other."""
         if layer.get("fps") and layer.get("num_frames"):
             raise TokstatError(f"the {self.name} processor takes fps or num_frames, not both. Drop one.")
@@ -172,10 +179,14 @@ class Processor:
 
     def placeholder(self, kind: Modality) -> str:
         """What the family's chat template writes for an item."""
-        return self.marks(kind)[0]
+        return self.wrap(kind, self.marks(kind)[0]) if self.template_wraps else self.marks(kind)[0]
+
+    def wrap(self, kind: Modality, text: str) -> str:
+        before, after = self.wrappers.get(kind, ("", ""))
+        return before.format_map(self.tokens) + text + after.format_map(self.tokens)
 
     def media_token(self, kind: Modality) -> str | None:
-        return self.marks(kind)[0]
+        return self.tokens[self.counted_token] if self.counted_token else self.marks(kind)[0]
 
     def special_tokens(self) -> tuple[str, ...]:
         """What a tokenizer must have for the expansions to be counted right."""
@@ -203,7 +214,7 @@ class Processor:
         return Expansions(map(self.expand, items, places([item.kind for item in items])))
 
     def batched(self, items: list[Item]) -> list[Item]:
-        """One sample's items, with what they do to each other by going through the processor together."""
+        """One sample's items after any padding that they get from being processed together."""
         return items
 
     def image(self, image: Image, place: Place) -> Expansion:
@@ -216,20 +227,18 @@ class Processor:
         raise NotImplementedError
 
     def copies(self, kind: Modality, count: int, **details: Any) -> Expansion:
-        """The usual expansion: the placeholder `count` times."""
+        """The usual expansion: the placeholder `count` times, between any `wrappers`."""
         count = bounded(count)
-        return Expansion(kind, self.marks(kind)[0] * count, count, **details)
+        text = self.marks(kind)[0] * count
+        return Expansion(kind, text if self.template_wraps else self.wrap(kind, text), count, **details)
 
 
-def _with_sampling(given: Settings) -> Settings:
+def _with_sampling(given: ProcessorArgs) -> ProcessorArgs:
     """A rate or a frame count turns sampling on, as in `apply_chat_template`."""
     return {"do_sample_frames": True} | given if given.get("fps") or given.get("num_frames") else given
 
 
 def places(kinds: list[Modality]) -> list[Place]:
-    seen: Counter[Modality] = Counter()
-    totals, found = Counter(kinds), []
-    for kind in kinds:
-        found.append(Place(seen[kind], totals[kind]))
-        seen[kind] += 1
-    return found
+    totals = Counter(kinds)
+    positions = {kind: iter(range(total)) for kind, total in totals.items()}
+    return [Place(next(positions[kind]), totals[kind]) for kind in kinds]

@@ -1,4 +1,4 @@
-"""From a record's reference to sizes: by the file, by the record's own word, or by assumption."""
+"""Find the size of a record's media: in its file, else in the record, else in what the user assumes."""
 
 import math
 import re
@@ -10,7 +10,7 @@ from tokstat.conversation import MediaRef, Modality
 from tokstat.errors import TokstatError
 from tokstat.media.items import Audio, Image, Item, MediaError, Note, Video
 from tokstat.media.locate import Absent, Content, label, locate
-from tokstat.media.probe import Header, Probed, probe_audio, probe_image, probe_video
+from tokstat.media.probe import Header, probe_audio, probe_image, probe_video
 
 _FLAGS = {"image": "--assume-image-size", "video": "--assume-video-size", "audio": "--assume-audio-seconds"}
 _CACHED_FILES = 65_536
@@ -75,7 +75,7 @@ def _stated(ref: MediaRef) -> Item | None:
     return Video(ref.width, ref.height, frames, ref.fps or (frames / ref.duration if ref.duration else None))
 
 
-class Resolved(NamedTuple):
+class SizedMedia(NamedTuple):
     item: Item
     content: Content | tuple[Content, ...] | None = None
     """What was opened, if anything."""
@@ -92,18 +92,18 @@ class Resolver:
         self._probe_file = lru_cache(_CACHED_FILES)(self._probe_now)
         self._probe_bytes = lru_cache(4)(self._probe_now)  # The keys are whole files.
 
-    def _probe_now(self, kind: Modality, content: Content) -> Probed:
+    def _probe_now(self, kind: Modality, content: Content) -> SizedMedia:
         if kind == "video":
-            return probe_video(content, kind in self._upright, self._sound)
-        return Probed(
-            probe_image(content, kind in self._upright) if kind == "image" else probe_audio(content)
-        )
+            video, header = probe_video(content, kind in self._upright, self._sound)
+            return SizedMedia(video, content, header)
+        item = probe_image(content, kind in self._upright) if kind == "image" else probe_audio(content)
+        return SizedMedia(item, content)
 
-    def _probe(self, kind: Modality, content: Content) -> Probed:
+    def _probe(self, kind: Modality, content: Content) -> SizedMedia:
         return (self._probe_file if isinstance(content, str) else self._probe_bytes)(kind, content)
 
-    def resolve(self, ref: MediaRef, folder: str | None, sized: bool = True) -> Resolved:
-        """The file wins over the record's word. Unless `sized`, any size will do for a URL."""
+    def resolve(self, ref: MediaRef, folder: str | None, sized: bool = True) -> SizedMedia:
+        """The file's size wins over a size in the record. Unless `sized`, any size will do for a URL."""
         if isinstance(ref.source, tuple):
             found = self._frames(ref, ref.source, folder)
         elif ref.source is None:
@@ -111,34 +111,33 @@ class Resolver:
         elif isinstance(content := locate(ref.source, self._root, folder), Absent):
             found = content
         else:
-            item, header = self._probe(ref.kind, content)
-            found = Resolved(item, content, header)
+            found = self._probe(ref.kind, content)
         if isinstance(found, Absent):
             found = self._without_file(ref, found, sized)
             if self._sound and isinstance(video := found.item, Video) and video.fps and video.kept is None:
                 note = ("assumed_media", "without its file, it is assumed to have sound throughout")
-                found = Resolved(replace(video, sound=_lasting(video.seconds)), notes=(*found.notes, note))
+                found = SizedMedia(replace(video, sound=_lasting(video.seconds)), notes=(*found.notes, note))
         if ref.detail and isinstance(found.item, Image):
             return found._replace(item=replace(found.item, detail=ref.detail))
         return found
 
-    def _without_file(self, ref: MediaRef, absent: Absent, sized: bool) -> Resolved:
+    def _without_file(self, ref: MediaRef, absent: Absent, sized: bool) -> SizedMedia:
         if stated := _stated(ref):
             if isinstance(stated, Video) and isinstance(ref.source, tuple):
                 stated = replace(stated, kept=tuple(range(stated.frames)))
-            return Resolved(stated)
+            return SizedMedia(stated)
         item, flag = getattr(self._assumed, ref.kind), _FLAGS[ref.kind]
         if isinstance(ref.source, tuple):
             frame, flag = self._assumed.video or self._assumed.image, _FLAGS["image"]
             item = frame and _from_frames(frame, len(ref.source), ref.fps)
         if item is None and not sized and isinstance(ref.source, str) and "://" in ref.source:
-            return Resolved(Image(512, 512))
+            return SizedMedia(Image(512, 512))
         if item is None:
             fix = "" if ref.source is None else "point --media-root at a local copy, or "
             raise MediaError(f"{absent.reason}. To count it, {fix}pass {flag} for an estimate")
-        return Resolved(item, notes=(("assumed_media", f"its size is assumed, because {absent.reason}"),))
+        return SizedMedia(item, notes=(("assumed_media", f"its size is assumed, because {absent.reason}"),))
 
-    def _frames(self, ref: MediaRef, sources: tuple[Content, ...], folder: str | None) -> Resolved | Absent:
+    def _frames(self, ref: MediaRef, sources: tuple[Content, ...], folder: str | None) -> SizedMedia | Absent:
         if ref.kind != "video" or not sources:
             raise MediaError("a list of frames must belong to a video and hold at least one frame")
         contents, sizes = [], set()
@@ -155,7 +154,7 @@ class Resolver:
         if len(sizes) > 1:
             raise MediaError("the frames differ in size")
         assert isinstance(frame, Image)
-        return Resolved(_from_frames(frame, len(contents), ref.fps), tuple(contents))
+        return SizedMedia(_from_frames(frame, len(contents), ref.fps), tuple(contents))
 
 
 def _from_frames(frame: Image | Video, count: int, fps: float | None) -> Video:

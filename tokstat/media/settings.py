@@ -9,12 +9,14 @@ from tokstat.conversation import MODALITIES, Modality
 from tokstat.errors import TokstatError
 from tokstat.text import excerpt, suggest
 
-Settings = dict[str, Any]
+ProcessorArgs = dict[str, Any]
 Check = tuple[Callable[[Any], bool], str]
 """A test of a value, and what it asks for in words."""
 
 SOUND_TRACK = ("use_audio_in_video", "load_audio_from_video")
 """The older and the newer name of the switch that adds a video's sound to its frames."""
+FRAME_CHOICE = ("fps", "num_frames", "do_sample_frames")
+"""The settings that choose which frames of a video are kept."""
 
 
 def _whole(value: Any, least: int = 1, most: int = 2**40) -> bool:
@@ -61,7 +63,9 @@ def matching(pattern: str, words: str) -> Check:
     return lambda value: isinstance(value, str) and bool(re.fullmatch(pattern, value)), words
 
 
-def validate(settings: Settings, defaults: Settings, checks: Mapping[str, Check], owner: str) -> None:
+def validate(
+    settings: ProcessorArgs, defaults: ProcessorArgs, checks: Mapping[str, Check], owner: str
+) -> None:
     """A setting without a check of its own must be of its default's kind."""
     for name, value in settings.items():
         check = checks.get(name) or _BY_DEFAULT.get(type(defaults.get(name)))
@@ -73,9 +77,11 @@ def validate(settings: Settings, defaults: Settings, checks: Mapping[str, Check]
             )
 
 
-def by_modality(given: Settings, known: Mapping[Modality, Any], owner: str) -> dict[Modality, Settings]:
-    """Deal `size` out to every modality that has it, and `video.size`, which wins, to one."""
-    dealt: dict[Modality, Settings] = {kind: {} for kind in known}
+def by_modality(
+    given: ProcessorArgs, known: Mapping[Modality, Any], owner: str
+) -> dict[Modality, ProcessorArgs]:
+    """Split settings by modality. `size` applies to each that has it, and `video.size` overrides it."""
+    dealt: dict[Modality, ProcessorArgs] = {kind: {} for kind in known}
     for key in sorted(given, key=lambda key: "." in key):
         scope, _, name = key.rpartition(".")
         kinds = [kind for kind in known if scope in ("", kind) and name in known[kind]]

@@ -1,18 +1,17 @@
 """Families in which every view of an image has the same cost."""
 
 import math
-from typing import ClassVar
 
 from tokstat.conversation import Modality
 from tokstat.media.config import ModelConfig
 from tokstat.media.items import Image
 from tokstat.media.processor import Expansion, Place, Processor, bounded
-from tokstat.media.settings import Settings
+from tokstat.media.settings import ProcessorArgs
 
 
 class VectorLLM(Processor):
-    defaults: ClassVar[dict[Modality, Settings]] = {"image": {"resized_size": 128, "patch_size": 16}}
-    default_tokens: ClassVar[dict[str, str]] = {"image_token": "<pixel>"}
+    defaults = {"image": {"resized_size": 128, "patch_size": 16}}
+    default_tokens = {"image_token": "<pixel>"}
     asks_tokenizer = False
 
     def image(self, image: Image, place: Place) -> Expansion:
@@ -21,7 +20,7 @@ class VectorLLM(Processor):
 
 
 class Gemma3(Processor):
-    defaults: ClassVar[dict[Modality, Settings]] = {
+    defaults = {
         "image": {
             "image_seq_length": 256,
             "do_pan_and_scan": False,
@@ -30,27 +29,25 @@ class Gemma3(Processor):
             "pan_and_scan_min_ratio_to_activate": 1.2,
         }
     }
-    default_tokens: ClassVar[dict[str, str]] = {
+    default_tokens = {
         "boi_token": "<start_of_image>",
         "image_token": "<image_soft_token>",
         "eoi_token": "<end_of_image>",
     }
+    wrappers = {"image": ("\n\n{boi_token}", "{eoi_token}\n\n")}
+    counted_token = "image_token"
 
-    def from_config(self, kind: Modality, config: ModelConfig) -> Settings:
+    def from_config(self, kind: Modality, config: ModelConfig) -> ProcessorArgs:
         # The processor passes its own pan-and-scan settings, whatever the config says.
         return {"image_seq_length": config.shared.get("image_seq_length", 256)}
 
     def marks(self, kind: Modality) -> tuple[str, ...]:
         return (self.tokens["boi_token"],)
 
-    def media_token(self, kind: Modality) -> str | None:
-        return self.tokens["image_token"]
-
     def image(self, image: Image, place: Place) -> Expansion:
         length, crops = self.settings["image"]["image_seq_length"], self._crops(image)
         tokens = bounded(length * (1 + crops))
-        soft_tokens = self.tokens["image_token"] * length
-        view = f"\n\n{self.tokens['boi_token']}{soft_tokens}{self.tokens['eoi_token']}\n\n"
+        view = self.wrap("image", self.tokens["image_token"] * length)
         if not crops:
             return Expansion("image", view, tokens)
         text = f"Here is the original image {view} and here are some crops to help you see better "

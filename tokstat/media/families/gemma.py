@@ -1,34 +1,28 @@
 """Gemma 3n, whose media has a fixed cost, and Gemma 4, which scales each picture to a budget."""
 
 import math
-from typing import ClassVar
 
 from tokstat.conversation import Modality
 from tokstat.media.config import ModelConfig
 from tokstat.media.items import Audio, Image, Video
-from tokstat.media.limits import Limit, Option, frame_limit
+from tokstat.media.limits import Limit, LimitArgument, frame_limit
 from tokstat.media.processor import Expansion, Place, Processor, bounded
-from tokstat.media.sampling import at_rate, cut_off, settled, spread
-from tokstat.media.settings import Check, Settings
+from tokstat.media.sampling import at_rate, settled, spread
+from tokstat.media.settings import ProcessorArgs
 
 _BUDGETS = (70, 140, 280, 560, 1120)
-_SQUARES: Settings = {"patch_size": 16, "pooling_kernel_size": 3}
+_SQUARES: ProcessorArgs = {"patch_size": 16, "pooling_kernel_size": 3}
+_PICTURE = ("{boi_token}", "{eoi_token}")
 _MOST_SAMPLES = 480_000
 
 
-class _Gemma(Processor):
-    def _wrapped(self, kind: Modality, count: int) -> str:
-        begin, end = ("boa_token", "eoa_token") if kind == "audio" else ("boi_token", "eoi_token")
-        return self.tokens[begin] + self.tokens[f"{kind}_token"] * bounded(count) + self.tokens[end]
-
-
-class Gemma3n(_Gemma):
-    defaults: ClassVar[dict[Modality, Settings]] = {
+class Gemma3n(Processor):
+    defaults = {
         "image": {"image_seq_length": 256},
         "audio": {"audio_seq_length": 188, "sampling_rate": 16_000},
     }
     shared = ("image_seq_length", "audio_seq_length")
-    default_tokens: ClassVar[dict[str, str]] = {
+    default_tokens = {
         "boi_token": "<start_of_image>",
         "image_token": "<image_soft_token>",
         "eoi_token": "<end_of_image>",
@@ -36,28 +30,29 @@ class Gemma3n(_Gemma):
         "audio_token": "<audio_soft_token>",
         "eoa_token": "<end_of_audio>",
     }
+    wrappers = {
+        "image": ("\n\n{boi_token}", "{eoi_token}\n\n"),
+        "audio": ("\n\n{boa_token}", "{eoa_token}\n\n"),
+    }
 
     def image(self, image: Image, place: Place) -> Expansion:
-        count = self.settings["image"]["image_seq_length"]
-        return Expansion("image", f"\n\n{self._wrapped('image', count)}\n\n", count)
+        return self.copies("image", self.settings["image"]["image_seq_length"])
 
     def audio(self, audio: Audio, place: Place) -> Expansion:
         settings = self.settings["audio"]
-        samples, notes = at_rate(audio, settings["sampling_rate"])
-        notes += cut_off(samples, _MOST_SAMPLES, settings["sampling_rate"])
-        count = settings["audio_seq_length"]
-        return Expansion("audio", f"\n\n{self._wrapped('audio', count)}\n\n", count, notes=notes)
+        _, notes = at_rate(audio, settings["sampling_rate"], _MOST_SAMPLES)
+        return self.copies("audio", settings["audio_seq_length"], notes=notes)
 
 
-class Gemma4(_Gemma):
-    defaults: ClassVar[dict[Modality, Settings]] = {
+class Gemma4(Processor):
+    defaults = {
         "image": _SQUARES | {"max_soft_tokens": 280},
         "video": _SQUARES | {"max_soft_tokens": 70, "do_sample_frames": True, "fps": None, "num_frames": 32},
-        # The processor takes `audio_seq_length`, and does not hold the count to it.
+        # The processor accepts `audio_seq_length`, but does not limit the count to it.
         "audio": {"sampling_rate": 16_000, "frame_length": 320, "hop_length": 160, "audio_seq_length": 750},
     }
     shared = ("audio_seq_length",)
-    default_tokens: ClassVar[dict[str, str]] = {
+    default_tokens = {
         "boi_token": "<|image>",
         "image_token": "<|image|>",
         "eoi_token": "<image|>",
@@ -66,11 +61,12 @@ class Gemma4(_Gemma):
         "audio_token": "<|audio|>",
         "eoa_token": "<audio|>",
     }
-    checks: ClassVar[dict[str, Check]] = {
+    wrappers = {"image": _PICTURE, "video": _PICTURE, "audio": ("{boa_token}", "{eoa_token}")}
+    checks = {
         "max_soft_tokens": (lambda value: type(value) is int and value in _BUDGETS, f"one of {_BUDGETS}")
     }
 
-    def from_config(self, kind: Modality, config: ModelConfig) -> Settings:
+    def from_config(self, kind: Modality, config: ModelConfig) -> ProcessorArgs:
         found, part = super().from_config(kind, config), config.parts[kind]
         if kind == "video" and "num_frames" in part:
             # A saved null clears the default of 32, and a count wins over a rate.
@@ -83,13 +79,10 @@ class Gemma4(_Gemma):
         return found
 
     def limits(self) -> list[Limit]:
-        budgets = tuple(
-            Option(kind, f"{kind}.max_soft_tokens=%s", _BUDGETS[0], self.settings[kind]["max_soft_tokens"])
-            for kind in self.settings
-            if kind != "audio"
-        )
-        lower = [budget for budget in _BUDGETS if budget < max(option.current for option in budgets)]
-        return [Limit("pixels", lower, budgets), frame_limit(self.settings["video"])]
+        current = {kind: self.settings[kind]["max_soft_tokens"] for kind in self.settings if kind != "audio"}
+        budgets = [LimitArgument(k, f"{k}.max_soft_tokens=%s", _BUDGETS[0], n) for k, n in current.items()]
+        lower = [budget for budget in _BUDGETS if budget < max(current.values())]
+        return [Limit("pixels", lower, tuple(budgets)), frame_limit(self.settings["video"])]
 
     def _squares(self, item: Image | Video) -> int:
         settings = self.settings[item.kind]
@@ -99,34 +92,30 @@ class Gemma4(_Gemma):
         return int(int(scale * short / side) * int(scale * long / side) or min(long // short, most))
 
     def image(self, image: Image, place: Place) -> Expansion:
-        count = self._squares(image)
-        return Expansion("image", self._wrapped("image", count), count)
+        return self.copies("image", self._squares(image))
 
     def video(self, video: Video, place: Place) -> Expansion:
         settings = self.settings["video"]
         positions = (settled(video, settings) or spread(video, settings)).positions
         count = self._squares(video)
-        tokens, frame = bounded(count * len(positions)), self._wrapped("video", count)
+        tokens, frame = bounded(count * len(positions)), self.copies("video", count).text
         times = (int(position / video.rate) for position in positions)
         text = " ".join(f"{time // 60:02}:{time % 60:02} {frame}" for time in times)
         return Expansion("video", text, tokens, sampled_frames=len(positions))
 
     def audio(self, audio: Audio, place: Place) -> Expansion:
         settings = self.settings["audio"]
-        samples, notes = at_rate(audio, settings["sampling_rate"])
-        notes += cut_off(samples, _MOST_SAMPLES, settings["sampling_rate"])
-        heard = max(0, min(samples, _MOST_SAMPLES) - math.ceil(settings["frame_length"] / 2))
-        count = math.ceil(math.ceil(heard / settings["hop_length"]) / 4)
-        return Expansion("audio", self._wrapped("audio", count), count, notes=notes)
+        samples, notes = at_rate(audio, settings["sampling_rate"], _MOST_SAMPLES)
+        heard = max(0, samples - math.ceil(settings["frame_length"] / 2))
+        return self.copies("audio", math.ceil(math.ceil(heard / settings["hop_length"]) / 4), notes=notes)
 
 
 class Gemma4Unified(Gemma4):
-    defaults: ClassVar[dict[Modality, Settings]] = Gemma4.defaults | {
+    defaults = Gemma4.defaults | {
         "audio": {"sampling_rate": 16_000, "audio_samples_per_token": 640, "audio_seq_length": 750}
     }
 
     def audio(self, audio: Audio, place: Place) -> Expansion:
         settings = self.settings["audio"]
         samples, notes = at_rate(audio, settings["sampling_rate"])
-        count = math.ceil(samples / settings["audio_samples_per_token"])
-        return Expansion("audio", self._wrapped("audio", count), count, notes=notes)
+        return self.copies("audio", math.ceil(samples / settings["audio_samples_per_token"]), notes=notes)

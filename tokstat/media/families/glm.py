@@ -2,28 +2,25 @@
 
 import math
 from bisect import bisect_left
-from typing import ClassVar
 
-from tokstat.conversation import Modality
 from tokstat.media.families.squares import Squares, square_side, squares
 from tokstat.media.geometry import enlarged
 from tokstat.media.items import Image, MediaError, Video
 from tokstat.media.processor import Expansion, Place, bounded
-from tokstat.media.sampling import Sample, linspace, settled
-from tokstat.media.settings import Settings
+from tokstat.media.sampling import KeptFrames, linspace, settled
 
 _MOST_FRAMES = 640
 _MOST_SECONDS = 2400
 
 
 class Glm46V(Squares):
-    defaults: ClassVar[dict[Modality, Settings]] = {
+    defaults = {
         "image": squares(14, 12_544, 11_760_000) | {"temporal_patch_size": 2},
-        # The processor takes `fps`, and goes by the duration all the same.
+        # The processor accepts `fps`, but chooses the rate by the duration.
         "video": squares(14, 12_544, 47_040_000)
         | {"temporal_patch_size": 2, "do_sample_frames": True, "fps": None},
     }
-    default_tokens: ClassVar[dict[str, str]] = {
+    default_tokens = {
         "image_token": "<|image|>",
         "video_token": "<|video|>",
         "image_start": "<|begin_of_image|>",
@@ -31,13 +28,10 @@ class Glm46V(Squares):
         "video_start": "<|begin_of_video|>",
         "video_end": "<|end_of_video|>",
     }
+    wrappers = {"image": ("{image_start}", "{image_end}"), "video": ("{video_start}", "{video_end}")}
+    template_wraps = True
+    counted_token = "image_token"
     size_spans_frames = True
-
-    def placeholder(self, kind: Modality) -> str:
-        return self.tokens[f"{kind}_start"] + self.tokens[f"{kind}_token"] + self.tokens[f"{kind}_end"]
-
-    def media_token(self, kind: Modality) -> str | None:
-        return self.tokens["image_token"]
 
     def _fitted(self, item: Image | Video, steps: int) -> tuple[tuple[int, int, int], int]:
         """The grid, and its tokens. An image counts as one full step of frames."""
@@ -60,24 +54,23 @@ class Glm46V(Squares):
             raise MediaError(f"too few frames: the processor needs {group}, and gets {frames}")
         steps = math.ceil(frames / group)
         grid, tokens = self._fitted(video, steps)
-        block = self.tokens["image_start"] + self.tokens["image_token"] * (tokens // steps)
-        block += self.tokens["image_end"]
+        block = self.wrap("image", self.tokens["image_token"] * (tokens // steps))
         firsts = positions[::2]  # The processor times pairs of frames, whatever the size of a step.
         times = (firsts[min(step, len(firsts) - 1)] / video.rate for step in range(steps))
         text = "".join(f"{block}{time:.1f} seconds" for time in times)
         return Expansion("video", text, tokens, grid_thw=grid, sampled_frames=frames)
 
-    def _sample(self, video: Video) -> Sample:
+    def _sample(self, video: Video) -> KeptFrames:
         seconds, group = min(video.seconds, _MOST_SECONDS), self.settings["video"]["temporal_patch_size"]
         steps_per_second = 3 if seconds <= 30 else 1 if seconds <= 300 else 0.5
         count = min(int(seconds * steps_per_second * group), _MOST_FRAMES)
         if count == 0:
-            return Sample([])
+            return KeptFrames([])
         picked = [] if video.frames < count else _by_clock(video, group * steps_per_second, count + 1)
         if len(picked) != count:
             last = picked[-1] if 0 < len(picked) < count else video.frames - 1
             picked = sorted({int(position) for position in linspace(0, last, count)})
-        return Sample(picked + picked[-1:] * (len(picked) % 2))
+        return KeptFrames(picked + picked[-1:] * (len(picked) % 2))
 
 
 def _by_clock(video: Video, rate: float, most: int) -> list[int]:

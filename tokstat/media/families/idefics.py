@@ -2,15 +2,14 @@
 
 import math
 from datetime import timedelta
-from typing import ClassVar
 
 from tokstat.conversation import Modality
 from tokstat.media.config import ModelConfig
 from tokstat.media.items import Image, Video
-from tokstat.media.limits import Limit, Option, frame_limit, in_steps
+from tokstat.media.limits import Limit, edge_limit, frame_limit
 from tokstat.media.processor import Expansion, Place, Processor, bounded
-from tokstat.media.sampling import UNSAMPLED, Sample, linspace, settled
-from tokstat.media.settings import Check, Settings, sized
+from tokstat.media.sampling import UNSAMPLED, KeptFrames, linspace, settled
+from tokstat.media.settings import ProcessorArgs, sized
 
 _LONGEST_SIDE = 4096
 _SMALL = (
@@ -60,7 +59,7 @@ def _scaled(width: int, height: int, long: int) -> tuple[int, int]:
 
 
 class Idefics3(Processor):
-    defaults: ClassVar[dict[Modality, Settings]] = {
+    defaults = {
         "image": {
             "size": {"longest_edge": 2048},
             "max_image_size": {"longest_edge": 512},
@@ -69,7 +68,7 @@ class Idefics3(Processor):
             "image_seq_len": 64,
         }
     }
-    implied: ClassVar[dict[Modality, Settings]] = {
+    implied = {
         "image": {
             "size": {"longest_edge": 1456},
             "max_image_size": {"longest_edge": 364},
@@ -77,16 +76,16 @@ class Idefics3(Processor):
         }
     }
     shared = ("image_seq_len",)
-    default_tokens: ClassVar[dict[str, str]] = {
+    default_tokens = {
         "image_token": "<image>",
         "fake_image_token": "<fake_token_around_image>",
     }
     optional_tokens = ("<global-img>", *(f"<row_{r}_col_{c}>" for r in range(1, 7) for c in range(1, 7)))
-    checks: ClassVar[dict[str, Check]] = dict.fromkeys(("size", "max_image_size"), sized("longest_edge"))
+    checks = dict.fromkeys(("size", "max_image_size"), sized("longest_edge"))
 
     def limits(self) -> list[Limit]:
-        tile, current = (self.settings["image"][name]["longest_edge"] for name in ("max_image_size", "size"))
-        return [in_steps("pixels", tile, Option("image", 'size={"longest_edge":%s}', tile, current))]
+        settings = self.settings["image"]
+        return [edge_limit(settings, settings["max_image_size"]["longest_edge"])]
 
     def _view(self, label: str, kind: Modality) -> str:
         length: int = self.settings[kind]["image_seq_len"]
@@ -122,32 +121,28 @@ class Idefics3(Processor):
 
 
 class SmolVLM(Idefics3):
-    defaults: ClassVar[dict[Modality, Settings]] = Idefics3.defaults | {
+    defaults = Idefics3.defaults | {
         "video": {"do_sample_frames": True, "fps": 2, "num_frames": 64, "image_seq_len": 64}
     }
-    implied: ClassVar[dict[Modality, Settings]] = Idefics3.implied | {
-        "video": UNSAMPLED | {"image_seq_len": 169}
-    }
-    default_tokens: ClassVar[dict[str, str]] = Idefics3.default_tokens | {"video_token": "<video>"}
+    implied = Idefics3.implied | {"video": UNSAMPLED | {"image_seq_len": 169}}
+    default_tokens = Idefics3.default_tokens | {"video_token": "<video>"}
+    counted_token = "image_token"
     video_chat_template = _VIDEO_TEMPLATE
 
-    def from_config(self, kind: Modality, config: ModelConfig) -> Settings:
+    def from_config(self, kind: Modality, config: ModelConfig) -> ProcessorArgs:
         found = super().from_config(kind, config)
         if kind == "video" and isinstance(sampling := config.parts[kind].get("video_sampling"), dict):
             found |= {"fps": sampling.get("fps"), "num_frames": sampling.get("max_frames")}
         if found.get("fps") or found.get("num_frames"):
-            found["do_sample_frames"] = True  # Its `apply_chat_template` sees to that.
+            found["do_sample_frames"] = True  # Its `apply_chat_template` turns sampling on.
         return found
 
-    def override(self, values: Settings, layer: Settings) -> None:
+    def override(self, values: ProcessorArgs, layer: ProcessorArgs) -> None:
         """Here `num_frames` caps what `fps` asks for."""
         values.update(layer)
 
     def limits(self) -> list[Limit]:
         return [*super().limits(), frame_limit(self.settings["video"])]
-
-    def media_token(self, kind: Modality) -> str | None:
-        return self.tokens["image_token"]
 
     def special_tokens(self) -> tuple[str, ...]:
         """The video placeholder is plain text that never reaches the tokenizer."""
@@ -167,7 +162,7 @@ class SmolVLM(Idefics3):
         )
         return Expansion("video", text + "\n\n", tokens, sampled_frames=len(times))
 
-    def _sample(self, video: Video) -> Sample:
+    def _sample(self, video: Video) -> KeptFrames:
         settings = self.settings["video"]
         fps, most = settings["fps"] or video.rate, settings["num_frames"] or video.frames
         first, last = 0, video.frames - 1
@@ -176,4 +171,4 @@ class SmolVLM(Idefics3):
         if video.seconds - 2 > most * fps and inner[0] < inner[1]:
             first, last = inner
         count = bounded(max(1, min(round(fps * video.seconds), most)))
-        return Sample(sorted({int(position) for position in linspace(first, last, count)}))
+        return KeptFrames(sorted({int(position) for position in linspace(first, last, count)}))

@@ -1,19 +1,16 @@
 """InternVL: the grid of tiles that is nearest to the image's shape, and a thumbnail."""
 
-from typing import ClassVar
-
 from tokstat.conversation import Modality
-from tokstat.media.config import ModelConfig
 from tokstat.media.geometry import closest_grid
 from tokstat.media.items import Image, Video
-from tokstat.media.limits import Limit, Option, frame_limit, in_steps
+from tokstat.media.limits import Limit, frame_limit, tile_limit
 from tokstat.media.processor import Expansion, Place, Processor, bounded
 from tokstat.media.sampling import SAMPLING, UNSAMPLED, settled, stepped, wanted
-from tokstat.media.settings import COUNT, FLAG, NUMBER, TILES, Check, Settings, sized
+from tokstat.media.settings import COUNT, FLAG, NUMBER, TILES, sized
 
 
 class InternVL(Processor):
-    defaults: ClassVar[dict[Modality, Settings]] = {
+    defaults = {
         "image": {
             "size": {"height": 448, "width": 448},
             "crop_to_patches": True,
@@ -23,18 +20,21 @@ class InternVL(Processor):
         },
         "video": SAMPLING | {"initial_shift": True, "image_seq_length": 256},
     }
-    implied: ClassVar[dict[Modality, Settings]] = {
+    implied = {
         "image": {"size": {"height": 384, "width": 384}},
         "video": UNSAMPLED,
     }
     shared = ("image_seq_length",)
-    default_tokens: ClassVar[dict[str, str]] = {
+    ignored = ("crop_to_patches",)
+    default_tokens = {
         "start_image_token": "<img>",
         "context_image_token": "<IMG_CONTEXT>",
         "end_image_token": "</img>",
         "video_token": "<video>",
     }
-    checks: ClassVar[dict[str, Check]] = {
+    wrappers = {"image": ("{start_image_token}", "{end_image_token}")}
+    counted_token = "context_image_token"
+    checks = {
         "size": sized("height width"),
         "max_patches": TILES,
         "initial_shift": (
@@ -43,32 +43,17 @@ class InternVL(Processor):
         ),
     }
 
-    def from_config(self, kind: Modality, config: ModelConfig) -> Settings:
-        found = super().from_config(kind, config)
-        found.pop("crop_to_patches", None)  # The processor turns it on, whatever the config says.
-        return found
-
     def marks(self, kind: Modality) -> tuple[str, ...]:
         return (self.tokens["video_token" if kind == "video" else "context_image_token"],)
 
-    def media_token(self, kind: Modality) -> str | None:
-        return self.tokens["context_image_token"]
-
     def limits(self) -> list[Limit]:
-        settings = self.settings["image"]
-        tiles = Option("image", "max_patches=%s", settings["min_patches"], settings["max_patches"])
-        return [in_steps("pixels", 1, tiles), frame_limit(self.settings["video"])]
-
-    def _wrapped(self, count: int) -> str:
-        tokens = self.tokens
-        return tokens["start_image_token"] + tokens["context_image_token"] * count + tokens["end_image_token"]
+        return [tile_limit(self.settings["image"], "patches"), frame_limit(self.settings["video"])]
 
     def image(self, image: Image, place: Place) -> Expansion:
         settings = self.settings["image"]
         rows, columns = self._layout(image) if settings["crop_to_patches"] else (1, 1)
         views = rows * columns + (rows * columns > 1)
-        tokens = bounded(views * settings["image_seq_length"])
-        return Expansion("image", self._wrapped(tokens), tokens, tiles=(rows, columns))
+        return self.copies("image", views * settings["image_seq_length"], tiles=(rows, columns))
 
     def _layout(self, image: Image) -> tuple[int, int]:
         settings = self.settings["image"]
@@ -82,6 +67,6 @@ class InternVL(Processor):
         )
         frames = len(positions)
         tokens = bounded(frames * settings["image_seq_length"])
-        view = self._wrapped(settings["image_seq_length"])
+        view = self.copies("image", settings["image_seq_length"]).text
         text = "\n".join(f"Frame{number}: {view}" for number in range(1, frames + 1))
         return Expansion("video", text, tokens, sampled_frames=frames, notes=notes)

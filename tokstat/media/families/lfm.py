@@ -1,14 +1,12 @@
 """LFM2-VL: a small image in whole squares, and a large one as labelled tiles and a thumbnail."""
 
 import math
-from typing import ClassVar
 
-from tokstat.conversation import Modality
 from tokstat.media.geometry import closest_grid, fit
 from tokstat.media.items import Image
-from tokstat.media.limits import Limit, Option, in_steps
+from tokstat.media.limits import Limit, tile_limit
 from tokstat.media.processor import Expansion, Place, Processor, bounded
-from tokstat.media.settings import TILES, Check, Settings
+from tokstat.media.settings import TILES
 
 
 def _tile_label(row: int, column: int) -> str:
@@ -16,7 +14,7 @@ def _tile_label(row: int, column: int) -> str:
 
 
 class Lfm2VL(Processor):
-    defaults: ClassVar[dict[Modality, Settings]] = {
+    defaults = {
         "image": {
             "do_image_splitting": True,
             "min_tiles": 2,
@@ -31,20 +29,18 @@ class Lfm2VL(Processor):
             "use_image_special_tokens": True,
         }
     }
-    default_tokens: ClassVar[dict[str, str]] = {
+    default_tokens = {
         "image_token": "<image>",
         "image_start_token": "<|image_start|>",
         "image_end_token": "<|image_end|>",
         "image_thumbnail_token": "<|img_thumbnail|>",
     }
     optional_tokens = tuple(_tile_label(row, column) for row in range(10) for column in range(10))
-    checks: ClassVar[dict[str, Check]] = {"max_tiles": TILES}
+    checks = {"max_tiles": TILES}
     adds_special_tokens = False
 
     def limits(self) -> list[Limit]:
-        settings = self.settings["image"]
-        option = Option("image", "max_tiles=%s", settings["min_tiles"], settings["max_tiles"])
-        return [in_steps("pixels", 1, option)]
+        return [tile_limit(self.settings["image"], "tiles")]
 
     def image(self, image: Image, place: Place) -> Expansion:
         settings, tokens = self.settings["image"], self.tokens

@@ -2,18 +2,17 @@
 
 from array import array
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any
 
-from tokstat.conversation import Modality
 from tokstat.media.geometry import grids
 from tokstat.media.items import Image
-from tokstat.media.limits import Limit, Option, in_steps
+from tokstat.media.limits import Limit, tile_limit
 from tokstat.media.processor import Expansion, Place, Processor, bounded
-from tokstat.media.settings import TILES, Check, Settings, sized
+from tokstat.media.settings import TILES, sized
 
 
 class Llama4(Processor):
-    defaults: ClassVar[dict[Modality, Settings]] = {
+    defaults = {
         "image": {
             "size": {"height": 336, "width": 336},
             "max_patches": 16,
@@ -23,7 +22,7 @@ class Llama4(Processor):
         }
     }
     shared = ("patch_size", "pixel_shuffle_ratio")
-    default_tokens: ClassVar[dict[str, str]] = {
+    default_tokens = {
         "image_token": "<|image|>",
         "start": "<|image_start|>",
         "end": "<|image_end|>",
@@ -31,15 +30,12 @@ class Llama4(Processor):
         "between_tiles": "<|tile_x_separator|>",
         "after_row": "<|tile_y_separator|>",
     }
+    counted_token = "patch"
     asks_tokenizer = False
-    checks: ClassVar[dict[str, Check]] = {"size": sized("height width"), "max_patches": TILES}
-
-    def media_token(self, kind: Modality) -> str | None:
-        return self.tokens["patch"]
+    checks = {"size": sized("height width"), "max_patches": TILES}
 
     def limits(self) -> list[Limit]:
-        current = self.settings["image"]["max_patches"]
-        return [in_steps("pixels", 1, Option("image", "max_patches=%s", 1, current))]
+        return [tile_limit(self.settings["image"], "patches")]
 
     def image(self, image: Image, place: Place) -> Expansion:
         settings, tokens = self.settings["image"], self.tokens
@@ -67,10 +63,8 @@ class Llama4(Processor):
 
 
 class Mllama(Processor):
-    defaults: ClassVar[dict[Modality, Settings]] = {
-        "image": {"size": {"height": 560, "width": 560}, "max_image_tiles": 4}
-    }
-    default_tokens: ClassVar[dict[str, str]] = {"image_token": "<|image|>"}
+    defaults = {"image": {"size": {"height": 560, "width": 560}, "max_image_tiles": 4}}
+    default_tokens = {"image_token": "<|image|>"}
 
     def __init__(self, *args: Any, tokenizer_tokens: Mapping[str, str] | None = None, **kwargs: Any) -> None:
         super().__init__(*args, tokenizer_tokens=tokenizer_tokens, **kwargs)

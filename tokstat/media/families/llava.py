@@ -1,7 +1,6 @@
 """LLaVA-1.5, and the two successors that tile an image at any resolution."""
 
 import math
-from typing import ClassVar
 
 from tokstat.conversation import Modality
 from tokstat.errors import TokstatError
@@ -10,9 +9,9 @@ from tokstat.media.items import Image, Video
 from tokstat.media.limits import Limit, frame_limit
 from tokstat.media.processor import Expansion, Place, Processor
 from tokstat.media.sampling import SAMPLING, UNSAMPLED, settled, spread
-from tokstat.media.settings import COUNT, PAIRS, Check, Settings, matching, optional, sized
+from tokstat.media.settings import COUNT, PAIRS, ProcessorArgs, matching, optional, sized
 
-_CLIP: Settings = {
+_CLIP: ProcessorArgs = {
     "size": {"shortest_edge": 336},
     "crop_size": {"height": 336, "width": 336},
     "do_center_crop": True,
@@ -23,7 +22,7 @@ _CLIP: Settings = {
 
 
 class _Llava(Processor):
-    default_tokens: ClassVar[dict[str, str]] = {"image_token": "<image>"}
+    default_tokens = {"image_token": "<image>"}
     shared = (
         "patch_size",
         "vision_feature_select_strategy",
@@ -31,10 +30,8 @@ class _Llava(Processor):
         "num_image_tokens",
         "vision_aspect_ratio",
     )
-    implied: ClassVar[dict[Modality, Settings]] = {
-        "image": {"vision_feature_select_strategy": None, "num_additional_image_tokens": 0}
-    }
-    checks: ClassVar[dict[str, Check]] = {
+    implied = {"image": {"vision_feature_select_strategy": None, "num_additional_image_tokens": 0}}
+    checks = {
         "size": sized("shortest_edge", "height width"),
         "crop_size": sized("height width"),
         "image_grid_pinpoints": PAIRS,
@@ -43,7 +40,7 @@ class _Llava(Processor):
         "vision_aspect_ratio": matching(r"anyres_max_[1-9]\d{0,5}", 'like "anyres_max_9"'),
     }
 
-    def override(self, values: Settings, layer: Settings) -> None:
+    def override(self, values: ProcessorArgs, layer: ProcessorArgs) -> None:
         """Older configs give a size as one number."""
         super().override(values, layer)
         if isinstance(side := layer.get("size"), int):
@@ -94,9 +91,9 @@ def _unpadded(image: Image, rows: int, columns: int) -> tuple[int, int]:
 
 
 class Llava(_Llava):
-    defaults: ClassVar[dict[Modality, Settings]] = {"image": _CLIP | {"do_pad": False}}
+    defaults = {"image": _CLIP | {"do_pad": False}}
 
-    def from_config(self, kind: Modality, config: ModelConfig) -> Settings:
+    def from_config(self, kind: Modality, config: ModelConfig) -> ProcessorArgs:
         # A SigLIP tower has no crop and does not say so.
         return {"do_center_crop": bool(config.parts[kind].get("crop_size"))} | super().from_config(
             kind, config
@@ -109,7 +106,7 @@ class Llava(_Llava):
 
 
 class LlavaNext(_Llava):
-    defaults: ClassVar[dict[Modality, Settings]] = {
+    defaults = {
         "image": _CLIP
         | {"image_grid_pinpoints": [[336, 672], [672, 336], [672, 672], [1008, 336], [336, 1008]]}
     }
@@ -122,7 +119,7 @@ class LlavaNext(_Llava):
 
 
 class LlavaOnevision(_Llava):
-    defaults: ClassVar[dict[Modality, Settings]] = {
+    defaults = {
         "image": {
             "size": {"height": 384, "width": 384},
             "image_grid_pinpoints": [
@@ -134,8 +131,8 @@ class LlavaOnevision(_Llava):
         },
         "video": SAMPLING | {"num_image_tokens": 729},
     }
-    implied: ClassVar[dict[Modality, Settings]] = {"video": UNSAMPLED}
-    default_tokens: ClassVar[dict[str, str]] = {"image_token": "<image>", "video_token": "<video>"}
+    implied = {"video": UNSAMPLED}
+    default_tokens = {"image_token": "<image>", "video_token": "<video>"}
 
     def limits(self) -> list[Limit]:
         return [frame_limit(self.settings["video"])]

@@ -1,30 +1,26 @@
 """The document readers: PaddleOCR-VL and DeepSeek-OCR 2."""
 
 import math
-from typing import ClassVar
 
-from tokstat.conversation import Modality
-from tokstat.media.config import ModelConfig
 from tokstat.media.families.squares import ALIASES, Squares, square_side, squares
 from tokstat.media.geometry import closest_grid
 from tokstat.media.items import Image, MediaError
-from tokstat.media.limits import Limit, Option, in_steps
+from tokstat.media.limits import Limit, tile_limit
 from tokstat.media.processor import Expansion, Place, Processor
-from tokstat.media.settings import TILES, Check, Settings, sized
+from tokstat.media.settings import TILES, ProcessorArgs, sized
 
-_CROPPING: Settings = {"crop_to_patches": True, "min_patches": 2, "max_patches": 6}
+_CROPPING: ProcessorArgs = {"crop_to_patches": True, "min_patches": 2, "max_patches": 6}
 
 
 class PaddleOCRVL(Squares):
-    defaults: ClassVar[dict[Modality, Settings]] = {"image": squares(14, 147_456, 2_359_296) | ALIASES}
-    default_tokens: ClassVar[dict[str, str]] = {
+    defaults = {"image": squares(14, 147_456, 2_359_296) | ALIASES}
+    default_tokens = {
         "image_token": "<|IMAGE_PLACEHOLDER|>",
         "image_start": "<|IMAGE_START|>",
         "image_end": "<|IMAGE_END|>",
     }
-
-    def placeholder(self, kind: Modality) -> str:
-        return self.tokens["image_start"] + self.tokens["image_token"] + self.tokens["image_end"]
+    wrappers = {"image": ("{image_start}", "{image_end}")}
+    template_wraps = True
 
     def image(self, image: Image, place: Place) -> Expansion:
         settings = self.settings["image"]
@@ -37,21 +33,17 @@ class PaddleOCRVL(Squares):
 
 
 class DeepseekOcr2(Processor):
-    defaults: ClassVar[dict[Modality, Settings]] = {
+    defaults = {
         "image": _CROPPING
         | {"size": {"height": 1024, "width": 1024}, "tile_size": 768, "patch_size": 16, "downsample_ratio": 4}
     }
     shared = ("patch_size", "downsample_ratio")
-    default_tokens: ClassVar[dict[str, str]] = {"image_token": "<image>"}
-    checks: ClassVar[dict[str, Check]] = {"size": sized("height width"), "max_patches": TILES}
-
-    def from_config(self, kind: Modality, config: ModelConfig) -> Settings:
-        return super().from_config(kind, config) | _CROPPING  # The processor passes these itself.
+    ignored = tuple(_CROPPING)
+    default_tokens = {"image_token": "<image>"}
+    checks = {"size": sized("height width"), "max_patches": TILES}
 
     def limits(self) -> list[Limit]:
-        settings = self.settings["image"]
-        option = Option("image", "max_patches=%s", settings["min_patches"], settings["max_patches"])
-        return [in_steps("pixels", 1, option)]
+        return [tile_limit(self.settings["image"], "patches")]
 
     def image(self, image: Image, place: Place) -> Expansion:
         settings = self.settings["image"]

@@ -1,4 +1,4 @@
-"""Qwen's Omni models: Qwen2-VL's pictures, Whisper's spectrogram, and a video woven with its sound track."""
+"""Qwen's Omni models: Qwen2-VL's pictures, Whisper's spectrogram, and a video interleaved with its audio."""
 
 import heapq
 import math
@@ -7,22 +7,21 @@ from dataclasses import replace
 from operator import itemgetter
 from typing import Any, ClassVar
 
-from tokstat.conversation import Modality
-from tokstat.media.config import ModelConfig
 from tokstat.media.families.qwen import Qwen2VL
-from tokstat.media.families.squares import ALIASES, area, squares
+from tokstat.media.families.squares import area, squares
 from tokstat.media.families.whisper import WHISPER, encoded_frames
 from tokstat.media.items import Audio, Item, MediaError, Note, Video
 from tokstat.media.processor import Expansion, Place, bounded
-from tokstat.media.sampling import UNSAMPLED, at_rate, cut_off
-from tokstat.media.settings import SOUND_TRACK, Check, Settings, matching
+from tokstat.media.sampling import UNSAMPLED, at_rate
+from tokstat.media.settings import SOUND_TRACK, ProcessorArgs, matching
 
-_WEAVING: Settings = dict.fromkeys(SOUND_TRACK, False) | {"seconds_per_chunk": 2.0}
+_WEAVING: ProcessorArgs = dict.fromkeys(SOUND_TRACK, False) | {"seconds_per_chunk": 2.0}
+_PICTURE = ("{vision_bos_token}", "{vision_eos_token}")
 _HALF_WINDOW = 200
 
 
 class Qwen25Omni(Qwen2VL):
-    defaults: ClassVar[dict[Modality, Settings]] = {
+    defaults = {
         "image": Qwen2VL.defaults["image"],
         "video": Qwen2VL.defaults["video"]
         | area(100_352, 602_112)
@@ -30,12 +29,12 @@ class Qwen25Omni(Qwen2VL):
         | {"position_id_per_seconds": 25.0},
         "audio": WHISPER | {"chunk_length": 300},
     }
-    implied: ClassVar[dict[Modality, Settings]] = {
+    implied = {
         "image": Qwen2VL.implied["image"],
         "video": UNSAMPLED,
         "audio": WHISPER,
     }
-    default_tokens: ClassVar[dict[str, str]] = {
+    default_tokens = {
         "image_token": "<|IMAGE|>",
         "video_token": "<|VIDEO|>",
         "audio_token": "<|AUDIO|>",
@@ -44,29 +43,19 @@ class Qwen25Omni(Qwen2VL):
         "audio_bos_token": "<|audio_bos|>",
         "audio_eos_token": "<|audio_eos|>",
     }
+    wrappers = {"image": _PICTURE, "video": _PICTURE, "audio": ("{audio_bos_token}", "{audio_eos_token}")}
+    ignored = (*_WEAVING, "position_id_per_seconds", "video.size", "video.min_pixels", "video.max_pixels")
     usual_fps: ClassVar[float] = 2.0
     """The rate by which frames are timed against the sound, unless the call names one."""
 
-    def __init__(self, name: str, settings: Settings | None = None, **sources: Any) -> None:
+    def __init__(self, name: str, settings: ProcessorArgs | None = None, **sources: Any) -> None:
         super().__init__(name, settings, **sources)
         given = settings or {}
         self._timing_fps = given.get("video.fps") or given.get("fps") or self.usual_fps
 
-    def from_config(self, kind: Modality, config: ModelConfig) -> Settings:
-        # The processor passes these itself, whatever the config says.
-        passed = {"size", *ALIASES, *_WEAVING, "position_id_per_seconds"} if kind == "video" else set()
-        passed |= {"padding", "truncation", "n_window"}
-        return {
-            name: value for name, value in super().from_config(kind, config).items() if name not in passed
-        }
-
     @property
     def uses_sound_track(self) -> bool:
         return any(self.settings["video"][name] for name in SOUND_TRACK)
-
-    def placeholder(self, kind: Modality) -> str:
-        group = "audio" if kind == "audio" else "vision"
-        return self.tokens[f"{group}_bos_token"] + self.marks(kind)[0] + self.tokens[f"{group}_eos_token"]
 
     def audio(self, audio: Audio, place: Place) -> Expansion:
         count, notes = self._audio_tokens(audio)
@@ -91,7 +80,7 @@ class Qwen25Omni(Qwen2VL):
             ((turn, tokens["audio_token"]) for turn in self._turns(range(bounded(count)))),
             key=itemgetter(0),
         )
-        text = tokens["audio_bos_token"] + "".join(token for _, token in woven) + tokens["audio_eos_token"]
+        text = self.wrap("audio", "".join(token for _, token in woven))
         return replace(silent, text=text, sound_tokens=count, notes=silent.notes + notes)
 
     def _turns(self, times: Iterable[float]) -> Iterator[float]:
@@ -104,18 +93,18 @@ class Qwen25Omni(Qwen2VL):
 
 
 class Qwen3Omni(Qwen25Omni):
-    defaults: ClassVar[dict[Modality, Settings]] = {
+    defaults = {
         "image": Qwen25Omni.defaults["image"] | {"patch_size": 16},
         "video": Qwen25Omni.defaults["video"]
         | squares(16, 131_072, 786_432)
         | {"position_id_per_seconds": 13.0},
         "audio": WHISPER | {"n_window": 50, "padding": "longest", "truncation": False},
     }
-    implied: ClassVar[dict[Modality, Settings]] = {
+    implied = {
         "image": Qwen2VL.implied["image"] | {"patch_size": 14},
         "video": UNSAMPLED | {"patch_size": 14},
     }
-    default_tokens: ClassVar[dict[str, str]] = {
+    default_tokens = {
         "image_token": "<|image_pad|>",
         "video_token": "<|video_pad|>",
         "audio_token": "<|audio_pad|>",
@@ -124,9 +113,8 @@ class Qwen3Omni(Qwen25Omni):
         "audio_bos_token": "<|audio_start|>",
         "audio_eos_token": "<|audio_end|>",
     }
-    checks: ClassVar[dict[str, Check]] = Qwen2VL.checks | {
-        "padding": matching("longest|max_length", '"longest" or "max_length"')
-    }
+    checks = Qwen2VL.checks | {"padding": matching("longest|max_length", '"longest" or "max_length"')}
+    ignored = (*Qwen25Omni.ignored, "padding", "truncation", "n_window")
     usual_fps = 1.0
 
     def batched(self, items: list[Item]) -> list[Item]:
@@ -145,11 +133,11 @@ class Qwen3Omni(Qwen25Omni):
     def _audio_tokens(self, audio: Audio) -> tuple[int, tuple[Note, ...]]:
         settings = self.settings["audio"]
         rate, hop = settings["sampling_rate"], settings["hop_length"]
-        samples, notes = at_rate(audio, rate)
         chunk = settings["chunk_length"] * rate
+        samples, notes = at_rate(audio, rate, chunk if settings["truncation"] else None)
         padded = max(samples, chunk if settings["padding"] == "max_length" else audio.padded_to)
         if settings["truncation"]:
-            padded, notes = min(padded, chunk), notes + cut_off(samples, chunk, rate)
+            padded = min(padded, chunk)
         if padded <= _HALF_WINDOW:
             raise MediaError(f"the processor needs more than {_HALF_WINDOW} samples, and gets {samples}")
         blocks, rest = divmod(min(math.ceil(samples / hop), padded // hop), 2 * settings["n_window"])

@@ -1,22 +1,22 @@
 """What OpenAI bills for an image, by the two rules of its "Images and vision" guide."""
 
 import math
-from typing import Any, ClassVar
+from typing import Any
 
 from tokstat.conversation import Modality
 from tokstat.media.items import Image, MediaError
 from tokstat.media.processor import Expansion, Place, Processor
-from tokstat.media.settings import COUNT, PAIR, WHOLE, Check, Settings, matching, optional
+from tokstat.media.settings import COUNT, PAIR, WHOLE, ProcessorArgs, matching, optional
 
 Level = tuple[int, int]
 """What one `detail` allows: the longest side in pixels, and the number of patches."""
 
 
-def _tiles(base: int, tile: int) -> tuple[str, Settings]:
+def _tiles(base: int, tile: int) -> tuple[str, ProcessorArgs]:
     return "openai_tiles", {"base_tokens": base, "tile_tokens": tile}
 
 
-def _patches(multiplier: float, high: Level | None = None, **levels: Any) -> tuple[str, Settings]:
+def _patches(multiplier: float, high: Level | None = None, **levels: Any) -> tuple[str, ProcessorArgs]:
     limits = {"max_side": high[0], "max_patches": high[1]} if high else {}
     return "openai_patches", {"multiplier": multiplier} | limits | levels
 
@@ -25,7 +25,7 @@ _AS_OF = "November 2026"
 _ANY_SIDE, _ANY_PATCHES = 65_535, 2**31
 _MOST_PATCHES = 30_000
 """The API refuses an image that has more once it is resized."""
-_SMALL: Settings = {"low": (512, 256), "auto": "original"}
+_SMALL: ProcessorArgs = {"low": (512, 256), "auto": "original"}
 _MODELS = {
     name: rule
     for names, rule in {
@@ -53,7 +53,7 @@ _MODELS = {
 }
 
 
-def rule_for(model: str) -> tuple[str, Settings] | None:
+def rule_for(model: str) -> tuple[str, ProcessorArgs] | None:
     """The rule and settings of a model, of a dated snapshot of it, or of a fine-tuned one."""
     words = model.removeprefix("ft:").partition(":")[0].split("-")
     while (
@@ -66,7 +66,7 @@ def rule_for(model: str) -> tuple[str, Settings] | None:
 
 
 class _Priced(Processor):
-    default_tokens: ClassVar[dict[str, str]] = {"image_token": "<|priced_image|>"}
+    default_tokens = {"image_token": "<|priced_image|>"}
     asks_tokenizer = False
     priced = f"Image tokens are estimates, by the pricing rules that OpenAI published as of {_AS_OF}."
 
@@ -78,8 +78,8 @@ class _Priced(Processor):
 
 
 class Tiles(_Priced):
-    defaults: ClassVar[dict[Modality, Settings]] = {"image": {"base_tokens": 85, "tile_tokens": 170}}
-    checks: ClassVar[dict[str, Check]] = {"base_tokens": COUNT}
+    defaults = {"image": {"base_tokens": 85, "tile_tokens": 170}}
+    checks = {"base_tokens": COUNT}
 
     def needs_size(self, detail: str | None) -> bool:
         return detail != "low"
@@ -98,12 +98,12 @@ class Tiles(_Priced):
 
 
 class Patches(_Priced):
-    defaults: ClassVar[dict[Modality, Settings]] = {
+    defaults = {
         # `max_side` and `max_patches` are the limits of `high`, and of any level that has none of its own.
         "image": {"patch_size": 32, "max_side": None, "max_patches": 1536, "multiplier": 1.0}
         | {"low": None, "original": None, "auto": "high"}
     }
-    checks: ClassVar[dict[str, Check]] = {
+    checks = {
         "max_side": optional(WHOLE),
         **dict.fromkeys(("low", "original"), optional((PAIR[0], "[longest side, patches]"))),
         "auto": matching("low|high|original", '"low", "high" or "original"'),

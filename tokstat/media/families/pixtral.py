@@ -1,35 +1,27 @@
 """Pixtral and Mistral 3: a token for each cell, and one to end each row."""
 
 import math
-from typing import ClassVar
 
-from tokstat.conversation import Modality
 from tokstat.media.items import Image, MediaError
-from tokstat.media.limits import Limit, Option, in_steps
+from tokstat.media.limits import Limit, edge_limit
 from tokstat.media.processor import Expansion, Place, Processor, bounded
-from tokstat.media.settings import Check, Settings, sized
+from tokstat.media.settings import sized
 
 
 class Pixtral(Processor):
-    defaults: ClassVar[dict[Modality, Settings]] = {
-        "image": {"size": {"longest_edge": 1024}, "patch_size": 16, "spatial_merge_size": 1}
-    }
+    defaults = {"image": {"size": {"longest_edge": 1024}, "patch_size": 16, "spatial_merge_size": 1}}
     shared = ("patch_size", "spatial_merge_size")
-    default_tokens: ClassVar[dict[str, str]] = {
+    default_tokens = {
         "image_token": "[IMG]",
         "image_break_token": "[IMG_BREAK]",
         "image_end_token": "[IMG_END]",
     }
     asks_tokenizer = False
-    checks: ClassVar[dict[str, Check]] = {"size": sized("longest_edge")}
+    checks = {"size": sized("longest_edge")}
 
     def limits(self) -> list[Limit]:
         settings = self.settings["image"]
-        cell, current = (
-            settings["patch_size"] * settings["spatial_merge_size"],
-            settings["size"]["longest_edge"],
-        )
-        return [in_steps("pixels", cell, Option("image", 'size={"longest_edge":%s}', cell, current))]
+        return [edge_limit(settings, settings["patch_size"] * settings["spatial_merge_size"])]
 
     def cells(self, image: Image, side: int) -> tuple[int, int]:
         """Rows and columns of `side` pixels, once the image fits the size limit."""

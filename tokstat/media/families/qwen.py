@@ -1,19 +1,18 @@
 """Qwen's vision models and OpenCUA: an image keeps its shape, and each square of it is a token."""
 
 import math
-from typing import ClassVar
 
 from tokstat.conversation import Modality
 from tokstat.media.families.squares import ALIASES, Squares, area, square_side, squares
 from tokstat.media.geometry import enlarged
 from tokstat.media.items import MediaError, Video
-from tokstat.media.limits import Limit, Option, in_steps
+from tokstat.media.limits import Limit, LimitArgument, in_steps
 from tokstat.media.processor import Expansion, Place, bounded
-from tokstat.media.sampling import SAMPLING, UNSAMPLED, Sample, linspace, settled, stepped
-from tokstat.media.settings import NUMBERS, Check, Settings, optional
+from tokstat.media.sampling import SAMPLING, UNSAMPLED, KeptFrames, linspace, settled, stepped
+from tokstat.media.settings import NUMBERS, ProcessorArgs, optional
 from tokstat.text import plural
 
-_FRAMES: Settings = SAMPLING | {
+_FRAMES: ProcessorArgs = SAMPLING | {
     "temporal_patch_size": 2,
     "min_frames": 4,
     "max_frames": 768,
@@ -22,39 +21,33 @@ _FRAMES: Settings = SAMPLING | {
 
 
 class Qwen2VL(Squares):
-    defaults: ClassVar[dict[Modality, Settings]] = {
+    defaults = {
         "image": squares(14, 3136, 12_845_056) | ALIASES,
         "video": squares(14, 3136, 12_845_056) | ALIASES | _FRAMES | {"max_video_tokens": 128_000},
     }
-    implied: ClassVar[dict[Modality, Settings]] = {
+    implied = {
         "image": area(3136, 1_003_520),
         "video": area(100_352, 602_112) | UNSAMPLED,
     }
-    default_tokens: ClassVar[dict[str, str]] = {
+    default_tokens = {
         "image_token": "<|image_pad|>",
         "video_token": "<|video_pad|>",
         "vision_start_token": "<|vision_start|>",
         "vision_end_token": "<|vision_end|>",
     }
+    wrappers = dict.fromkeys(("image", "video"), ("{vision_start_token}", "{vision_end_token}"))
+    template_wraps = True
 
     def limits(self) -> list[Limit]:
         settings = self.settings["video"]
         sampled, most = settings["do_sample_frames"], settings["max_frames"]
         step = settings["temporal_patch_size"]
         if sampled and settings["num_frames"]:
-            frames = in_steps("frames", step, Option("video", "num_frames=%s", step, settings["num_frames"]))
-        elif sampled and settings["fps"]:
-            frames = in_steps("frames", step, Option("video", "max_frames=%s", step, most))
-        else:  # The cap applies only where frames are sampled at a rate.
-            frames = in_steps("frames", step, Option("video", "max_frames=%s", step, most + 1))
-            frames = frames._replace(also=("fps=2",))
-        return [*super().limits(), frames]
-
-    def placeholder(self, kind: Modality) -> str:
-        return self._wrap(self.tokens[f"{kind}_token"])
-
-    def _wrap(self, text: str) -> str:
-        return self.tokens["vision_start_token"] + text + self.tokens["vision_end_token"]
+            cap = LimitArgument("video", "num_frames=%s", step, settings["num_frames"])
+            return [*super().limits(), in_steps("frames", step, cap)]
+        at_rate = bool(sampled and settings["fps"])  # Otherwise `max_frames` has no effect.
+        cap = LimitArgument("video", "max_frames=%s", step, most if at_rate else most + 1)
+        return [*super().limits(), in_steps("frames", step, cap)._replace(also=() if at_rate else ("fps=2",))]
 
     def video(self, video: Video, place: Place) -> Expansion:
         settings = self.settings["video"]
@@ -86,13 +79,13 @@ class Qwen2VL(Squares):
             fps = fps[place.position]
         return None if fps is None else float(fps)
 
-    def _sample(self, video: Video, fps: float | None) -> Sample:
+    def _sample(self, video: Video, fps: float | None) -> KeptFrames:
         settings = self.settings["video"]
         group = settings["temporal_patch_size"]
         if settings["num_frames"]:
             return stepped(video.frames, round(settings["num_frames"] / group) * group)
         if fps is None:
-            return Sample(range(video.frames))
+            return KeptFrames(range(video.frames))
         count = min(max(video.seconds * fps, settings["min_frames"]), settings["max_frames"], video.frames)
         return stepped(video.frames, int(count / group) * group)
 
@@ -106,25 +99,21 @@ class Qwen25VL(Qwen2VL):
 
 
 class OpenCUA(Qwen25VL):
-    default_tokens: ClassVar[dict[str, str]] = dict.fromkeys(
-        ("image_token", "video_token"), "<|media_placeholder|>"
-    )
-    checks: ClassVar[dict[str, Check]] = Qwen2VL.checks | {"fps": optional(NUMBERS)}
-
-    def _wrap(self, text: str) -> str:
-        return text
+    default_tokens = dict.fromkeys(("image_token", "video_token"), "<|media_placeholder|>")
+    checks = Qwen2VL.checks | {"fps": optional(NUMBERS)}
+    wrappers = {}
 
     def _seconds_per_grid(self, video: Video, frames: int, fps: float | None) -> float | None:
         return float(self.settings["video"]["temporal_patch_size"] / (fps or 2))
 
 
 class Qwen3VL(Qwen2VL):
-    defaults: ClassVar[dict[Modality, Settings]] = {
+    defaults = {
         "image": squares(16, 65_536, 16_777_216) | ALIASES,
         # This size is for all frames together, so `max_pixels` does not set it.
         "video": squares(16, 4096, 25_165_824) | _FRAMES | {"max_video_tokens": 768},
     }
-    implied: ClassVar[dict[Modality, Settings]] = {
+    implied = {
         "image": squares(14, 3136, 1_003_520),
         "video": area(131_072, 786_432),
     }
@@ -133,16 +122,16 @@ class Qwen3VL(Qwen2VL):
     def marks(self, kind: Modality) -> tuple[str, ...]:
         """A video brings wrappers for each pair of frames, which replace the template's."""
         bare = super().marks(kind)
-        return (*bare, self.placeholder(kind)) if kind == "video" else bare
+        return (*bare, self.wrap(kind, bare[0])) if kind == "video" else bare
 
     def video(self, video: Video, place: Place) -> Expansion:
         settings = self.settings["video"]
         positions = (settled(video, settings) or self._sample(video, settings["fps"])).positions
         frames, group, side = len(positions), settings["temporal_patch_size"], square_side(settings)
         width, height, most = video.width, video.height, settings["size"]["longest_edge"]
-        if settings["do_resize"] and frames < group:
-            raise MediaError(f"too few frames: the processor needs {group}, and gets {frames}")
         if settings["do_resize"]:
+            if frames < group:
+                raise MediaError(f"too few frames: the processor needs {group}, and gets {frames}")
             width, height = enlarged(width, height, side)
         if settings["cap_pixels_per_frame"]:
             share = min(settings["max_video_tokens"] * side * side, most // frames)
@@ -150,7 +139,7 @@ class Qwen3VL(Qwen2VL):
         steps = math.ceil(frames / group)
         grid = self._grid(settings, steps, width, height, most, steps * group)
         tokens = bounded(math.prod(grid) // settings["merge_size"] ** 2)
-        block = self._wrap(self.tokens["video_token"] * (tokens // steps))
+        block = self.wrap("video", self.tokens["video_token"] * (tokens // steps))
         times = (
             (positions[first] / video.rate + positions[min(first + group, frames) - 1] / video.rate) / 2
             for first in range(0, frames, group)
@@ -158,10 +147,10 @@ class Qwen3VL(Qwen2VL):
         text = "".join(f"<{time:.1f} seconds>{block}" for time in times)
         return Expansion("video", text, tokens, grid_thw=grid, sampled_frames=frames)
 
-    def _sample(self, video: Video, fps: float | None) -> Sample:
+    def _sample(self, video: Video, fps: float | None) -> KeptFrames:
         settings = self.settings["video"]
         asked = int(video.seconds * fps) if fps else video.frames
         count = min(max(asked, settings["min_frames"]), settings["max_frames"], video.frames)
-        return Sample(
+        return KeptFrames(
             [round(at) for at in linspace(0, video.frames - 1, bounded(settings["num_frames"] or count))]
         )

@@ -6,35 +6,35 @@ from typing import ClassVar
 from tokstat.conversation import Modality
 from tokstat.media.geometry import fit, require_aspect
 from tokstat.media.items import Image, MediaError
-from tokstat.media.limits import Limit, Option, in_steps
+from tokstat.media.limits import Limit, LimitArgument, in_steps
 from tokstat.media.processor import Expansion, Place, Processor
-from tokstat.media.settings import WHOLE, Check, Settings, optional, sized
+from tokstat.media.settings import WHOLE, ProcessorArgs, optional, sized
 
 _EDGES = {"min_pixels": "shortest_edge", "max_pixels": "longest_edge"}
-ALIASES: Settings = dict.fromkeys(_EDGES)
+ALIASES: ProcessorArgs = dict.fromkeys(_EDGES)
 
 
-def area(least: int, most: int) -> Settings:
+def area(least: int, most: int) -> ProcessorArgs:
     return {"size": {"shortest_edge": least, "longest_edge": most}}
 
 
-def squares(patch_size: int, least: int, most: int) -> Settings:
+def squares(patch_size: int, least: int, most: int) -> ProcessorArgs:
     return area(least, most) | {"patch_size": patch_size, "merge_size": 2, "do_resize": True}
 
 
-def square_side(settings: Settings) -> int:
+def square_side(settings: ProcessorArgs) -> int:
     return int(settings["patch_size"] * settings["merge_size"])
 
 
 class Squares(Processor):
-    checks: ClassVar[dict[str, Check]] = {
+    checks = {
         "size": sized("shortest_edge longest_edge"),
         **dict.fromkeys(_EDGES, optional(WHOLE)),
     }
     size_spans_frames: ClassVar[bool] = False
     """Whether a video's `size` limits all its frames together."""
 
-    def override(self, values: Settings, layer: Settings) -> None:
+    def override(self, values: ProcessorArgs, layer: ProcessorArgs) -> None:
         """`min_pixels` and `max_pixels` are other names for the halves of `size`, and win over it."""
         if "size" not in values:
             return super().override(values, layer)
@@ -58,10 +58,10 @@ class Squares(Processor):
             return [in_steps("pixels", step, image), in_steps("video_pixels", 2 * step, video)]
         return [in_steps("pixels", step, image, video)]
 
-    def _size_option(self, kind: Modality) -> Option:
+    def _size_option(self, kind: Modality) -> LimitArgument:
         size = self.settings[kind]["size"]
         form = "max_pixels=%s" if "max_pixels" in self.defaults[kind] else 'size={"longest_edge":%s}'
-        return Option(kind, f"{kind}.{form}", size["shortest_edge"], size["longest_edge"])
+        return LimitArgument(kind, f"{kind}.{form}", size["shortest_edge"], size["longest_edge"])
 
     def image(self, image: Image, place: Place) -> Expansion:
         settings = self.settings["image"]
@@ -69,7 +69,7 @@ class Squares(Processor):
         return self.copies("image", math.prod(grid) // settings["merge_size"] ** 2, grid_thw=grid)
 
     def _grid(
-        self, settings: Settings, steps: int, width: int, height: int, most: int, frames: int = 1
+        self, settings: ProcessorArgs, steps: int, width: int, height: int, most: int, frames: int = 1
     ) -> tuple[int, int, int]:
         side, merge = square_side(settings), settings["merge_size"]
         if settings["do_resize"]:

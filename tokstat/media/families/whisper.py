@@ -1,17 +1,15 @@
 """Audio models with Whisper's encoder, which halves the frames of a spectrogram."""
 
 import math
-from dataclasses import replace
-from typing import ClassVar
 
 from tokstat.conversation import Modality
 from tokstat.media.config import ModelConfig
 from tokstat.media.items import Audio, MediaError, Note
 from tokstat.media.processor import Expansion, Place, Processor
-from tokstat.media.sampling import at_rate, cut_off
-from tokstat.media.settings import NUMBER, Check, Settings, optional
+from tokstat.media.sampling import at_rate
+from tokstat.media.settings import NUMBER, ProcessorArgs, optional
 
-WHISPER: Settings = {"sampling_rate": 16_000, "hop_length": 160, "chunk_length": 30}
+WHISPER: ProcessorArgs = {"sampling_rate": 16_000, "hop_length": 160, "chunk_length": 30}
 
 # What Qwen2-Audio's processor renders for a model that has no template.
 _QWEN_TEMPLATE = """\
@@ -39,26 +37,24 @@ _QWEN_TEMPLATE = """\
 """
 
 
-def encoded_frames(audio: Audio, settings: Settings) -> tuple[int, tuple[Note, ...]]:
+def encoded_frames(audio: Audio, settings: ProcessorArgs) -> tuple[int, tuple[Note, ...]]:
     """How many frames leave the encoder."""
     rate, seconds = settings["sampling_rate"], settings["chunk_length"]
-    samples, notes = at_rate(audio, rate)
-    notes += cut_off(samples, seconds * rate, rate)
+    samples, notes = at_rate(audio, rate, seconds * rate)
     frames = min(math.ceil(samples / settings["hop_length"]), seconds * rate // settings["hop_length"])
     return math.ceil(frames / 2), notes
 
 
 class Qwen2Audio(Processor):
-    defaults: ClassVar[dict[Modality, Settings]] = {"audio": WHISPER}
-    default_tokens: ClassVar[dict[str, str]] = {
+    defaults = {"audio": WHISPER}
+    default_tokens = {
         "audio_bos_token": "<|audio_bos|>",
         "audio_token": "<|AUDIO|>",
         "audio_eos_token": "<|audio_eos|>",
     }
+    wrappers = {"audio": ("{audio_bos_token}", "{audio_eos_token}")}
+    template_wraps = True
     chat_template = _QWEN_TEMPLATE
-
-    def placeholder(self, kind: Modality) -> str:
-        return self.tokens["audio_bos_token"] + self.tokens["audio_token"] + self.tokens["audio_eos_token"]
 
     def audio(self, audio: Audio, place: Place) -> Expansion:
         frames, notes = encoded_frames(audio, self.settings["audio"])
@@ -66,29 +62,30 @@ class Qwen2Audio(Processor):
 
 
 class Borealis(Processor):
-    defaults: ClassVar[dict[Modality, Settings]] = {"audio": WHISPER | {"downsample_factor": 4}}
+    defaults = {"audio": WHISPER | {"downsample_factor": 4}}
     shared = ("downsample_factor",)
-    default_tokens: ClassVar[dict[str, str]] = {"audio_token": "<|AUDIO|>", "marker": "<|start_of_audio|>"}
+    default_tokens = {"audio_token": "<|AUDIO|>", "marker": "<|start_of_audio|>"}
+    wrappers = {"audio": ("{marker}", "{marker}")}
     asks_tokenizer = False
 
     def audio(self, audio: Audio, place: Place) -> Expansion:
-        settings, marker = self.settings["audio"], self.tokens["marker"]
+        settings = self.settings["audio"]
         frames, notes = encoded_frames(audio, settings)
-        bare = self.copies("audio", frames // settings["downsample_factor"], notes=notes)
-        return replace(bare, text=marker + bare.text + marker)
+        return self.copies("audio", frames // settings["downsample_factor"], notes=notes)
 
 
 class Voxtral(Processor):
-    defaults: ClassVar[dict[Modality, Settings]] = {
+    defaults = {
         "audio": {"sampling_rate": 16_000, "frame_rate": 12.5, "chunk_length_s": 30.0}
         | {"hop_length": 160, "window_size": 400}
     }
-    default_tokens: ClassVar[dict[str, str]] = {"audio_token": "[AUDIO]", "marker": "[BEGIN_AUDIO]"}
+    default_tokens = {"audio_token": "[AUDIO]", "marker": "[BEGIN_AUDIO]"}
+    wrappers = {"audio": ("{marker}", "")}
     asks_tokenizer = False
     resamples_audio = True
-    checks: ClassVar[dict[str, Check]] = {"chunk_length_s": optional(NUMBER)}
+    checks = {"chunk_length_s": optional(NUMBER)}
 
-    def from_config(self, kind: Modality, config: ModelConfig) -> Settings:
+    def from_config(self, kind: Modality, config: ModelConfig) -> ProcessorArgs:
         """The settings that decide the count are the tokenizer's, not the feature extractor's."""
         audio = config.file("tekken.json").get("audio")
         if not isinstance(audio, dict):
@@ -105,7 +102,5 @@ class Voxtral(Processor):
         if chunk := int((settings["chunk_length_s"] or 0) * rate):
             samples = math.ceil(samples / chunk) * chunk
         frames_per_token = max(1, int(rate // settings["frame_rate"] / hop))
-        bare = self.copies(
-            "audio", math.ceil(max(samples, settings["window_size"]) // hop / frames_per_token)
-        )
-        return replace(bare, text=self.tokens["marker"] + bare.text)
+        frames = max(samples, settings["window_size"]) // hop
+        return self.copies("audio", math.ceil(frames / frames_per_token))

@@ -8,38 +8,32 @@ from tokstat.errors import TokstatError
 from tokstat.media.config import ModelConfig
 from tokstat.media.limits import Limit
 from tokstat.media.processor import Processor
-from tokstat.media.resolve import Resolved
-from tokstat.media.settings import NUMBER, WHOLE, Settings, optional, validate
+from tokstat.media.resolve import SizedMedia
+from tokstat.media.settings import FRAME_CHOICE, NUMBER, WHOLE, ProcessorArgs, optional, validate
 
 
 class Preset:
     """Leaves media as it is, as `apply_chat_template` does."""
 
     name: ClassVar[str] = "hf"
-    defaults: ClassVar[Settings] = {}
+    defaults: ClassVar[ProcessorArgs] = {}
     upright: ClassVar[tuple[Modality, ...]] = ("image", "video")
     """The kinds that are rotated as their files ask."""
     reads_sound_track: ClassVar[bool] = True
 
-    def __init__(self, given: Settings) -> None:
+    def __init__(self, given: ProcessorArgs) -> None:
         """Takes its own settings out of `given`."""
         self.settings = self.defaults | {name: given.pop(name) for name in self.defaults if name in given}
         limits = {name: optional(WHOLE) for name, value in self.defaults.items() if value is None}
         validate(self.settings, self.defaults, limits | {"video_fps": NUMBER}, self.name)
         for key in given if self.defaults else ():
-            if key.removeprefix("video.") in (
-                "fps",
-                "num_frames",
-                "do_sample_frames",
-                "min_frames",
-                "max_frames",
-            ):
+            if key.removeprefix("video.") in (*FRAME_CHOICE, "min_frames", "max_frames"):
                 raise TokstatError(
                     f"{key} has no effect under --media-preset {self.name}, which picks the frames itself. "
                     "Set video_fps or video_maxlen."
                 )
 
-    def processor_settings(self, family: type[Processor], config: ModelConfig | None) -> Settings:
+    def processor_settings(self, family: type[Processor], config: ModelConfig | None) -> ProcessorArgs:
         """What the trainer passes to the processor."""
         return {}
 
@@ -51,11 +45,11 @@ class Preset:
         """The settings to lower when media makes samples too long."""
         return processor.limits()
 
-    def adjusted(self, processor: Processor, settings: Settings) -> tuple[Self, Processor]:
+    def adjusted(self, processor: Processor, settings: ProcessorArgs) -> tuple[Self, Processor]:
         """Copies of both, with the settings of one of the `limits` changed."""
         other = copy.copy(self)
         other.settings = {name: settings.get(name, value) for name, value in self.settings.items()}
         return other, processor.adjusted({k: v for k, v in settings.items() if k not in self.settings})
 
-    def apply(self, media: Resolved, ref: MediaRef, processor: Processor) -> Resolved:
+    def apply(self, media: SizedMedia, ref: MediaRef, processor: Processor) -> SizedMedia:
         return media

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from typing import ClassVar
 
 from tokstat.conversation import MediaRef, Modality
 from tokstat.media.config import ModelConfig
@@ -13,13 +12,13 @@ from tokstat.media.families.pixtral import Pixtral
 from tokstat.media.families.qwen import Qwen2VL
 from tokstat.media.families.squares import Squares, square_side
 from tokstat.media.items import Image, MediaError, Video
-from tokstat.media.limits import Limit, Option, in_steps
+from tokstat.media.limits import Limit, LimitArgument, in_steps
 from tokstat.media.presets.base import Preset
 from tokstat.media.probe import Header
 from tokstat.media.processor import Processor
-from tokstat.media.resolve import Resolved
+from tokstat.media.resolve import SizedMedia
 from tokstat.media.sampling import crash, linspace
-from tokstat.media.settings import Settings
+from tokstat.media.settings import ProcessorArgs
 
 
 def _even(positions: list[float]) -> list[float]:
@@ -39,7 +38,7 @@ class LlamaFactory(Preset):
     """LLaMA-Factory 0.9.5: scales to a pixel budget, and samples by the video's header."""
 
     name = "llama-factory"
-    defaults: ClassVar[Settings] = {
+    defaults = {
         "image_min_pixels": 32 * 32,
         "image_max_pixels": 768 * 768,
         "video_min_pixels": 16 * 16,
@@ -50,11 +49,11 @@ class LlamaFactory(Preset):
     upright = ()
     reads_sound_track = False  # It wants each track as a clip of its own, and counts it as one.
 
-    def processor_settings(self, family: type[Processor], config: ModelConfig | None) -> Settings:
+    def processor_settings(self, family: type[Processor], config: ModelConfig | None) -> ProcessorArgs:
         """It calls the processor's parts directly, so what the processor would pass to them is lost."""
         if issubclass(family, Qwen25Omni):
             size = {"video.size": Qwen2VL(self.name, config=config).settings["video"]["size"]}
-            padding: Settings = {"padding": "max_length", "truncation": True}
+            padding: ProcessorArgs = {"padding": "max_length", "truncation": True}
             return size | padding if issubclass(family, Qwen3Omni) else size
         return {"crop_to_patches": False} if "crop_to_patches" in family.defaults.get("image", ()) else {}
 
@@ -67,12 +66,12 @@ class LlamaFactory(Preset):
         settings, found = self.settings, []
         if "video" in processor.settings:
             step = 2 if isinstance(processor, Squares) else 1
-            frames = Option("video", "video_maxlen=%s", step, settings["video_maxlen"])
+            frames = LimitArgument("video", "video_maxlen=%s", step, settings["video_maxlen"])
             found.append(in_steps("frames", step, frames))
         if not isinstance(processor, Squares):  # The others scale a smaller picture up again.
             return [limit for limit in processor.limits() if limit.measure != "frames"] + found
         pixels = (
-            Option(
+            LimitArgument(
                 kind, f"{kind}_max_pixels=%s", settings[f"{kind}_min_pixels"], settings[f"{kind}_max_pixels"]
             )
             for kind in processor.settings
@@ -80,7 +79,7 @@ class LlamaFactory(Preset):
         )
         return [in_steps("pixels", square_side(processor.settings["image"]) ** 2, *pixels), *found]
 
-    def apply(self, media: Resolved, ref: MediaRef, processor: Processor) -> Resolved:
+    def apply(self, media: SizedMedia, ref: MediaRef, processor: Processor) -> SizedMedia:
         item, qwen = media.item, isinstance(processor, Qwen2VL | Glm46V)
         if isinstance(item, Video):
             media = self._sample(media, item, qwen)
@@ -106,7 +105,7 @@ class LlamaFactory(Preset):
                 width, height = min(width, height * 180), min(height, width * 180)
         return width, height
 
-    def _sample(self, media: Resolved, video: Video, qwen: bool) -> Resolved:
+    def _sample(self, media: SizedMedia, video: Video, qwen: bool) -> SizedMedia:
         fps, most = self.settings["video_fps"], self.settings["video_maxlen"]
         if video.kept is not None or not video.fps:
             kept: list[float] = list(range(video.frames))

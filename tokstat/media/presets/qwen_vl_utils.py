@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from typing import ClassVar
 
 from tokstat.conversation import MediaRef, Modality
 from tokstat.errors import TokstatError
@@ -11,11 +10,11 @@ from tokstat.media.families.qwen import Qwen2VL, Qwen3VL
 from tokstat.media.families.squares import square_side
 from tokstat.media.geometry import require_aspect
 from tokstat.media.items import LARGEST, Audio, Image, MediaError, Video
-from tokstat.media.limits import Limit, Option, in_steps
+from tokstat.media.limits import Limit, LimitArgument, in_steps
 from tokstat.media.presets.base import Preset
 from tokstat.media.processor import Processor
-from tokstat.media.resolve import Resolved
-from tokstat.media.settings import Settings
+from tokstat.media.resolve import SizedMedia
+from tokstat.media.settings import ProcessorArgs
 from tokstat.text import excerpt
 
 Asked = dict[str, float]
@@ -30,7 +29,7 @@ class QwenVLUtils(Preset):
 
     name = "qwen-vl-utils"
     # The pixel limits default to a number of squares, whose side depends on the model.
-    defaults: ClassVar[Settings] = {
+    defaults = {
         "image_min_pixels": None,
         "image_max_pixels": None,
         "video_min_pixels": None,
@@ -41,7 +40,7 @@ class QwenVLUtils(Preset):
     }
     upright = ("video",)
 
-    def processor_settings(self, family: type[Processor], config: ModelConfig | None) -> Settings:
+    def processor_settings(self, family: type[Processor], config: ModelConfig | None) -> ProcessorArgs:
         if not issubclass(family, Qwen2VL):
             raise TokstatError(
                 f"--media-preset {self.name} is for Qwen's vision models and OpenCUA. Drop it."
@@ -53,15 +52,15 @@ class QwenVLUtils(Preset):
         for kind, (least, most) in _SQUARES.items():
             given = self._given(kind)
             bounds = given.get("min_pixels", least * square), given.get("max_pixels", most * square)
-            pixels.append(Option(kind, f"{kind}_max_pixels=%s", int(bounds[0]), bounds[1]))
-        frames = Option("video", "video_maxlen=%s", 2, self.settings["video_maxlen"])
+            pixels.append(LimitArgument(kind, f"{kind}_max_pixels=%s", int(bounds[0]), bounds[1]))
+        frames = LimitArgument("video", "video_maxlen=%s", 2, self.settings["video_maxlen"])
         return [in_steps("pixels", square, *pixels), in_steps("frames", 2, frames)]
 
     def _given(self, kind: Modality) -> Asked:
         names = ("min_pixels", "max_pixels", "total_pixels")
         return {name: value for name in names if (value := self.settings.get(f"{kind}_{name}"))}
 
-    def apply(self, media: Resolved, ref: MediaRef, processor: Processor) -> Resolved:
+    def apply(self, media: SizedMedia, ref: MediaRef, processor: Processor) -> SizedMedia:
         item = media.item
         if isinstance(item, Audio):
             return media
@@ -118,9 +117,9 @@ class MsSwift(QwenVLUtils):
     """ms-swift: shrinks every image to its own `max_pixels`, and gives Qwen's media to qwen-vl-utils."""
 
     name = "ms-swift"
-    defaults: ClassVar[Settings] = QwenVLUtils.defaults | {"image_shrink_pixels": None}
+    defaults = QwenVLUtils.defaults | {"image_shrink_pixels": None}
 
-    def processor_settings(self, family: type[Processor], config: ModelConfig | None) -> Settings:
+    def processor_settings(self, family: type[Processor], config: ModelConfig | None) -> ProcessorArgs:
         return {"do_resize": False} if issubclass(family, Qwen2VL) else {}
 
     def limits(self, processor: Processor) -> list[Limit]:
@@ -128,7 +127,7 @@ class MsSwift(QwenVLUtils):
             return super().limits(processor)
         return [limit for limit in processor.limits() if limit.measure != "frames"]
 
-    def apply(self, media: Resolved, ref: MediaRef, processor: Processor) -> Resolved:
+    def apply(self, media: SizedMedia, ref: MediaRef, processor: Processor) -> SizedMedia:
         image, most = media.item, self.settings["image_shrink_pixels"]
         if isinstance(image, Image) and most and image.width * image.height > most:
             ratio = image.width / image.height
