@@ -14,6 +14,7 @@ import zstandard
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.gates.data import refusal
 from tests.sources.containers import CONTAINERS, cells_parsed, jsonl, parquet
 from tests.sources.reading import CHATS, chat, read, split
 from tokstat.errors import TokstatError
@@ -136,11 +137,14 @@ def test_unlike_inputs_are_refused(tmp_path, filtered, contents, message):
 
 
 @pytest.mark.parametrize("link", [os.link, os.symlink])
-def test_an_input_is_never_the_output(tmp_path, link):
+@pytest.mark.parametrize("command", ["filter in", "fit in --max-length 99", "mix in=1 --budget 1"])
+def test_an_input_is_never_the_output(tmp_path, monkeypatch, link, command):
+    monkeypatch.chdir(tmp_path)
     (tmp_path / "in").write_bytes(jsonl(CHATS))
-    link(tmp_path / "in", tmp_path / "out")
-    with pytest.raises(TokstatError, match="it is the input"):
-        split([tmp_path / "in"], tmp_path / "out", bool)
+    link("in", "out")
+    for output, cause in (("out", "also an input"), ("memory://out", "outputs are local")):
+        assert cause in refusal(*command.split(), "--tokenizer", "simple", "-o", output)
+    assert (tmp_path / "in").read_bytes() == jsonl(CHATS)
 
 
 @pytest.mark.parametrize("name", ["jsonl", "parquet"])

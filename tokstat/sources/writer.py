@@ -11,7 +11,6 @@ from tokstat.errors import TokstatError, describe
 from tokstat.files import Opener, atomic_write
 from tokstat.sources.compression import SUFFIXES, compressing
 from tokstat.sources.converters import Converter
-from tokstat.sources.inputs import identity
 from tokstat.sources.model import Batch, Damage, Input, Layout, ReadOptions
 from tokstat.sources.planner import layout_of
 from tokstat.sources.sink import Sink
@@ -39,7 +38,6 @@ def open_writer(
     `new_records` the writer also takes `write_records`, the inputs may differ, and such a name gets JSONL.
     """
     name = os.fspath(path)
-    _check_target(name, inputs)
     container, compression = _named_by(name)
     with ExitStack() as stack:
         file = sys.stdout.buffer if name == "-" else stack.enter_context(opener(path))
@@ -65,16 +63,6 @@ def _named_by(name: str) -> tuple[str | None, str | None]:
         return "webdataset", "gzip"
     compression = SUFFIXES.get(suffix)
     return _CONTAINERS.get(os.path.splitext(stem)[1] if compression else suffix), compression
-
-
-def _check_target(name: str, inputs: Sequence[Input]) -> None:
-    if "://" in name:
-        raise TokstatError(f"cannot write {name}: outputs are local. Write a file, then upload it.")
-    target = identity("/dev/stdout" if name == "-" else name)
-    is_file = os.path.isfile("/dev/stdout" if name == "-" else name)
-    for source in inputs:
-        if is_file and identity(source.location) == target:
-            raise TokstatError(f"cannot write {name}: it is the input {source.name}. Choose another path.")
 
 
 def _check_alike(first: tuple[str, Layout], second: tuple[str, Layout]) -> None:
