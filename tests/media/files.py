@@ -9,17 +9,16 @@ import numpy as np
 from PIL import Image
 
 from tokstat.conversation import MediaRef
-from tokstat.media.pipeline import MediaOptions, plan_media
+from tokstat.media.pipeline import plan_media
+from tokstat.settings import CounterSettings
 
 
 def plan(processor=None, args=None, *, folder=None, tokens=None, openai_model=None, trust=False, **options):
     folder, unfetched = folder and str(folder), options.pop("unfetched", ())
     return plan_media(
-        MediaOptions(processor=processor, processor_args=args or {}, **options),
+        CounterSettings(processor=processor, processor_args=args, trust_remote_code=trust, **options),
         model=folder,
         folder=folder,
-        revision=None,
-        trust_remote_code=trust,
         tokenizer_tokens=tokens or {},
         openai_model=openai_model,
         unfetched=unfetched,

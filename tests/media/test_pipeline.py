@@ -109,19 +109,19 @@ def test_a_damaged_config_is_named(tmp_path):
         ({"args": {"fps": 1}}, "needs a processor"),
         ({"processor": "qwen"}, "--processor hf"),
         ({"processor": "hf"}, "--model"),
-        ({"preset": "llamafactory"}, "Did you mean 'llama-factory'"),
-        ({"processor": "llava", "preset": "qwen-vl-utils"}, "is for Qwen"),
-        ({"processor": "openai_tiles", "preset": "llama-factory"}, "does not apply"),
-        ({"processor": "opencua", "preset": "llama-factory", "args": {"fps": 1}}, "Set video_fps"),
+        ({"media_preset": "llamafactory"}, "Did you mean 'llama-factory'"),
+        ({"processor": "llava", "media_preset": "qwen-vl-utils"}, "is for Qwen"),
+        ({"processor": "openai_tiles", "media_preset": "llama-factory"}, "does not apply"),
+        ({"processor": "opencua", "media_preset": "llama-factory", "args": {"fps": 1}}, "Set video_fps"),
         (
-            {"processor": "opencua", "preset": "llama-factory", "args": {"video_maxlen": 0}},
+            {"processor": "opencua", "media_preset": "llama-factory", "args": {"video_maxlen": 0}},
             "video_maxlen must",
         ),
-        ({"root": "no/such/folder"}, "--media-root"),
-        ({"assume_image": "640"}, "--assume-image-size takes"),
-        ({"assume_image": "0x480"}, "--assume-image-size takes"),
-        ({"assume_video": "640x480"}, "--assume-video-size takes"),
-        ({"assume_audio": float("nan")}, "--assume-audio-seconds takes"),
+        ({"media_root": "no/such/folder"}, "--media-root"),
+        ({"assume_image_size": "640"}, "--assume-image-size takes"),
+        ({"assume_image_size": "0x480"}, "--assume-image-size takes"),
+        ({"assume_video_size": "640x480"}, "--assume-video-size takes"),
+        ({"assume_audio_seconds": float("nan")}, "--assume-audio-seconds takes"),
     ],
 )
 def test_bad_options_end_the_run(options, message):
@@ -172,9 +172,9 @@ def test_every_kind_of_source_is_found(tmp_path):
         expanded = expand_one(expander("opencua"), "image", source, tmp_path)
         assert (tokens(expanded), expanded.estimate) == ([391], False)
         assert encoded[:30] not in json.dumps(expanded.splices[0].info)
-    assert tokens(expand_one(expander("opencua", root=str(tmp_path)), "image", "a b.png", "s3://data")) == [
-        391
-    ]
+    assert tokens(
+        expand_one(expander("opencua", media_root=str(tmp_path)), "image", "a b.png", "s3://data")
+    ) == [391]
 
 
 def test_the_file_wins_over_the_records_word(tmp_path):
@@ -204,9 +204,9 @@ def test_a_repeated_file_is_probed_once(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "kind", "option", "count"),
     [
-        ("opencua", "image", {"assume_image": "640x480"}, 391),
-        ("opencua", "video", {"assume_video": "320x240x300@30"}, 990),
-        ("borealis", "audio", {"assume_audio": 30}, 375),
+        ("opencua", "image", {"assume_image_size": "640x480"}, 391),
+        ("opencua", "video", {"assume_video_size": "320x240x300@30"}, 990),
+        ("borealis", "audio", {"assume_audio_seconds": 30}, 375),
     ],
 )
 def test_absent_media_fails_or_is_a_marked_estimate(tmp_path, source, name, kind, option, count):
@@ -227,7 +227,7 @@ def test_bad_media_is_never_assumed(tmp_path):
     }
     for source, cause in causes.items():
         with pytest.raises(RecordError, match=f"image .*{cause}"):
-            expand_one(expander("opencua", assume_image="64x64"), "image", source, tmp_path)
+            expand_one(expander("opencua", assume_image_size="64x64"), "image", source, tmp_path)
 
 
 def test_an_openai_model_is_priced_as_an_estimate():
@@ -247,7 +247,7 @@ def test_an_openai_model_is_priced_as_an_estimate():
     [("hf", 2691, 13_365), ("llama-factory", 777, 792), ("qwen-vl-utils", 2691, 1260)],
 )
 def test_presets_under_qwen2_5_vl(shared, tmp_path, preset, image, video):
-    opened = expander(folder=model(tmp_path, preprocessor_config=QWEN25), preset=preset)
+    opened = expander(folder=model(tmp_path, preprocessor_config=QWEN25), media_preset=preset)
     assert tokens(expand_one(opened, "image", width=1920, height=1080)) == [image]
     assert tokens(expand_one(opened, "video", shared / "corpus/llama-factory/mllm_demo_data/2.avi")) == [
         video

@@ -77,7 +77,7 @@ def test_llama_factory(libraries, media, tmp_path, family, plugin_name, settings
     processor = build(family)
     processor.save_pretrained(tmp_path)
     vars(processor).update(settings)  # As its loader does with the training arguments.
-    ours = expander(None, settings, folder=tmp_path, preset="llama-factory")
+    ours = expander(None, settings, folder=tmp_path, media_preset="llama-factory")
     video_token = getattr(processor, "video_token", None)
     plugin = libraries[0].get_mm_plugin(plugin_name, processor.image_token, video_token)
     for kind, source in media:
@@ -101,7 +101,7 @@ def test_llama_factory(libraries, media, tmp_path, family, plugin_name, settings
 def test_llama_factory_trusts_the_header_of_a_trimmed_video(libraries, media):
     processor = build("qwen2_5_vl")
     plugin = libraries[0].get_mm_plugin("qwen2_vl", processor.image_token, processor.video_token)
-    ours, crashes = expander("qwen2_5_vl", preset="llama-factory"), []
+    ours, crashes = expander("qwen2_5_vl", media_preset="llama-factory"), []
     for source in (source for kind, source in media if kind == "video" and isinstance(source, str)):
         pixels = plugin._get_mm_inputs([], [source], [], processor)["video_grid_thw"].tolist()
         expanded = expand_one(ours, "video", source)
@@ -114,7 +114,7 @@ def test_llama_factory_trusts_the_header_of_a_trimmed_video(libraries, media):
 def test_qwen_vl_utils(libraries, media, tmp_path, family):
     processor, qwen3 = build(family), family == "qwen3_vl"
     processor.save_pretrained(tmp_path)
-    ours = expander(folder=tmp_path, preset="qwen-vl-utils")
+    ours = expander(folder=tmp_path, media_preset="qwen-vl-utils")
     for kind, source in media:
         messages = [{"role": "user", "content": [{"type": kind, kind: source}]}]
         try:
@@ -176,7 +176,7 @@ def test_qwen_vl_utils_reads_a_parts_own_limits(libraries, tmp_path, monkeypatch
     if kind == "video":
         file = [file] * 3 if source == "frames" else str(write_video(tmp_path / "a.mp4", frames=50))
     part = {"type": kind, kind: file, **asked}
-    ours = expander("qwen3_vl", preset="qwen-vl-utils")
+    ours = expander("qwen3_vl", media_preset="qwen-vl-utils")
     text, refs = ours.placeholder(kind), [read_ref(kind, part)]
     try:
         images, videos, _ = vision.process_vision_info([{"role": "user", "content": [part]}], True, True, 16)
@@ -191,7 +191,7 @@ def test_qwen_vl_utils_reads_a_parts_own_limits(libraries, tmp_path, monkeypatch
 
 def test_a_parts_limit_must_be_a_number():
     with pytest.raises(MediaError, match="max_pixels must be a positive number, not 'big'"):
-        opened = expander("qwen3_vl", preset="qwen-vl-utils")
+        opened = expander("qwen3_vl", media_preset="qwen-vl-utils")
         expand_one(opened, "image", width=64, height=64, options=(("max_pixels", "big"),))
 
 
@@ -209,7 +209,7 @@ def test_llama_factory_with_newer_families(libraries, media, tmp_path, family, p
     if "omni" in family:  # Here the video processor is called with nothing but its own settings.
         processor.video_processor.do_sample_frames = False
     processor.save_pretrained(tmp_path)
-    ours, named = expander(folder=tmp_path, preset="llama-factory"), real.NAMED_TOKENS.get(family, {})
+    ours, named = expander(folder=tmp_path, media_preset="llama-factory"), real.NAMED_TOKENS.get(family, {})
     markers = {name: token for name, token in named.items() if name.endswith(("_bos_token", "_eos_token"))}
     tokens = [getattr(processor, f"{kind}_token", None) for kind in MODALITIES]
     plugin = libraries[0].get_mm_plugin(plugin_name, *tokens, **markers)
@@ -225,6 +225,6 @@ def test_llama_factory_with_newer_families(libraries, media, tmp_path, family, p
 
 
 def test_what_a_preset_does_not_repeat_is_an_estimate():
-    planned = plan("lfm2_vl", preset="llama-factory")
+    planned = plan("lfm2_vl", media_preset="llama-factory")
     assert "Any image is estimated" in planned.notices[-1]
     assert expand_one(planned.open(), "image", width=64, height=64).estimate

@@ -193,5 +193,5 @@ def test_a_tag_that_is_not_utf8(tmp_path):
 def test_a_video_is_rotated_by_those_who_decode_it_with_torchcodec(tmp_path, name, rotation, size):
     path = write_video(tmp_path / name, 64, 48, frames=8, codec="libx264", rotation=rotation)
     for preset, expected in (("hf", size), ("qwen-vl-utils", size), ("llama-factory", [64, 48])):
-        info = expand_one(expander("qwen2_5_vl", preset=preset), "video", path).splices[0].info
+        info = expand_one(expander("qwen2_5_vl", media_preset=preset), "video", path).splices[0].info
         assert (info["size"], info["source_frames"]) == (expected, 8)

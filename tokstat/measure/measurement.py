@@ -10,7 +10,7 @@ from tokstat.conversation import Modality
 from tokstat.errors import RecordError
 from tokstat.findings import Finding
 from tokstat.measure.tool_use import ToolUse
-from tokstat.media.pipeline import Expanded
+from tokstat.media.expander import Expanded
 from tokstat.samples import Sample, Side
 from tokstat.segments import BODY, PART_BITS, REPLY, Segments, message_of
 from tokstat.tokens.batch import TokenBatch

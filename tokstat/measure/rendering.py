@@ -12,7 +12,7 @@ from tokstat.findings import Finding
 from tokstat.measure.digest import digest
 from tokstat.measure.measurement import Measurement
 from tokstat.measure.splicing import splice
-from tokstat.media.pipeline import Expanded
+from tokstat.media.expander import Expanded
 from tokstat.render import Placeholders, RenderSetup
 from tokstat.render.base import reconcile
 from tokstat.samples import Document, Pair, Sample, Side

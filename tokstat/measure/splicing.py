@@ -1,7 +1,7 @@
 """Putting expanded media into a rendered sequence."""
 
 from tokstat.findings import Finding
-from tokstat.media.pipeline import Expanded
+from tokstat.media.expander import Expanded
 from tokstat.segments import LABEL, LABEL_BITS, SPLIT, UNKNOWN, Piece, Segments
 
 

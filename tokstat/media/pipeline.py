@@ -2,14 +2,14 @@
 
 import os
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from typing import Any
 
 from tokstat.conversation import MODALITIES
 from tokstat.errors import TokstatError
 from tokstat.media.config import ModelConfig
-from tokstat.media.expander import NO_PROCESSOR, Expanded, Expander, RuleExpander, Splice
+from tokstat.media.expander import NO_PROCESSOR, Expander, RuleExpander
 from tokstat.media.families import FAMILIES
 from tokstat.media.families.openai import rule_for
 from tokstat.media.hf import RealExpander, RealModel
@@ -19,22 +19,7 @@ from tokstat.media.processor import Processor
 from tokstat.media.resolve import Assumptions, Resolver
 from tokstat.media.settings import FRAME_CHOICE, ProcessorArgs
 from tokstat.notices import NoticeAbout
-
-__all__ = ["Expanded", "Expander", "MediaOptions", "MediaPlan", "Splice", "plan_media"]
-
-
-@dataclass(frozen=True)
-class MediaOptions:
-    processor: str | None = None
-    processor_args: dict[str, Any] = field(default_factory=dict)
-    preset: str = "hf"
-    root: str | None = None
-    assume_image: str | None = None
-    """WIDTHxHEIGHT."""
-    assume_video: str | None = None
-    """WIDTHxHEIGHTxFRAMES@FPS."""
-    assume_audio: float | None = None
-    """Seconds."""
+from tokstat.settings import CounterSettings
 
 
 @dataclass(frozen=True)
@@ -86,12 +71,10 @@ class MediaPlan:
 
 
 def plan_media(
-    options: MediaOptions,
+    options: CounterSettings,
     *,
     model: str | None,
     folder: str | None,
-    revision: str | None,
-    trust_remote_code: bool,
     tokenizer_tokens: Mapping[str, str],
     openai_model: str | None,
     unfetched: Collection[str] = (),
@@ -101,11 +84,13 @@ def plan_media(
     `unfetched` names those that the model may have, and that could not be put there.
     """
     given = dict(options.processor_args)
-    preset = load_preset(options.preset, given)
-    assumed = Assumptions.parse(options.assume_image, options.assume_video, options.assume_audio)
-    if options.root is not None and not os.path.isdir(options.root):
-        raise TokstatError(f"--media-root {options.root} is not a local folder.")
-    plan = MediaPlan(preset, options.root and os.path.abspath(options.root), assumed)
+    preset = load_preset(options.media_preset, given)
+    assumed = Assumptions.parse(
+        options.assume_image_size, options.assume_video_size, options.assume_audio_seconds
+    )
+    if (root := options.media_root) is not None and not os.path.isdir(root):
+        raise TokstatError(f"--media-root {root} is not a local folder.")
+    plan = MediaPlan(preset, os.path.abspath(root) if root else None, assumed)
     config = ModelConfig.read(folder)
     priced_as, prices = (rule_for(openai_model) if openai_model else None) or (None, {})
     name = options.processor or config.family or priced_as
@@ -136,7 +121,7 @@ def plan_media(
         _require_no_preset(preset, name)
         return replace(
             plan,
-            processor=RealModel(_real_source(model), revision, trust_remote_code, given, own),
+            processor=RealModel(_real_source(model), options.revision, options.trust_remote_code, given, own),
             chat_template=config.chat_template() or (own.chat_template if own else None),
             video_chat_template=own.video_chat_template if own else None,
             adds_special_tokens=own.adds_special_tokens if own else True,

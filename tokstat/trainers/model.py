@@ -15,7 +15,7 @@ from tokstat.backends.simple import IdsOnlyBackend
 from tokstat.charsets import decode_text
 from tokstat.conversation import ThinkTags
 from tokstat.errors import TokstatError, describe
-from tokstat.media.pipeline import MediaOptions, MediaPlan, plan_media
+from tokstat.media.pipeline import MediaPlan, plan_media
 from tokstat.settings import CounterSettings
 from tokstat.trainers.config import read_mapping
 
@@ -110,21 +110,10 @@ def load_model(settings: CounterSettings, loaded: Any = None) -> Model:
 
 
 def _plan_media(settings: CounterSettings, tokenizer: Resolved) -> MediaPlan:
-    options = MediaOptions(
-        settings.processor,
-        dict(settings.processor_args),
-        settings.media_preset,
-        None if settings.media_root is None else os.fspath(settings.media_root),
-        settings.assume_image_size,
-        settings.assume_video_size,
-        settings.assume_audio_seconds,
-    )
     return plan_media(
-        options,
+        settings,
         model=tokenizer.name if tokenizer.kind == "transformers" else None,
         folder=tokenizer.folder,
-        revision=settings.revision,
-        trust_remote_code=settings.trust_remote_code,
         tokenizer_tokens=tokenizer.named_tokens,
         unfetched=tokenizer.unfetched,
         openai_model=tokenizer.name if tokenizer.kind == "tiktoken" else None,
