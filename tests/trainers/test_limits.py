@@ -1,0 +1,120 @@
+"""Every figure of a report follows the trainer, and the options that reach the default one reach all."""
+
+import pytest
+
+import tokstat
+from tests.support import SMOL, auto_tokenizer, chat, invoke, write_jsonl
+from tests.trainers.generated import records
+
+CHATS = records("messages", 120)
+PAIRS = [
+    {
+        "prompt": one["messages"][:-1],
+        "chosen": one["messages"][-1:],
+        "rejected": chat("", "No.")["messages"][1:],
+    }
+    for one in CHATS
+]
+FACTORY, SWIFT = {"template": "smollm2"}, {"template": "chatml"}
+
+
+@pytest.mark.parametrize(
+    ("trainer", "option", "arguments", "data"),
+    [
+        ("trl", "max_length", {}, CHATS),
+        ("trl", "max_length", {"packing": True, "packing_strategy": "bfd_split"}, CHATS),
+        ("trl", "max_length", {"command": "dpo"}, PAIRS),
+        ("llama-factory", "cutoff_len", FACTORY | {"mask_history": True}, CHATS),
+        ("axolotl", "sequence_len", {"val_set_size": 0.1}, CHATS),
+        (
+            "axolotl",
+            "sequence_len",
+            {"sample_packing": True, "flash_attention": True, "micro_batch_size": 2},
+            CHATS,
+        ),
+        ("ms-swift", "max_length", SWIFT | {"truncation_strategy": "left"}, CHATS),
+        ("ms-swift", "max_length", SWIFT | {"packing": True, "packing_length": 400}, CHATS),
+    ],
+)
+def test_a_row_of_limits_is_the_run_with_that_limit(tmp_path, small_shards, trainer, option, arguments, data):
+    """A run at a trainer's own limit is what the other tests compare with the real trainer."""
+    path, asked = write_jsonl(tmp_path / "data.jsonl", data), 100
+
+    def analyze(limit, **options):
+        own = arguments | {option: limit}
+        return tokstat.analyze(path, model=SMOL, trainer=trainer, trainer_args=own, workers=1, **options)
+
+    report = analyze(150, max_length=asked, price_per_million=1)
+    rows = {row["max_length"]: row for row in report["limits"]}
+    assert rows.keys() > {asked, 150}
+    for limit, row in rows.items():
+        figures = analyze(limit)["trainer"]
+        assert [row[key] for key in ("dropped", "cut", "tokens_kept")] == [
+            figures[key] for key in ("dropped", "cut", "kept")
+        ]
+        is_known = figures["packs"] is None or limit in (asked, 150)
+        assert (row["packs"], row["training"]["steps"]) == (
+            (figures["packs"], figures["steps"]) if is_known else (None, None)
+        )
+
+
+@pytest.mark.parametrize("side", ["right", "left"])
+def test_the_default_trainer_loses_what_its_cut_takes(side):
+    report = tokstat.analyze(CHATS, model=SMOL, max_length=70, truncate=side)
+    outcome = tokstat.TokenCounter(SMOL, truncate=side).measure_batch(CHATS, None).outcome
+    (row,) = (row for row in report["limits"] if row["max_length"] == 70)
+    lost = outcome.trained.counts.sum() - outcome.at(70).kept_trained.sum()
+    assert (row["tokens_kept"], row["trainable_lost"]) == (outcome.at(70).kept.sum(), lost) and lost
+
+
+def test_one_number_of_packs(shared, qwen3, monkeypatch):
+    monkeypatch.chdir(shared / "reference" / "trainers" / "axolotl")
+    report = tokstat.analyze(trainer_config="chat_sample_packing.yaml", model=qwen3)
+    assert report["trainer"]["packs"] == 16
+    assert {row["max_length"]: row["packs"] for row in report["limits"] if row["packs"]} == {1024: 16}
+
+
+def test_openai_bills_every_epoch(tmp_path, encodings):
+    # By the cookbook's rule, 3 for each of two messages, 1 for each role, 3 for the reply and 129 words.
+    data = write_jsonl(
+        tmp_path / "data.jsonl", [chat("a" + " a" * 63, f"{at}" + " a" * 64) for at in range(10)]
+    )
+    options = ["-m", "gpt-4o-mini", "--trainer", "openai", "--trainer-arg", "n_epochs=3"]
+    screen = invoke("analyze", data, *options, "--price-per-million", 1000).stdout
+    assert "1,400" in screen and "4.20" in screen and "1.40" not in screen
+
+
+def test_epochs_and_batch_size_win_over_the_config():
+    arguments = {"num_train_epochs": 5, "per_device_train_batch_size": 2, "gradient_accumulation_steps": 3}
+    report = tokstat.analyze(
+        CHATS, model=SMOL, trainer="trl", trainer_args=arguments, epochs=2, batch_size=50
+    )
+    assert report["trainer"]["steps"] == report["training"]["steps"] == 6
+
+
+@pytest.mark.parametrize(
+    ("trainer", "template", "written"),
+    [
+        ("ms-swift", "llama3_2", "02 Jan 2020"),
+        ("ms-swift", "mistral_2501", "2020-01-02"),
+        ("llama-factory", "llama3", "02 Jan 2020"),
+    ],
+)
+def test_a_prompt_format_writes_the_date_that_was_given(with_bos, trainer, template, written):
+    options = {
+        "model": with_bos,
+        "trainer": trainer,
+        "trainer_args": {"template": template},
+        "date": "2020-01-02",
+    }
+    record = chat("Hi", "Hello") | ({"tools": '[{"name": "sun"}]'} if trainer == "llama-factory" else {})
+    assert written in tokstat.TokenCounter(**options).inspect(record)["text"]
+    assert tokstat.analyze([record], **options)["provenance"]["settings"]["date"] == "2020-01-02"
+
+
+@pytest.mark.parametrize(("trainer", "arguments"), [("llama-factory", FACTORY), ("ms-swift", SWIFT)])
+def test_think_tags_label_reasoning_in_a_prompt_format(trainer, arguments):
+    counter = tokstat.TokenCounter(SMOL, trainer=trainer, trainer_args=arguments, think_tags="[A],[B]")
+    counter.measure(chat("Hi", "No reasoning, so the order of roles is cached."))
+    row = counter.measure(chat("Hi", "[A]Let me see[B] Hello"))
+    assert row["reasoning"] == len(auto_tokenizer(SMOL).encode("Let me see"))
