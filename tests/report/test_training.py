@@ -59,3 +59,13 @@ def test_tokens_mean_both_sides_of_the_pairs_above_and_below(tmp_path):
     assert f"\n{both} tokens (both sides of each pair; " in screen
     assert f" {both} tokens kept on both sides of the pairs" in screen
     assert "Tokens per sample  a pair counts as its longer side" in screen
+
+
+def test_the_cost_of_all_epochs_is_on_the_first_screen():
+    records = [chat(f"Question {at}?", "So.") for at in range(10)]
+    options = {"model": "gpt-4o", "trainer": "openai", "trainer_args": {"n_epochs": 3}}
+    report = tokstat.analyze(records, price_per_million=1000, **options)
+    billed = 3 * report["total_tokens"]["sum"]
+    sentence = f"{billed:,} billed tokens in 3 epochs, at a cost of {billed / 1000:.2f}."
+    assert sentence in "".join(shown(report.data).splitlines()[:24])
+    assert all(text.count(sentence) == 1 for text in every_form(report.data))
