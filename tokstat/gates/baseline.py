@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from fractions import Fraction
 
 from tokstat.errors import TokstatError
-from tokstat.gates.figures import Data, as_report, figure, percentage, percentile, percentile_rank
+from tokstat.gates.figures import JsonObject, as_report, figure, percentage, percentile, percentile_rank
 from tokstat.gates.records import split_names
 from tokstat.gates.verdict import Result
 from tokstat.run.provenance import recorded_settings
@@ -20,7 +20,7 @@ _STATISTICS = {"tokens": "sum", "mean": "mean", "median": "median"}
 _NAMED = ("samples", "trainable", *_STATISTICS)
 
 
-def _figure(report: Data, name: str) -> Fraction:
+def _figure(report: JsonObject, name: str) -> Fraction:
     if name == "samples":
         return Fraction(report["total_samples"])
     if name == "trainable":
@@ -30,7 +30,7 @@ def _figure(report: Data, name: str) -> Fraction:
     return Fraction(percentile(report, percentile_rank(name) or 0))
 
 
-def _conditions(kind: str, model: str, provenance: Data, per_group: bool) -> Data:
+def _conditions(kind: str, model: str, provenance: JsonObject, per_group: bool) -> JsonObject:
     """All that would move the figures of unchanged data. A tokenizer counts by its hash, wherever it lies."""
     settings = recorded_settings(provenance)
     names = [one.name for one in Settings.affecting(Affects.COUNTS)] + ["group_by"] * per_group
@@ -42,7 +42,7 @@ def _conditions(kind: str, model: str, provenance: Data, per_group: bool) -> Dat
 
 
 class Baseline:
-    def __init__(self, name: str, report: Data, settings: CheckSettings) -> None:
+    def __init__(self, name: str, report: JsonObject, settings: CheckSettings) -> None:
         """`report` fits the schema."""
         limit = percentage(DEFAULT_DRIFT if settings.max_drift is None else settings.max_drift)
         if limit is None:
@@ -80,7 +80,7 @@ class Baseline:
             f"{more}"
         )
 
-    def require_comparable(self, kind: str, model: str, provenance: Data) -> None:
+    def require_comparable(self, kind: str, model: str, provenance: JsonObject) -> None:
         """Refuse a run whose figures would differ for another reason than the data."""
         report, old_model = self._report, self._report["model_name"]
         then = _conditions(report["tokenizer_type"], old_model, report["provenance"], self._per_group)
@@ -94,7 +94,7 @@ class Baseline:
         if lines:
             raise self._refusal("was counted in another way, so drift would mean nothing", "".join(lines))
 
-    def judge(self, report: Data, group: str | None = None) -> Iterator[Result]:
+    def judge(self, report: JsonObject, group: str | None = None) -> Iterator[Result]:
         """The drift of each figure of the whole, or of a group unless that is new."""
         earlier, limit = self._report if group is None else self._groups.get(group), float(self._limit)
         if earlier is None:
@@ -114,7 +114,7 @@ class Baseline:
                 f"{figure(float(then))} to {figure(float(now))} ({shown}), {limit:g}% allowed",
             )
 
-    def changed_groups(self, report: Data) -> dict[str, Result]:
+    def changed_groups(self, report: JsonObject) -> dict[str, Result]:
         """A failure for each group that has vanished or is new, if both reports are grouped alike."""
         if report["provenance"]["settings"]["group_by"] != self._report["provenance"]["settings"]["group_by"]:
             return {}

@@ -7,7 +7,7 @@ from typing import Any
 from tokstat.errors import TokstatError
 from tokstat.stats.histogram import Histogram
 
-Data = dict[str, Any]
+JsonObject = dict[str, Any]
 _NUMBER = r"[0-9]{1,18}(?:\.[0-9]{1,18})?|\.[0-9]{1,18}"
 
 
@@ -36,7 +36,7 @@ def percentile_bound(flag: str, text: str) -> tuple[float, int]:
     return rank, int(limit)
 
 
-def as_report(group: Data, lengths: Histogram | None = None) -> Data:
+def as_report(group: JsonObject, lengths: Histogram | None = None) -> JsonObject:
     """A group's figures, under the keys that a report has for those of the whole."""
     return {
         "total_samples": group["records"]["counted"],
@@ -46,7 +46,7 @@ def as_report(group: Data, lengths: Histogram | None = None) -> Data:
     }
 
 
-def percentile(report: Data, rank: float) -> float:
+def percentile(report: JsonObject, rank: float) -> float:
     """Rounded, because interpolation can miss a whole number by the last bit."""
     if histogram := report["histogram"]:
         return round(Histogram(histogram["lengths"], histogram["counts"]).percentile(rank), 9)

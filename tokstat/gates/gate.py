@@ -10,7 +10,7 @@ from typing import Any
 from tokstat.errors import TokstatError
 from tokstat.findings import KINDS
 from tokstat.gates.baseline import Baseline
-from tokstat.gates.figures import Data, as_report, figure, percentage, percentile, percentile_bound
+from tokstat.gates.figures import JsonObject, as_report, figure, percentage, percentile, percentile_bound
 from tokstat.gates.records import TRAINER_LOSSES, Bound, RecordRules, caveats, examples, scope
 from tokstat.gates.verdict import Result, Verdict
 from tokstat.run.analysis import MeasuredShard
@@ -96,7 +96,7 @@ class Gate:
             for bound in self._groups[name].all_bounds():
                 bound.observe(shard.source, rows, members)
 
-    def judge(self, report: Data) -> Verdict:
+    def judge(self, report: JsonObject) -> Verdict:
         results = [
             *self._judge_part(self._whole, report),
             *self._judge_groups(report),
@@ -118,14 +118,14 @@ class Gate:
             notes.append(f"Groups that are new or gone since the baseline: {listed}. See --per-group.")
         return Verdict(report, results, notes, scope(report))
 
-    def _judge_part(self, tally: _Tally, figures: Data, group: str | None = None) -> Iterator[Result]:
+    def _judge_part(self, tally: _Tally, figures: JsonObject, group: str | None = None) -> Iterator[Result]:
         yield from (self._judge_bound(bound, figures) for bound in tally.bounds)
         yield from (_judge_percentile(rank, bound, figures) for rank, bound in tally.percentiles)
         yield from (_judge_total(*total, figures) for total in self._totals)
         if self._baseline:
             yield from self._baseline.judge(figures, group)
 
-    def _judge_groups(self, report: Data) -> list[Result]:
+    def _judge_groups(self, report: JsonObject) -> list[Result]:
         if not self._settings.per_group:
             return []
         results = []
@@ -145,7 +145,7 @@ class Gate:
             for name, result in results
         ]
 
-    def _judge_bound(self, bound: Bound, report: Data) -> Result:
+    def _judge_bound(self, bound: Bound, report: JsonObject) -> Result:
         samples, allowed, wanted, share = report["total_samples"], 0, "none", ""
         if bound.name in _WITH_ALLOWANCE and self._over:
             allowed = int(self._over * samples / 100 if self._over_is_share else self._over)
@@ -176,20 +176,20 @@ def _within(name: str, measured: float, limit: int) -> tuple[bool, str]:
     return holds(measured, limit), f"must be {words} {limit:,}"
 
 
-def _judge_percentile(rank: float, bound: Bound, report: Data) -> Result:
+def _judge_percentile(rank: float, bound: Bound, report: JsonObject) -> Result:
     value = percentile(report, rank)
     passed, wanted = _within(bound.name, value, bound.limit)
     message = f"p{rank:g} is {figure(value, bound.limit)} tokens, {wanted}"
     return Result(bound.name, passed, bound.limit, value, message, bound.offenders, bound.count)
 
 
-def _judge_total(name: str, noun: str, limit: int, report: Data) -> Result:
+def _judge_total(name: str, noun: str, limit: int, report: JsonObject) -> Result:
     value = report["total_tokens"]["sum"] if noun == "token" else report["total_samples"]
     passed, wanted = _within(name, value, limit)
     return Result(name, passed, limit, value, f"{plural(value, noun)}, {wanted}")
 
 
-def _judge_finding(code: str, report: Data) -> Result:
+def _judge_finding(code: str, report: JsonObject) -> Result:
     count, first = examples(report, code)
     message = f"{KINDS[code].title}: {plural(count, 'record')}, none allowed"
     return Result(code, not count, 0, count, message, first, count)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tokstat.gates.figures import Data
+from tokstat.gates.figures import JsonObject
 from tokstat.gates.records import Offender
 
 
@@ -23,7 +23,7 @@ class Result:
 
 @dataclass(frozen=True)
 class Verdict:
-    report: Data
+    report: JsonObject
     results: list[Result]
     notes: list[str]
     scope: str | None
@@ -33,7 +33,7 @@ class Verdict:
     def passed(self) -> bool:
         return all(result.passed for result in self.results)
 
-    def to_dict(self) -> Data:
+    def to_dict(self) -> JsonObject:
         rules = [
             vars(result) | {"offenders": [offender._asdict() for offender in result.offenders]}
             for result in self.results
