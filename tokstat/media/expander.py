@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from tokstat.conversation import MediaRef, Modality
-from tokstat.media.items import Audio, Item, MediaError, Note, Video
+from tokstat.media.items import Audio, Item, ItemFinding, MediaError, Video
 from tokstat.media.locate import label
 from tokstat.media.presets import Preset
 from tokstat.media.processor import Expansion, Expansions, Processor, places
@@ -39,7 +39,7 @@ class Splice:
 @dataclass(slots=True)
 class Expanded:
     splices: list[Splice] = field(default_factory=list)
-    notes: list[Note] = field(default_factory=list)
+    notes: list[ItemFinding] = field(default_factory=list)
     estimate: bool = False
     input_ids: list[int] | None = None
     """The real processor's ids, if it ran."""

@@ -10,7 +10,7 @@ from tokstat.errors import RecordError, TokstatError, describe
 from tokstat.locks import loading_transformers
 from tokstat.media.decode import decode_audio, decode_frames, decode_image
 from tokstat.media.expander import Expanded, Expander, Slot, Splice, about, naming
-from tokstat.media.items import Audio, Image, MediaError, Note, Video
+from tokstat.media.items import Audio, Image, ItemFinding, MediaError, Video
 from tokstat.media.locate import label
 from tokstat.media.processor import Processor
 from tokstat.media.resolve import Resolver, SizedMedia
@@ -111,7 +111,7 @@ class RealExpander(Expander):
         self._resolver = resolver
         self._rule = model.family("hf") if model.family else None
         self._videos: list[tuple[MediaRef, SizedMedia]] = []
-        self._notes: list[Note] = []
+        self._notes: list[ItemFinding] = []
         if video_processor := _part(self._real, "video"):
             # Its own loader needs torchcodec, and follows URLs and playlists.
             video_processor.fetch_videos = self._fetch_videos

@@ -10,7 +10,7 @@ from tokstat.errors import RecordError
 
 LARGEST = 2**31 - 1
 MOST_FRAMES = 10_000_000
-Note = tuple[str, str]
+ItemFinding = tuple[str, str]
 """The code and the message of a finding about one item."""
 
 

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 from tokstat.conversation import Modality
 from tokstat.errors import TokstatError
 from tokstat.media.config import ModelConfig
-from tokstat.media.items import Audio, Image, Item, MediaError, Note, Video
+from tokstat.media.items import Audio, Image, Item, ItemFinding, MediaError, Video
 from tokstat.media.limits import Limit
 from tokstat.media.settings import NUMBER, WHOLE, Check, ProcessorArgs, by_modality, optional, validate
 
@@ -32,7 +32,7 @@ class Expansion:
     sampled_frames: int | None = None
     """The frames that were kept, before any padding."""
     seconds_per_grid: float | None = None
-    notes: tuple[Note, ...] = ()
+    notes: tuple[ItemFinding, ...] = ()
     sound_tokens: int = 0
     """The copies of the audio token in a video's `text`."""
 

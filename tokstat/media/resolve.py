@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tokstat.conversation import MediaRef, Modality
 from tokstat.errors import TokstatError
-from tokstat.media.items import Audio, Image, Item, MediaError, Note, Video
+from tokstat.media.items import Audio, Image, Item, ItemFinding, MediaError, Video
 from tokstat.media.locate import Absent, Content, label, locate
 from tokstat.media.probe import Header, probe_audio, probe_image, probe_video
 
@@ -80,7 +80,7 @@ class SizedMedia(NamedTuple):
     content: Content | tuple[Content, ...] | None = None
     """What was opened, if anything."""
     header: Header | None = None
-    notes: tuple[Note, ...] = ()
+    notes: tuple[ItemFinding, ...] = ()
 
 
 class Resolver:

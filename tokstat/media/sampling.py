@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tokstat.media.items import Audio, MediaError, Note, Video
+from tokstat.media.items import Audio, ItemFinding, MediaError, Video
 from tokstat.media.settings import ProcessorArgs
 from tokstat.text import plural
 
@@ -15,7 +15,7 @@ UNSAMPLED: ProcessorArgs = {"do_sample_frames": False, "fps": None}
 
 class KeptFrames(NamedTuple):
     positions: Sequence[float]
-    notes: tuple[Note, ...] = ()
+    notes: tuple[ItemFinding, ...] = ()
 
 
 def settled(video: Video, settings: ProcessorArgs) -> KeptFrames | None:
@@ -32,7 +32,7 @@ def linspace(start: int, stop: int, count: int) -> list[float]:
     return [index * step + start for index in range(count - 1)] + [stop]
 
 
-def crash(reason: str) -> tuple[Note, ...]:
+def crash(reason: str) -> tuple[ItemFinding, ...]:
     return (("processor_crash", reason),)
 
 
@@ -69,9 +69,9 @@ def spread(video: Video, settings: ProcessorArgs) -> KeptFrames:
     return KeptFrames([index * video.frames // count for index in range(count)])
 
 
-def at_rate(audio: Audio, rate: int, most: int | None = None) -> tuple[int, tuple[Note, ...]]:
+def at_rate(audio: Audio, rate: int, most: int | None = None) -> tuple[int, tuple[ItemFinding, ...]]:
     """The clip's samples at the only rate that the processor takes, which hears at `most` that many."""
-    samples, notes = audio.samples, tuple[Note, ...]()
+    samples, notes = audio.samples, tuple[ItemFinding, ...]()
     if audio.sample_rate != rate:
         samples = audio.resampled(rate).samples
         notes += crash(f"the audio is at {audio.sample_rate:,} Hz; counted as resampled to {rate:,} Hz")

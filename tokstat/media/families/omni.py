@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 from tokstat.media.families.qwen import Qwen2VL
 from tokstat.media.families.squares import area, squares
 from tokstat.media.families.whisper import WHISPER, encoded_frames
-from tokstat.media.items import Audio, Item, MediaError, Note, Video
+from tokstat.media.items import Audio, Item, ItemFinding, MediaError, Video
 from tokstat.media.processor import Expansion, Place, bounded
 from tokstat.media.sampling import UNSAMPLED, at_rate
 from tokstat.media.settings import SOUND_TRACK, ProcessorArgs, matching
@@ -61,7 +61,7 @@ class Qwen25Omni(Qwen2VL):
         count, notes = self._audio_tokens(audio)
         return self.copies("audio", count, notes=notes)
 
-    def _audio_tokens(self, audio: Audio) -> tuple[int, tuple[Note, ...]]:
+    def _audio_tokens(self, audio: Audio) -> tuple[int, tuple[ItemFinding, ...]]:
         frames, notes = encoded_frames(audio, self.settings["audio"])
         return frames // 2, notes
 
@@ -130,7 +130,7 @@ class Qwen3Omni(Qwen25Omni):
 
         return list(map(padded, items))
 
-    def _audio_tokens(self, audio: Audio) -> tuple[int, tuple[Note, ...]]:
+    def _audio_tokens(self, audio: Audio) -> tuple[int, tuple[ItemFinding, ...]]:
         settings = self.settings["audio"]
         rate, hop = settings["sampling_rate"], settings["hop_length"]
         chunk = settings["chunk_length"] * rate

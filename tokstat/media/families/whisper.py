@@ -4,7 +4,7 @@ import math
 
 from tokstat.conversation import Modality
 from tokstat.media.config import ModelConfig
-from tokstat.media.items import Audio, MediaError, Note
+from tokstat.media.items import Audio, ItemFinding, MediaError
 from tokstat.media.processor import Expansion, Place, Processor
 from tokstat.media.sampling import at_rate
 from tokstat.media.settings import NUMBER, ProcessorArgs, optional
@@ -37,7 +37,7 @@ _QWEN_TEMPLATE = """\
 """
 
 
-def encoded_frames(audio: Audio, settings: ProcessorArgs) -> tuple[int, tuple[Note, ...]]:
+def encoded_frames(audio: Audio, settings: ProcessorArgs) -> tuple[int, tuple[ItemFinding, ...]]:
     """How many frames leave the encoder."""
     rate, seconds = settings["sampling_rate"], settings["chunk_length"]
     samples, notes = at_rate(audio, rate, seconds * rate)
