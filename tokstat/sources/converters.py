@@ -14,7 +14,7 @@ from tokstat.errors import RecordError
 from tokstat.sources import hints
 from tokstat.sources.decode import decode_carefully
 from tokstat.sources.delimited import decode_row, split_cells
-from tokstat.sources.headers import Columns
+from tokstat.sources.headers import TableHeader
 from tokstat.sources.jsonl import long_line
 from tokstat.sources.model import BOM, MAX_RECORDS, MIB, Damage, LongLine, Raw, ReadOptions
 from tokstat.sources.sink import Sink, to_cell, to_json
@@ -55,7 +55,7 @@ class Converter(Sink):
 
             yield from (decode_sample(sample, self._options) for sample in compress(raw.records, keep))
         elif layout.kind == "csv":
-            columns = Columns(layout.columns, ())
+            columns = TableHeader(layout.columns, ())
             for row in compress(raw.records, keep):
                 try:
                     yield columns.record(split_cells(decode_row(row), layout.delimiter))

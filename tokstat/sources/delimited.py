@@ -10,16 +10,16 @@ from typing import Any
 
 from tokstat.errors import RecordError
 from tokstat.sources.decode import bad_bytes, too_large
-from tokstat.sources.headers import SEARCHED_ROWS, Columns, column_names, find_header_row, known_names
+from tokstat.sources.headers import SEARCHED_ROWS, TableHeader, column_names, find_header_row, known_names
 from tokstat.sources.model import (
     BOM,
     MAX_RECORDS,
     Batch,
     Damage,
-    Layout,
+    FileLayout,
     Raw,
     ReadOptions,
-    Work,
+    ShardWork,
     size_text,
 )
 from tokstat.sources.stream import Stream, count_lines
@@ -68,7 +68,7 @@ def split_cells(text: str, delimiter: str) -> list[str]:
         ) from None
 
 
-def find_header(head: bytes, is_all: bool, options: ReadOptions) -> Layout | None:
+def find_header(head: bytes, is_all: bool, options: ReadOptions) -> FileLayout | None:
     """The layout of a table, whose header may stand under a title, or None if this is not one."""
     newline = (
         b"\r" if re.match(rb"[^\r\n]*\r+[^\r\n]", head) and head.count(b"\r") > head.count(b"\n") else b"\n"
@@ -95,7 +95,7 @@ def find_header(head: bytes, is_all: bool, options: ReadOptions) -> Layout | Non
     if head.count(delimiter.encode(), start, end) == head.count(f"{delimiter} ".encode(), start, end) > 0:
         delimiter += " "
     names = split_cells(head[start:end].decode(errors="replace"), delimiter)
-    return Layout(
+    return FileLayout(
         "csv",
         delimiter=delimiter,
         newline=newline,
@@ -105,16 +105,16 @@ def find_header(head: bytes, is_all: bool, options: ReadOptions) -> Layout | Non
 
 
 @dataclass(frozen=True)
-class Rows:
+class DelimitedRows:
     block: bytes
     line: int
-    layout: Layout
+    layout: FileLayout
     limit: int
     fields: tuple[str, ...]
 
     def read(self, raw: bool) -> Batch:
         delimiter, newline = self.layout.delimiter, self.layout.newline
-        columns = Columns(self.layout.columns, self.fields)
+        columns = TableHeader(self.layout.columns, self.fields)
         batch, stored, line = Batch(), [], self.line
         # The last row of a file may lack its newline.
         for start, end in pairwise([0, *row_ends(self.block + newline, delimiter, newline)]):
@@ -135,7 +135,7 @@ class Rows:
         return batch
 
 
-def cut_rows(stream: Stream, layout: Layout, options: ReadOptions) -> Iterator[Work]:
+def cut_rows(stream: Stream, layout: FileLayout, options: ReadOptions) -> Iterator[ShardWork]:
     rows = _rows_pattern(layout.delimiter, layout.newline, MAX_RECORDS)
     line = 1 + count_lines(stream.read(len(layout.header)), layout.newline)
     size, longest = options.shard_bytes, options.give_up_bytes // 4
@@ -149,7 +149,7 @@ def cut_rows(stream: Stream, layout: Layout, options: ReadOptions) -> Iterator[W
             end = len(data)
         if end:
             block = stream.read(end)
-            yield Rows(block, line, layout, options.max_record_bytes, options.fields)
+            yield DelimitedRows(block, line, layout, options.max_record_bytes, options.fields)
             line += count_lines(block, layout.newline)
             size = options.shard_bytes
         elif size >= longest:

@@ -8,14 +8,14 @@ from tokstat.charsets import is_plainly_utf8
 from tokstat.sources import hints
 from tokstat.sources.decode import skip_gap
 from tokstat.sources.delimited import find_header
-from tokstat.sources.model import MIB, Damage, Input, Layout, ReadOptions, not_unicode
+from tokstat.sources.model import MIB, Damage, FileLayout, Input, ReadOptions, not_unicode
 from tokstat.sources.sketch import sketch
 from tokstat.sources.storage import CHUNK
 from tokstat.sources.stream import Stream, as_utf8, open_stream
 from tokstat.text import excerpt
 
 _LONG_HEAD = 8 * MIB
-_JSONL = Layout("jsonl")
+_JSONL = FileLayout("jsonl")
 _EXPORT = "tokstat reads JSONL, JSON, CSV, TSV, Excel, Parquet, Arrow and WebDataset."
 _NOT_DATA = [
     (
@@ -39,7 +39,7 @@ _NOT_DATA = [
 @dataclass
 class Opened:
     stream: Stream
-    layout: Layout
+    layout: FileLayout
     compression: list[str]
 
     @property
@@ -57,13 +57,13 @@ def open_input(source: Input, options: ReadOptions) -> Opened:
     stream, compression = open_stream(source)
     magic = stream.peek(8)
     if re.match(rb"PAR1[^ -~]", magic):
-        return Opened(stream, Layout("parquet"), compression)
+        return Opened(stream, FileLayout("parquet"), compression)
     if magic.startswith((b"ARROW1\0\0", b"\xff\xff\xff\xff")):
-        return Opened(stream, Layout("arrow", arrow_file=magic.startswith(b"A")), compression)
+        return Opened(stream, FileLayout("arrow", arrow_file=magic.startswith(b"A")), compression)
     if magic.startswith(b"PK\x03\x04"):
-        return Opened(stream, Layout("excel"), compression)
+        return Opened(stream, FileLayout("excel"), compression)
     if re.match(rb"(?s).{257}ustar(\x0000|  \0)", stream.peek(265)):
-        return Opened(stream, Layout("webdataset", is_unicode=bool(options.encoding)), compression)
+        return Opened(stream, FileLayout("webdataset", is_unicode=bool(options.encoding)), compression)
     looks_like_utf8 = is_plainly_utf8(stream.peek(CHUNK))
     stream, encoding = as_utf8(stream, options.encoding)
     if encoding and looks_like_utf8 and not encoding.startswith("utf"):
@@ -86,7 +86,7 @@ def open_input(source: Input, options: ReadOptions) -> Opened:
     return Opened(stream, replace(layout, encoding=encoding, is_unicode=is_unicode), compression)
 
 
-def _text_layout(stream: Stream, options: ReadOptions) -> Layout:
+def _text_layout(stream: Stream, options: ReadOptions) -> FileLayout:
     for size in (CHUNK, _LONG_HEAD):
         data = stream.peek(size)
         for pattern, cause, fix in _NOT_DATA:
@@ -112,14 +112,14 @@ class _Head:
         lines = (line.lstrip("\ufeff").rstrip() for line in self.text.split("\n", 2000)[:2000])
         self.lines = [line for line in lines if line][:200]
 
-    def layout(self, last_look: bool) -> Layout | None:
+    def layout(self, last_look: bool) -> FileLayout | None:
         """None if it takes a longer head to tell or, at the last look, if this is no dataset."""
         if not self.text:
             if self.is_all:
                 raise Damage("the file is empty", "Check the step that wrote it.")
             return _JSONL if last_look else None
         if self._is_session_log():  # A log that was saved as one list is a record as it is.
-            return Layout("json objects" if self.text[0] == "[" else "session log")
+            return FileLayout("json objects" if self.text[0] == "[" else "session log")
         if re.match(r"""\{|\[\s*([\[\]{"'\d-]|null|true|false|$)""", self.text):
             return self._json(last_look)
         if self._has_record_lines():
@@ -143,7 +143,7 @@ class _Head:
             return hints.is_session(sketch(self.text)[0])
         return any(hints.is_event(sketch(line, levels=1)[0]) for line in self.lines[:20] if line[0] == "{")
 
-    def _json(self, last_look: bool) -> Layout | None:
+    def _json(self, last_look: bool) -> FileLayout | None:
         fields = self.options.fields
         value, end = sketch(self.text)
         if self.options.records_key and isinstance(value, dict):
@@ -151,7 +151,7 @@ class _Head:
             path = (named,) if named in value else tuple(named.split("."))
             # The flag is for the wrappers among the inputs: a plain file of records is still one.
             if path[0] in value or not hints.is_record(value, fields):
-                return Layout("json wrapper", path=path)
+                return FileLayout("json wrapper", path=path)
         if end is not None and (following := skip_gap(self.text, end)) < len(self.text):
             return self._several(value, "\n" in self.text[:end], self.text[following])
         if end is None and self._has_record_lines():
@@ -160,24 +160,24 @@ class _Head:
             return None
         if isinstance(value, list):
             if not hints.is_conversation(value) and (end is not None or not self._looks_like_lines()):
-                return Layout("json array")
+                return FileLayout("json array")
         elif (key := self._wrapper_key(value, whole=end is not None)) is not None:
-            return Layout("json wrapper", path=(key,))
-        return _JSONL if self._looks_like_lines() or len(self.lines) == 1 else Layout("json objects")
+            return FileLayout("json wrapper", path=(key,))
+        return _JSONL if self._looks_like_lines() or len(self.lines) == 1 else FileLayout("json objects")
 
     def _is_long(self) -> bool:
         return len(self.lines) > 20 or self.text.count("}") > 20
 
-    def _several(self, first: Any, indented: bool, following: str) -> Layout:
+    def _several(self, first: Any, indented: bool, following: str) -> FileLayout:
         if isinstance(first, list) and not hints.is_conversation(first):
             if indented or (following == "[" and hints.holds_records(first, self.options.fields)):
-                return Layout("json array")
+                return FileLayout("json array")
             if len(self.lines) == 1 or (not first and following == "[" and self._second_holds_records()):
-                return Layout("json array")
+                return FileLayout("json array")
         commas = following == "," and sum(line.endswith(",") for line in self.lines) * 2 >= len(self.lines)
         if self._has_record_lines() and not indented and not commas:
             return _JSONL
-        return Layout("json objects") if indented or commas or self._is_indented() else _JSONL
+        return FileLayout("json objects") if indented or commas or self._is_indented() else _JSONL
 
     def _second_holds_records(self) -> bool:
         return hints.holds_records(sketch(self.text, self.text.index("]") + 1)[0], self.options.fields)

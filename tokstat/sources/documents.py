@@ -15,11 +15,11 @@ from tokstat.sources.model import (
     MIB,
     Batch,
     Damage,
-    Layout,
+    FileLayout,
     Raw,
     ReadOptions,
     Ready,
-    Work,
+    ShardWork,
     size_text,
 )
 from tokstat.sources.scan import Marks, Scanner
@@ -57,7 +57,7 @@ def _gap(data: bytes, start: int = 0) -> int:
     return match.end() if match else start
 
 
-def cut_documents(stream: Stream, layout: Layout, options: ReadOptions) -> Iterator[Work]:
+def cut_documents(stream: Stream, layout: FileLayout, options: ReadOptions) -> Iterator[ShardWork]:
     cutter = _Cutter(stream, options)
     while char := cutter.next_char():
         if layout.kind == "json objects":
@@ -115,9 +115,9 @@ class _Cutter:
             yield data, scanner.feed(data)
             size = min(4 * size, largest)
 
-    def records(self, in_array: bool) -> Iterator[Work]:
+    def records(self, in_array: bool) -> Iterator[ShardWork]:
         """Cut up to the bracket that closes the array, or else to the end of the file."""
-        pending = _Pending(self.line, self.options)
+        pending = _PendingText(self.line, self.options)
         try:
             closed = yield from self._collect(pending, in_array)
             if not closed:
@@ -130,7 +130,7 @@ class _Cutter:
             raise
         yield from pending.flush()
 
-    def _collect(self, pending: "_Pending", in_array: bool) -> Generator[Work, None, bool]:
+    def _collect(self, pending: "_PendingText", in_array: bool) -> Generator[ShardWork, None, bool]:
         for data, (positions, steps, depths, broken) in self._windows(
             min(_WINDOW, max(self.options.shard_bytes, 64))
         ):
@@ -157,7 +157,7 @@ class _Cutter:
                 raise Damage(cause, _REPAIR, self.line)
         return False
 
-    def wrapper(self, path: tuple[str, ...]) -> Iterator[Work]:
+    def wrapper(self, path: tuple[str, ...]) -> Iterator[ShardWork]:
         keys: list[str] = []
         self.take(1)
         while self.next_char() != b"}":
@@ -225,7 +225,7 @@ def _separate(
     return np.insert(array, edges, ord(" ")).tobytes(), edges + np.arange(len(edges))
 
 
-class _Pending:
+class _PendingText:
     """Text that waits to become a shard: whole records, then the start of an open one."""
 
     def __init__(self, line: int, options: ReadOptions) -> None:
@@ -248,7 +248,7 @@ class _Pending:
     def unfinished(self) -> bool:
         return self._refused or any(_gap(piece) < len(piece) for piece in self._open)
 
-    def add(self, text: bytes, ends: np.ndarray, last_line: int) -> Iterator[Work]:
+    def add(self, text: bytes, ends: np.ndarray, last_line: int) -> Iterator[ShardWork]:
         first = int(ends[0]) if len(ends) else len(text)
         yield from self._extend(text[:first])
         if not len(ends):
@@ -267,7 +267,7 @@ class _Pending:
         if self._whole_size >= self._options.shard_bytes:
             yield from self.flush()
 
-    def _extend(self, text: bytes) -> Iterator[Work]:
+    def _extend(self, text: bytes) -> Iterator[ShardWork]:
         limit = self._options.max_record_bytes
         self._open_size += len(text)
         if self._open_size > self._options.give_up_bytes:
@@ -281,7 +281,7 @@ class _Pending:
             yield from map(overflow, self._open)
             self._open = []
 
-    def flush(self) -> Iterator[Work]:
+    def flush(self) -> Iterator[ShardWork]:
         if self._ends:
             block, ends = b"".join(self._whole), np.concatenate(self._ends)
             self._whole, self._ends, self._whole_size = [], [], 0

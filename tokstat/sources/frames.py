@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from tokstat.errors import TokstatError
-from tokstat.sources.model import Layout, ReadOptions, Shard
+from tokstat.sources.model import FileLayout, ReadOptions, Shard
 from tokstat.sources.planner import plan_records
 
 _ROWS = 1024
@@ -42,7 +42,7 @@ def plan_memory(data: Any, file: int, options: ReadOptions) -> Iterator[Shard]:
 
         schema, batches = arrow
         pieces = arrow_pieces(((batch, 0) for batch in batches), options)
-        return (Shard(file, 0, work, "arrow table", Layout("arrow", schema=schema)) for work, _ in pieces)
+        return (Shard(file, 0, work, "arrow table", FileLayout("arrow", schema=schema)) for work, _ in pieces)
     records = _pandas_records(data) if _is(data, "pandas", "DataFrame") else data
     return (replace(shard, file=file) for shard in plan_records(records, options))
 

@@ -60,7 +60,7 @@ def column_names(cells: Sequence[str], known: set[str]) -> tuple[str, ...]:
     return columns
 
 
-class Columns:
+class TableHeader:
     def __init__(self, names: Sequence[str], fields: Sequence[str]) -> None:
         self._header = header = [name.lower() for name in names]
         first = {name: index for index, name in reversed([*enumerate(names)]) if name}

@@ -20,8 +20,8 @@ from tokstat.sources.model import (
     Raw,
     ReadOptions,
     Ready,
+    ShardWork,
     TooLarge,
-    Work,
     size_text,
 )
 from tokstat.sources.storage import CHUNK, chunks, read_range
@@ -77,7 +77,7 @@ class ByteRange:
                 batch.raw.records.append(LongLine(self.source, origin + last))
         return batch
 
-    def split(self) -> Iterator[Work]:
+    def split(self) -> Iterator[ShardWork]:
         step = 2 * MAX_RECORDS  # A record and its newline take two bytes at the least.
         for start in range(self.start, self.end, step):
             yield replace(self, start=start, end=min(start + step, self.end))
@@ -122,12 +122,12 @@ def long_line(line: LongLine) -> Iterator[bytes]:
             return
 
 
-def oversized(line: int, limit: int) -> Work:
+def oversized(line: int, limit: int) -> ShardWork:
     """Refuse a record of a stream. Its text follows as `overflow`, in case it is to be written out."""
     return Ready(Batch([too_large(limit)], [line], raw=Raw(records=[b""])))
 
 
-def overflow(data: bytes) -> Work:
+def overflow(data: bytes) -> ShardWork:
     return Ready(Batch(raw=Raw(overflow=data)))
 
 
@@ -136,7 +136,7 @@ def endless(line: int, options: ReadOptions) -> Damage:
     return Damage(cause, "If it really is that large, raise --max-record-size.", line)
 
 
-def cut_lines(stream: Stream, options: ReadOptions) -> Iterator[Work]:
+def cut_lines(stream: Stream, options: ReadOptions) -> Iterator[ShardWork]:
     line, limit = 1, options.max_record_bytes
     while data := stream.peek(options.shard_bytes):
         if end := data.rfind(b"\n") + 1:

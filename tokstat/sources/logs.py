@@ -6,7 +6,7 @@ from itertools import chain
 
 from tokstat.errors import RecordError
 from tokstat.sources.jsonl import Lines, endless, overflow, oversized
-from tokstat.sources.model import BOM, MIB, Batch, Raw, ReadOptions, Work
+from tokstat.sources.model import BOM, MIB, Batch, Raw, ReadOptions, ShardWork
 from tokstat.sources.stream import Stream
 
 
@@ -27,7 +27,7 @@ class Log:
         return batch
 
 
-def cut_log(stream: Stream, options: ReadOptions) -> Iterator[Work]:
+def cut_log(stream: Stream, options: ReadOptions) -> Iterator[ShardWork]:
     limit = options.max_record_bytes
     text = stream.read(limit + 1)
     if len(text) <= limit:

@@ -84,7 +84,7 @@ class Input:
 
 
 @dataclass(frozen=True)
-class Layout:
+class FileLayout:
     """How a file holds its records."""
 
     kind: Literal[
@@ -119,7 +119,7 @@ class LongLine(NamedTuple):
 class Raw:
     """A batch as it was stored, for writing part of it again."""
 
-    layout: Layout | None = None
+    layout: FileLayout | None = None
     records: Any = ()
     """For each value its text, a `LongLine`, a sample's members or the value itself. Or an Arrow table."""
     overflow: bytes = b""
@@ -195,7 +195,7 @@ def not_unicode(name: str, line: int, kind: str) -> TokstatError:
     )
 
 
-class Work(Protocol):
+class ShardWork(Protocol):
     def read(self, raw: bool) -> Batch: ...
 
 
@@ -209,7 +209,7 @@ class Divisible(Protocol):
 
     def read(self, raw: bool, bounded: bool = False) -> Batch: ...
 
-    def split(self) -> Iterator[Work]: ...
+    def split(self) -> Iterator[ShardWork]: ...
 
 
 @runtime_checkable
@@ -236,9 +236,9 @@ class Shard:
     file: int
     weight: int
     """The stored bytes that it stands for."""
-    work: Work = field(repr=False)
+    work: ShardWork = field(repr=False)
     container: str = ""
-    layout: Layout | None = field(default=None, repr=False)
+    layout: FileLayout | None = field(default=None, repr=False)
 
     partitions: tuple[tuple[str, str], ...] = ()
     """Columns that the file's path gives to each of its records."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from tokstat.errors import RecordError
 from tokstat.sources.decode import TOO_DEEP, too_large
-from tokstat.sources.model import MAX_DEPTH, MAX_RECORDS, Batch, Raw, ReadOptions, Ready, Work
+from tokstat.sources.model import MAX_DEPTH, MAX_RECORDS, Batch, Raw, ReadOptions, Ready, ShardWork
 
 _PLAIN = (int, float, bool, type(None))
 
@@ -36,7 +36,7 @@ class _Copier:
         return [self.copy(item, depth + 1) for item in value]
 
 
-def cut_objects(records: Iterable[Any], options: ReadOptions) -> Iterator[Work]:
+def cut_objects(records: Iterable[Any], options: ReadOptions) -> Iterator[ShardWork]:
     batch, size, line = Batch(), 0, 0
     for line, record in enumerate(records, 1):
         copier = _Copier(options.max_record_bytes)
@@ -53,6 +53,6 @@ def cut_objects(records: Iterable[Any], options: ReadOptions) -> Iterator[Work]:
         yield _ready(batch)
 
 
-def _ready(batch: Batch) -> Work:
+def _ready(batch: Batch) -> ShardWork:
     batch.raw = Raw(records=batch.values)
     return Ready(batch)

@@ -15,13 +15,13 @@ from tokstat.sources.model import (
     MAX_RECORDS,
     Batch,
     Damage,
+    FileLayout,
     Input,
-    Layout,
     ReadFailure,
     ReadOptions,
     Ready,
     Shard,
-    Work,
+    ShardWork,
     is_array,
 )
 from tokstat.sources.objects import cut_objects
@@ -47,7 +47,7 @@ class _Share:
 class _Skipped:
     """Another part's work, done only to learn how many records and lines it holds."""
 
-    work: Work
+    work: ShardWork
 
     def read(self, raw: bool) -> Batch:
         total = Batch()
@@ -136,7 +136,7 @@ def _plan_file(
         start, number = end, number + 1
 
 
-def _failing(damage: Damage) -> Iterator[tuple[Work, int]]:
+def _failing(damage: Damage) -> Iterator[tuple[ShardWork, int]]:
     yield from ()
     raise damage
 
@@ -157,7 +157,9 @@ def _ranges(
         yield replace(blank, weight=end - start, work=ByteRange(source, start, end, limit))
 
 
-def _cut(source: Input, opened: Opened, options: ReadOptions, share: _Share) -> Iterator[tuple[Work, int]]:
+def _cut(
+    source: Input, opened: Opened, options: ReadOptions, share: _Share
+) -> Iterator[tuple[ShardWork, int]]:
     """Each piece of work, with the stored position at which it ends."""
     stream, layout = opened.stream, opened.layout
     if layout.kind in ("parquet", "arrow"):
@@ -191,9 +193,11 @@ def _cut(source: Input, opened: Opened, options: ReadOptions, share: _Share) -> 
     return ((work, stream.position) for work in works)
 
 
-def _with_damage(pieces: Iterator[tuple[Work, int]], size: int | None) -> Iterator[tuple[Work, int, bool]]:
+def _with_damage(
+    pieces: Iterator[tuple[ShardWork, int]], size: int | None
+) -> Iterator[tuple[ShardWork, int, bool]]:
     """At least one piece, the last of which ends at `size`. The flag marks what every part must report."""
-    held: tuple[Work, int] | None = None
+    held: tuple[ShardWork, int] | None = None
     always = False
     try:
         for piece in pieces:
@@ -209,7 +213,7 @@ def _with_damage(pieces: Iterator[tuple[Work, int]], size: int | None) -> Iterat
     yield work, max(end, size or 0), always
 
 
-def layout_of(source: Input, options: ReadOptions) -> Layout | None:
+def layout_of(source: Input, options: ReadOptions) -> FileLayout | None:
     """None for a pipe, which must not be read twice, and for a file that yields nothing but damage."""
     if source.kind == "pipe":
         return None
@@ -223,5 +227,5 @@ def layout_of(source: Input, options: ReadOptions) -> Layout | None:
 
 def plan_records(records: Iterable[Any], options: ReadOptions) -> Iterator[Shard]:
     """Shards of Python objects. They count as file 0, and a record's line is its position plus one."""
-    layout = Layout("python objects")
+    layout = FileLayout("python objects")
     return (Shard(0, 0, work, layout.kind, layout) for work in cut_objects(records, options))

@@ -24,7 +24,7 @@ from urllib.parse import quote, unquote
 from tokstat.errors import TokstatError, describe
 from tokstat.sources.detect import open_input
 from tokstat.sources.inputs import find_inputs
-from tokstat.sources.model import MIB, Damage, Input, Layout, ReadOptions, Selection
+from tokstat.sources.model import MIB, Damage, FileLayout, Input, ReadOptions, Selection
 from tokstat.sources.planner import layout_of, plan
 from tokstat.sources.remote import require_plain
 from tokstat.sources.storage import RangeFile
@@ -245,7 +245,7 @@ def _has_types(schema: Any, features: Any) -> bool:
     return features is None or types(schema) == types(features.arrow_schema)
 
 
-def _is_plain_table(source: Input, layout: Layout, separator: str, options: ReadOptions) -> bool:
+def _is_plain_table(source: Input, layout: FileLayout, separator: str, options: ReadOptions) -> bool:
     """The reader tidies the header, and skips titles, empty rows and repeated headers. pandas does not."""
     header = layout.header.decode("utf-8-sig", "replace").rstrip("\r\n")
     names = [name.strip('"') for name in header.split(separator)]

@@ -154,7 +154,7 @@ def _keep_undecodable(error: UnicodeError) -> tuple[str, int]:
     return "".join(chr(0xDC00 + byte) for byte in error.object[error.start : error.end]), error.end
 
 
-class Encoder:
+class TextEncoder:
     """Undoes `as_utf8`, undecodable bytes included, for text in pieces of any size."""
 
     def __init__(self, encoding: str) -> None:

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from tokstat.errors import describe
 from tokstat.sources import hints
-from tokstat.sources.model import Damage, Layout, Raw
+from tokstat.sources.model import Damage, FileLayout, Raw
 from tokstat.sources.rows import cast, map_types, to_values, without_views
 from tokstat.sources.sink import Sink, to_json
 
@@ -39,7 +39,7 @@ def _open(file: BinaryIO, container: str, schema: Any) -> Any:
 
 
 class TableCopier(Sink):
-    def __init__(self, file: BinaryIO, layout: Layout, schemas: list[Any], inputs: int) -> None:
+    def __init__(self, file: BinaryIO, layout: FileLayout, schemas: list[Any], inputs: int) -> None:
         container = layout.kind if layout.kind == "parquet" or layout.arrow_file else "stream"
         # An Arrow file has one dictionary for a column, so the rows wait on disk until all are known.
         unify = container == "arrow" and "dictionary<" in str(layout.schema.types)

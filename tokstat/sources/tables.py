@@ -23,15 +23,15 @@ from tokstat.sources.model import (
     ReadFailure,
     ReadOptions,
     Ready,
+    ShardWork,
     TooLarge,
-    Work,
     size_text,
 )
 from tokstat.sources.rows import cast, row_sizes, to_batch, without_views
 from tokstat.sources.storage import RangeFile
 from tokstat.sources.stream import Stream, seekable
 
-Pieces = Iterator[tuple[Work, int]]
+Pieces = Iterator[tuple[ShardWork, int]]
 """Work, and the stored position at which it ends."""
 
 _ERRORS = (pa.ArrowException, OSError, ValueError)
@@ -65,7 +65,7 @@ class _RowGroups:
             return _unread(self.rows, error)
         return to_batch(_joined(batches), self.rows.start, self.options.max_record_bytes, raw)
 
-    def split(self) -> Iterator[Work]:
+    def split(self) -> Iterator[ShardWork]:
         row = self.rows.start
         try:
             with _corruption("Parquet"):
@@ -241,7 +241,7 @@ def _parts(batch: Any, size: int | None, options: ReadOptions) -> Iterator[tuple
         start = stop
 
 
-def _slice(parts: list[Any], first_row: int, options: ReadOptions) -> Work:
+def _slice(parts: list[Any], first_row: int, options: ReadOptions) -> ShardWork:
     schema, sink = without_views(parts[0].schema), io.BytesIO()
     with pa.ipc.new_stream(sink, schema) as writer:
         writer.write_table(cast(pa.Table.from_batches(parts), schema))

@@ -7,15 +7,15 @@ from typing import BinaryIO
 import orjson
 
 from tokstat.sources.jsonl import long_line
-from tokstat.sources.model import BOM, Layout, LongLine, Raw
+from tokstat.sources.model import BOM, FileLayout, LongLine, Raw
 from tokstat.sources.sink import Sink
-from tokstat.sources.stream import Encoder
+from tokstat.sources.stream import TextEncoder
 
 
 class TextCopier(Sink):
-    def __init__(self, file: BinaryIO, layout: Layout) -> None:
+    def __init__(self, file: BinaryIO, layout: FileLayout) -> None:
         self._file, self._layout = file, layout
-        self._encoder = Encoder(layout.encoding) if layout.encoding else None
+        self._encoder = TextEncoder(layout.encoding) if layout.encoding else None
         self._by_line = layout.kind in ("jsonl", "csv")
         self._started = self._any = self._kept_last = False
         self._at_line_start = True

@@ -14,13 +14,23 @@ from tokstat.sources import hints
 from tokstat.sources.compression import SUFFIXES, decompress
 from tokstat.sources.decode import bad_bytes, decode_carefully, too_large
 from tokstat.sources.headers import known_names
-from tokstat.sources.model import MAX_RECORDS, MIB, Batch, Damage, Raw, ReadOptions, Ready, Work, size_text
+from tokstat.sources.model import (
+    MAX_RECORDS,
+    MIB,
+    Batch,
+    Damage,
+    Raw,
+    ReadOptions,
+    Ready,
+    ShardWork,
+    size_text,
+)
 from tokstat.sources.sink import Sink
 from tokstat.sources.stream import Chunks, Stream, as_utf8
 from tokstat.suffixes import MEDIA_KINDS
 from tokstat.text import plural
 
-Sample = list[tuple[str, bytes | None]]
+TarSample = list[tuple[str, bytes | None]]
 """Each member's name and content. None stands for content that was not kept."""
 
 _KIND = {suffix[1:]: kind for suffix, kind in MEDIA_KINDS.items()}
@@ -40,7 +50,7 @@ def split_name(name: str) -> tuple[str, str]:
 
 @dataclass(frozen=True)
 class Samples:
-    samples: list[Sample]
+    samples: list[TarSample]
     line: int
     options: ReadOptions
 
@@ -50,7 +60,7 @@ class Samples:
         return Batch(values, lines, raw=Raw(records=self.samples) if raw else None)
 
 
-def decode_sample(sample: Sample, options: ReadOptions) -> Any:
+def decode_sample(sample: TarSample, options: ReadOptions) -> Any:
     """The record, or a `RecordError`."""
     record: dict[str, Any] = {}
     others: dict[str, Any] = {}
@@ -112,7 +122,7 @@ def _decode_member(name: str, data: bytes | None, options: ReadOptions) -> Any:
     raise RecordError("it does not hold one record; if it is a dataset, unpack the archive")
 
 
-def _check_is_one(sample: Sample, options: ReadOptions) -> None:
+def _check_is_one(sample: TarSample, options: ReadOptions) -> None:
     """Refuse several records that a dot in their keys has made one sample, as it does in every loader."""
     if len(sample) < 2:
         return
@@ -168,10 +178,10 @@ def _with_media(record: dict[str, Any], media: list[tuple[str, str, bytes]]) -> 
     return record
 
 
-def cut_samples(stream: Stream, options: ReadOptions) -> Iterator[Work]:
+def cut_samples(stream: Stream, options: ReadOptions) -> Iterator[ShardWork]:
     """A sample's line is its position in the archive."""
     passed_over = _PassedOver()
-    samples: list[Sample] = []
+    samples: list[TarSample] = []
     line, size = 1, 0
     try:
         for sample, weight in _samples(stream, options, passed_over):
@@ -204,10 +214,12 @@ class _PassedOver:
     first: str = ""
 
 
-def _samples(stream: Stream, options: ReadOptions, passed_over: _PassedOver) -> Iterator[tuple[Sample, int]]:
+def _samples(
+    stream: Stream, options: ReadOptions, passed_over: _PassedOver
+) -> Iterator[tuple[TarSample, int]]:
     """Each sample with its size. One that damage may have cut short is not given."""
     file = _ForwardFile(stream)
-    sample: Sample = []
+    sample: TarSample = []
     current, size, extensions = "", 0, set[str]()
     for member in _members(file, stream, options):
         key, extension = split_name(member.name)
@@ -298,7 +310,7 @@ class SampleCopier(Sink):
         for sample in compress(raw.records, keep):
             self.add(sample)
 
-    def add(self, sample: Sample) -> None:
+    def add(self, sample: TarSample) -> None:
         # Shards often number their samples alike, and two neighbours with one key would read as one.
         key = split_name(sample[0][0])[0]
         key = self._last_key = f"{key}_" if key == self._last_key else key

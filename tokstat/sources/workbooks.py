@@ -13,8 +13,18 @@ from openpyxl.utils.cell import get_column_letter
 
 from tokstat.errors import RecordError, TokstatError, describe
 from tokstat.sources.decode import too_large
-from tokstat.sources.headers import SEARCHED_ROWS, Columns, column_names, find_header_row, known_names
-from tokstat.sources.model import MAX_RECORDS, MIB, Batch, Damage, Raw, ReadOptions, Ready, Work, size_text
+from tokstat.sources.headers import SEARCHED_ROWS, TableHeader, column_names, find_header_row, known_names
+from tokstat.sources.model import (
+    MAX_RECORDS,
+    MIB,
+    Batch,
+    Damage,
+    Raw,
+    ReadOptions,
+    Ready,
+    ShardWork,
+    size_text,
+)
 from tokstat.sources.sheets import AS_CSV, Cell, Row, Workbook
 from tokstat.text import suggest
 
@@ -32,7 +42,7 @@ class _Table(NamedTuple):
     """How many cells most of its rows fill, or 0 if it has one row or explains another sheet's columns."""
 
 
-def open_workbook(file: Any, stored: int, options: ReadOptions) -> Iterator[tuple[Work, int]]:
+def open_workbook(file: Any, stored: int, options: ReadOptions) -> Iterator[tuple[ShardWork, int]]:
     """Work, and the stored position at which it ends."""
     with _corruption(0):
         _check_size(zipfile.ZipFile(file), options.give_up_bytes)
@@ -151,7 +161,7 @@ def _batches(tables: list[_Table], notices: list[str], options: ReadOptions) -> 
     for table in tables:
         names = column_names(table.header, known := known_names(options.fields))
         counted = {index for index, name in enumerate(names) if name.lower() in known}
-        columns, offset, ended = Columns(names, options.fields), line, False
+        columns, offset, ended = TableHeader(names, options.fields), line, False
         starts.append(f"{table.sheet!r} from line {offset + 1:,}")
         while not ended:
             batch, size, stored = Batch(notices=[*notices]), 0, list[Any]()
@@ -194,7 +204,7 @@ def _spread(row: Row, names: tuple[str, ...]) -> list[str]:
     return cells
 
 
-def _record(columns: Columns, width: int, cells: list[str]) -> dict[str, str] | None:
+def _record(columns: TableHeader, width: int, cells: list[str]) -> dict[str, str] | None:
     beside = {f"column {index + 1}": cell for index, cell in enumerate(cells) if index >= width and cell}
     return (columns.record(cells[:width]) or {}) | beside or None
 

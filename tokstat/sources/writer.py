@@ -11,7 +11,7 @@ from tokstat.errors import TokstatError, describe
 from tokstat.files import Opener, atomic_write
 from tokstat.sources.compression import SUFFIXES, compressing
 from tokstat.sources.converters import Converter
-from tokstat.sources.model import Batch, Damage, Input, Layout, ReadOptions
+from tokstat.sources.model import Batch, Damage, FileLayout, Input, ReadOptions
 from tokstat.sources.planner import layout_of
 from tokstat.sources.sink import Sink
 from tokstat.sources.text_copier import TextCopier
@@ -65,7 +65,7 @@ def _named_by(name: str) -> tuple[str | None, str | None]:
     return _CONTAINERS.get(os.path.splitext(stem)[1] if compression else suffix), compression
 
 
-def _check_alike(first: tuple[str, Layout], second: tuple[str, Layout]) -> None:
+def _check_alike(first: tuple[str, FileLayout], second: tuple[str, FileLayout]) -> None:
     (name, layout), (other_name, other) = first, second
     if replace(other, encoding=layout.encoding, newline=layout.newline) == layout:
         return
@@ -82,7 +82,7 @@ def _check_alike(first: tuple[str, Layout], second: tuple[str, Layout]) -> None:
     raise TokstatError(f"cannot write one output: {difference}. Filter them separately.")
 
 
-def _copied_layout(container: str | None, source: str, layout: Layout) -> Layout | None:
+def _copied_layout(container: str | None, source: str, layout: FileLayout) -> FileLayout | None:
     """The output's layout, if the records can go into this container as they were stored."""
     kind = layout.kind
     if kind in ("excel", "python objects"):
@@ -166,7 +166,7 @@ class Writer:
                 self._sink = Converter(self._file, container, self._options)
         return self._sink
 
-    def _open_copier(self, layout: Layout) -> Sink:
+    def _open_copier(self, layout: FileLayout) -> Sink:
         known = [other for _, other in self._layouts]  # A pipe's layout is not known in advance.
         if layout.schema is not None:
             from tokstat.sources.table_writers import TableCopier
