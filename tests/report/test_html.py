@@ -24,7 +24,7 @@ from tokstat.report.build.report import build
 from tokstat.report.model import Report
 from tokstat.run.analysis import Analysis
 from tokstat.stats.histogram import Histogram
-from tokstat.stats.summary import Part, Summary
+from tokstat.stats.summary import SubsetSummary, Summary
 
 QUIET = [
     "--disable-background-networking",
@@ -271,7 +271,7 @@ def test_the_page_of_a_million_samples_is_small(visit, tmp_path):
         pair_common=Histogram(prompt + 1),
     )
     summary.sums["label:text"] = int(longer.sum())
-    summary.groups.update({f"group {at}": Part(Histogram([at])) for at in range(600)})
+    summary.groups.update({f"group {at}": SubsetSummary(Histogram([at])) for at in range(600)})
     small = of_lengths([5], group_by="source").to_dict()
     data = build(Analysis(summary, small | {"exact_tokenizer": True}))
     Report(data).save(path := tmp_path / "million.html")

@@ -8,7 +8,7 @@ from tokstat.formats.cells import OPENERS, add_cell, add_system, prose
 from tokstat.formats.columns import column_media, place_media
 from tokstat.formats.dialects import holds_turns
 from tokstat.formats.draft import extend, inherit, note
-from tokstat.formats.layout import FIELD_REASONING, FIELD_TOOLS, MEDIA_KEYS, Layout
+from tokstat.formats.layout import FIELD_REASONING, FIELD_TOOLS, MEDIA_KEYS, KeyLayout
 from tokstat.formats.tools import add_tools
 from tokstat.formats.turns import add_turns
 from tokstat.formats.values import (
@@ -28,7 +28,7 @@ from tokstat.formats.values import (
 from tokstat.samples import Document, Pair, Side
 
 
-def assemble(draft: Conversation, record: Record, layout: Layout) -> Conversation:
+def assemble(draft: Conversation, record: Record, layout: KeyLayout) -> Conversation:
     if not draft.messages:
         raise RecordError("the record has no message with anything to count")
     if layout.has_extras:
@@ -40,7 +40,7 @@ def assemble(draft: Conversation, record: Record, layout: Layout) -> Conversatio
     return draft
 
 
-def document(stored: Any, key: str, record: Record, layout: Layout, shape: str) -> Document:
+def document(stored: Any, key: str, record: Record, layout: KeyLayout, shape: str) -> Document:
     result = Document(stored, shape)
     if type(stored) is not str or stored[:1] in OPENERS:
         result.text = prose(result, stored, key)
@@ -69,7 +69,7 @@ def add_cell_or_request(draft: Conversation, stored: Any, role: str, key: str) -
     part = Conversation([], draft.shape)
     add_turns(part, request["messages"], f"{key}.messages")
     if part.messages:
-        _add_extras(part, request, Layout(request))
+        _add_extras(part, request, KeyLayout(request))
     if (media := pick(request, MEDIA_KEYS)) is not None:
         note(part, "unread_column", f"'{key}.{media}' was not counted; make it a column of the record")
     extend(draft, part.messages, part.stored_messages)
@@ -91,7 +91,7 @@ def add_reasoning(draft: Conversation, stored: Any, key: str) -> None:
         draft.stored_messages = None
 
 
-def _add_extras(draft: Conversation, record: Record, layout: Layout) -> None:
+def _add_extras(draft: Conversation, record: Record, layout: KeyLayout) -> None:
     if layout.system and (key := pick(record, layout.system)) and not isinstance(record[key], bool):
         add_system(draft, record[key], key)
     if not draft.tools:  # A request in one of the columns may have brought its own.

@@ -10,7 +10,7 @@ from tokstat.formats.columns import place_media
 from tokstat.formats.dialects import is_turn
 from tokstat.formats.draft import extend, inherit, note
 from tokstat.formats.embeddings import inputs
-from tokstat.formats.layout import Layout
+from tokstat.formats.layout import KeyLayout
 from tokstat.formats.tools import add_tools
 from tokstat.formats.turns import add_turns
 from tokstat.formats.unread import check_unread, spare_columns
@@ -44,7 +44,7 @@ _REPLY_PATHS = (
 _COMPLETION_MODEL = re.compile(r"(ft:|text-|code-)?(davinci|curie|babbage|ada)\b|gpt-3\.5-turbo-instruct")
 
 
-def responses(record: Record, layout: Layout, key: str) -> Conversation:
+def responses(record: Record, layout: KeyLayout, key: str) -> Conversation:
     draft = Conversation([], "responses")
     for name, role in (("instructions", "system"), ("input", "user")):
         if filled(record.get(name)):
@@ -129,7 +129,7 @@ def _is_message(value: Any) -> bool:
     return is_turn(value) and "role" in value
 
 
-def span(record: Record, layout: Layout, key: str) -> Conversation:
+def span(record: Record, layout: KeyLayout, key: str) -> Conversation:
     """The attributes of an OpenTelemetry GenAI span."""
     attributes = fold(as_object(loose_json(record[key]), repr(key))) if key == "attributes" else record
     draft = Conversation([], "opentelemetry")

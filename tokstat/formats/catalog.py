@@ -20,7 +20,7 @@ from tokstat.formats.layout import (
     SYSTEM_KEYS,
     TOOL_KEYS,
     TURN_KEYS,
-    Layout,
+    KeyLayout,
 )
 from tokstat.formats.refs import SIZE_COLUMNS
 from tokstat.formats.tools import holds_calls
@@ -29,8 +29,8 @@ from tokstat.samples import Sample
 
 Has = Callable[[Any], bool]
 """Whether a cell counts as present."""
-ShapeReader = Callable[[Record, Layout, str], Sample | None]
-Test = Callable[[Record, Layout, str, Has], bool]
+ShapeReader = Callable[[Record, KeyLayout, str], Sample | None]
+Test = Callable[[Record, KeyLayout, str, Has], bool]
 Groups = tuple[tuple[str, ...], ...]
 
 
@@ -40,11 +40,11 @@ class Shape(NamedTuple):
     read: ShapeReader
     takes: Groups = ()
     """The other columns that it reads: one of each group."""
-    needs: Callable[[Layout], Any] | None = None
+    needs: Callable[[KeyLayout], Any] | None = None
     """A condition on the record's keys."""
     fits: Test | None = None
     """A condition on its values."""
-    more_keys: Callable[[Layout], tuple[str, ...]] | None = None
+    more_keys: Callable[[KeyLayout], tuple[str, ...]] | None = None
     """Columns that it reads, whose names follow a pattern."""
 
 
@@ -52,7 +52,7 @@ def _any(record: Record, keys: tuple[str, ...], has: Has) -> bool:
     return any(has(record.get(key)) for key in keys)
 
 
-def _is_pair(record: Record, layout: Layout, key: str, has: Has) -> bool:
+def _is_pair(record: Record, layout: KeyLayout, key: str, has: Has) -> bool:
     has_chosen = key in CHOSEN_KEYS and type(record[key]) is not bool
     for side in layout.rejected:
         if (has_chosen or side != "rejected") and has(record[side]) and type(record[side]) is not bool:
@@ -65,11 +65,11 @@ def _is_pair(record: Record, layout: Layout, key: str, has: Has) -> bool:
     )
 
 
-def _is_structured(record: Record, layout: Layout, key: str, has: Has) -> bool:
+def _is_structured(record: Record, layout: KeyLayout, key: str, has: Has) -> bool:
     return isinstance(loose_json(record[key]), (list, dict))
 
 
-def _is_responses(record: Record, layout: Layout, key: str, has: Has) -> bool:
+def _is_responses(record: Record, layout: KeyLayout, key: str, has: Has) -> bool:
     stored, reply = record.get("input"), record.get("output")
     is_request = has(record.get("instructions")) or ("output" not in record and has(record.get("model")))
     if not ((is_request and has(stored)) or holds_turns(stored) or holds_turns(reply)):
@@ -79,16 +79,16 @@ def _is_responses(record: Record, layout: Layout, key: str, has: Has) -> bool:
     return not has(stored) or not any(has(record[name]) for name in layout.answers if name != "output")
 
 
-def _only_checks_answer(layout: Layout) -> bool:
+def _only_checks_answer(layout: KeyLayout) -> bool:
     return "prompt" in layout.names and set(layout.answers) <= {"answer", "solution"}
 
 
-def _is_answered(record: Record, layout: Layout, key: str, has: Has) -> bool:
+def _is_answered(record: Record, layout: KeyLayout, key: str, has: Has) -> bool:
     """Beside a prompt made of messages, RL data keeps the answer that the reward checks: it is no turn."""
     return not holds_turns(record["prompt"]) or any(holds_turns(record[name]) for name in layout.answers)
 
 
-def _is_lone_question(record: Record, layout: Layout, key: str, has: Has) -> bool:
+def _is_lone_question(record: Record, layout: KeyLayout, key: str, has: Has) -> bool:
     """Prose under an unknown key may be the answer, and is not to be passed over."""
     others = layout.names - {*PROMPT_KEYS, "system", "system_prompt", "tools", "history", "context"}
     if has(record.get("text")):
@@ -96,7 +96,7 @@ def _is_lone_question(record: Record, layout: Layout, key: str, has: Has) -> boo
     return not any(isinstance(record[name], str) and " " in record[name] for name in others)
 
 
-def _is_embedding(record: Record, layout: Layout, key: str, has: Has) -> bool:
+def _is_embedding(record: Record, layout: KeyLayout, key: str, has: Has) -> bool:
     return any(has(record[name]) and holds_passages(record[name]) for name in passage_keys(layout))
 
 
@@ -154,7 +154,7 @@ _CLAUDE_CODE = Shape(("events",), trajectories.claude_code, EXTRAS, fits=_value(
 _SPAN = Shape(SPAN_KEYS, calls.span, (*EXTRAS, *_each(*SPAN_KEYS, *SPAN_EXTRAS)))
 
 
-def _empty_instruction(record: Record, layout: Layout, key: str, has: Has) -> bool:
+def _empty_instruction(record: Record, layout: KeyLayout, key: str, has: Has) -> bool:
     return isinstance(said := record.get("instruction"), str) and not said
 
 

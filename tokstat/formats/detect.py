@@ -11,7 +11,7 @@ from tokstat.conversation import Conversation
 from tokstat.errors import RecordError
 from tokstat.formats import calls, catalog
 from tokstat.formats.catalog import Has, Shape, ShapeReader, Test
-from tokstat.formats.layout import LABEL_KEYS, Layout
+from tokstat.formats.layout import LABEL_KEYS, KeyLayout
 from tokstat.formats.unread import Spare, check_unread, spare_columns
 from tokstat.formats.values import Record, as_object, column, filled, fold, is_flag, loose_json, pick
 from tokstat.samples import Sample
@@ -33,7 +33,7 @@ class PossibleShape(NamedTuple):
 
 @dataclass(slots=True)
 class DetectionPlan:
-    layout: Layout
+    layout: KeyLayout
     candidates: tuple[PossibleShape, ...]
     needs_folding: bool
 
@@ -43,18 +43,18 @@ class Detector:
         """`named` are the columns that --field reads."""
         self._named = named
         self._plans: dict[tuple[Any, ...], DetectionPlan] = {}
-        self._spare: dict[tuple[Layout, str], Spare] = {}
+        self._spare: dict[tuple[KeyLayout, str], Spare] = {}
 
     def plan(self, keys: tuple[Any, ...]) -> DetectionPlan:
         if (plan := self._plans.get(keys)) is None:
             if len(self._plans) >= _MAX_PLANS:
                 self._plans, self._spare = {}, {}
             names = tuple(fold(dict.fromkeys(keys)))
-            layout = Layout(names)
+            layout = KeyLayout(names)
             self._plans[keys] = plan = DetectionPlan(layout, tuple(self._candidates(layout)), names != keys)
         return plan
 
-    def _candidates(self, layout: Layout) -> Iterator[PossibleShape]:
+    def _candidates(self, layout: KeyLayout) -> Iterator[PossibleShape]:
         """A table of mixed shapes has all their columns, so empty ones count only if nothing else fits."""
         shapes = [shape for shape in _ORDER if shape.needs is None or shape.needs(layout)]
         keyed = [(shape, key) for shape in shapes for key in layout.present(shape.keys)]
@@ -63,7 +63,7 @@ class Detector:
             for (shape, key), unread in zip(keyed, spare, strict=True):
                 yield PossibleShape(key, has, shape.fits, shape.read, unread, shape)
 
-    def spare(self, shape: Shape, layout: Layout, key: str) -> Spare:
+    def spare(self, shape: Shape, layout: KeyLayout, key: str) -> Spare:
         """Of several columns that compete for one place, any may be left unread."""
         if shape is catalog.INPUT_IDS:  # Text beside the ids is what they were made from.
             return ()
@@ -99,13 +99,13 @@ class Detector:
             if not is_flag(record[key := column(record, LABEL_KEYS)]):
                 raise RecordError(f"{key!r} is not true, false, 1 or 0")
             return self.detect(record)
-        shape, layout = NAMED[name], self.plan(tuple(record)).layout
+        shape, layout = BY_NAME[name], self.plan(tuple(record)).layout
         key = column(record, shape.keys)
         if (sample := shape.read(record, layout, key)) is not None:
             self.check(sample, record, shape, layout, key)
         return sample
 
-    def check(self, sample: Sample, record: Record, shape: Shape, layout: Layout, key: str) -> None:
+    def check(self, sample: Sample, record: Record, shape: Shape, layout: KeyLayout, key: str) -> None:
         """Notes the unread columns of a record whose shape was given. A detector is given only one."""
         if (spare := self._spare.get((layout, key))) is None:
             spare = self._spare[layout, key] = self.spare(shape, layout, key)
@@ -131,7 +131,7 @@ def _is_text_or_list(value: Any) -> bool:
     return isinstance(value, (str, list))
 
 
-def _mark_kto(conversation: Conversation, record: Record, layout: Layout) -> None:
+def _mark_kto(conversation: Conversation, record: Record, layout: KeyLayout) -> None:
     key, messages = pick(record, layout.labels), conversation.messages
     if key is None or not is_flag(record[key]):
         return
@@ -141,7 +141,7 @@ def _mark_kto(conversation: Conversation, record: Record, layout: Layout) -> Non
             conversation.completion_start = len(messages) - 1
 
 
-def _batch(record: Record, layout: Layout, key: str) -> Sample | None:
+def _batch(record: Record, layout: KeyLayout, key: str) -> Sample | None:
     request = fold(as_object(loose_json(record[key]), repr(key)))
     sample = calls.without_chat(request, record.get("url")) or _INNER.detect(request, f"{key}.")
     if sample is None:
@@ -162,4 +162,4 @@ _BATCH = Shape(
 )
 _ORDER = (*catalog.SHAPES, _BATCH, catalog.TEXT)
 _INNER = Detector()
-NAMED = catalog.NAMED | {"batch": _BATCH}
+BY_NAME = catalog.NAMED | {"batch": _BATCH}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tokstat.errors import RecordError
-from tokstat.formats.layout import Layout
+from tokstat.formats.layout import KeyLayout
 from tokstat.formats.tokenized import read_ids
 from tokstat.formats.values import Record, as_list, cell_text, column, filled, first, loose_json
 from tokstat.samples import Document, Passages, Sample, Side, TokenIds
@@ -19,7 +19,7 @@ PASSAGE_KEYS = (
 _NUMBERED = re.compile(r"(positive|negative)_?\d+")
 
 
-def passage_keys(layout: Layout) -> tuple[str, ...]:
+def passage_keys(layout: KeyLayout) -> tuple[str, ...]:
     numbered = sorted(filter(_NUMBERED.fullmatch, layout.names), key=lambda key: (len(key), key))
     return (*layout.present(PASSAGE_KEYS), *numbered)
 
@@ -30,7 +30,7 @@ def holds_passages(stored: Any) -> bool:
     return any(isinstance(item, str) or (isinstance(item, dict) and "text" in item) for item in items[:1])
 
 
-def embedding(record: Record, layout: Layout, key: str) -> Sample:
+def embedding(record: Record, layout: KeyLayout, key: str) -> Sample:
     keys = passage_keys(layout)
     if not keys:
         return inputs(record, column(record, ("input",)), "embedding")

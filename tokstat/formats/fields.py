@@ -7,7 +7,7 @@ from tokstat.conversation import Conversation
 from tokstat.errors import RecordError, TokstatError
 from tokstat.formats.assemble import add_cell_or_request, assemble, document
 from tokstat.formats.cells import add_cell
-from tokstat.formats.layout import FIELD_REASONING, FIELD_TOOLS, Layout
+from tokstat.formats.layout import FIELD_REASONING, FIELD_TOOLS, KeyLayout
 from tokstat.formats.shapes import add_context
 from tokstat.formats.turns import add_turns
 from tokstat.formats.values import Record, filled, fold_key, keys_of, lookup, loose_json
@@ -51,7 +51,7 @@ def absent_fields(records: Sequence[Any], fields: Mapping[str, str]) -> dict[str
     }
 
 
-def read_fields(stored: Any, record: Record, layout: Layout, fields: Mapping[str, str]) -> Sample:
+def read_fields(stored: Any, record: Record, layout: KeyLayout, fields: Mapping[str, str]) -> Sample:
     """Paths lead into `stored`; its `record` supplies the system prompt, tools and media."""
     if "text" in fields:
         return document(_joined(_required(stored, "text", fields)), fields["text"], record, layout, "text")

@@ -29,7 +29,7 @@ MEDIA_KEYS = tuple(key for kind in MODALITIES for key in (kind, f"{kind}s"))
 SETTING_KEYS = ("chat_template_kwargs", "enable_thinking", "response_format")
 
 
-class Layout:
+class KeyLayout:
     """What follows from a record's keys alone. A file has few sets of keys, so each is worked out once.
 
     Each tuple holds the keys of one kind that the record has, best first.

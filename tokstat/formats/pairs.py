@@ -8,7 +8,7 @@ from tokstat.errors import RecordError
 from tokstat.formats.assemble import add_cell_or_request, assemble, document, pair
 from tokstat.formats.cells import add_cell
 from tokstat.formats.draft import inherit
-from tokstat.formats.layout import ALPACA_RESPONSE_KEYS, CHOSEN_KEYS, PROMPT_KEYS, REJECTED_KEYS, Layout
+from tokstat.formats.layout import ALPACA_RESPONSE_KEYS, CHOSEN_KEYS, PROMPT_KEYS, REJECTED_KEYS, KeyLayout
 from tokstat.formats.shapes import add_context, chat, prompt_completion
 from tokstat.formats.values import Record, column, filled, loose_json, pick
 from tokstat.samples import Pair, Sample
@@ -18,7 +18,7 @@ _SPEAKER = re.compile(r"(?:\A|\n\n)(Human|Assistant): ?")
 _OPENING_ROLES = ("system", "developer", "user")
 
 
-def preference(record: Record, layout: Layout, key: str) -> Sample:
+def preference(record: Record, layout: KeyLayout, key: str) -> Sample:
     if len(layout.chosen) == len(layout.rejected) == 1:
         chosen_key, rejected_key = layout.chosen[0], layout.rejected[0]
     elif not layout.chosen and pick(record, _SWIFT_KEYS):
@@ -53,7 +53,7 @@ def preference(record: Record, layout: Layout, key: str) -> Sample:
     return _assemble_pair(chosen, rejected, record, layout)
 
 
-def ms_swift(record: Record, layout: Layout, key: str) -> Sample:
+def ms_swift(record: Record, layout: KeyLayout, key: str) -> Sample:
     """The record itself is the chosen side, and the rejected one replaces its last answer."""
     rejected_key, turns_key = pick(record, _SWIFT_KEYS), pick(record, layout.turns)
     if rejected_key is None:
@@ -80,7 +80,7 @@ def ms_swift(record: Record, layout: Layout, key: str) -> Sample:
     return _assemble_pair(chosen, rejected, record, layout)
 
 
-def _assemble_pair(chosen: Conversation, rejected: Conversation, record: Record, layout: Layout) -> Pair:
+def _assemble_pair(chosen: Conversation, rejected: Conversation, record: Record, layout: KeyLayout) -> Pair:
     has_tools = chosen.stored_tools is not None or rejected.stored_tools is not None
     if layout.has_extras or has_tools or chosen.media or rejected.media:
         own_media = {f"{kind}s": own for kind in MODALITIES if filled(own := record.get(f"rejected_{kind}s"))}

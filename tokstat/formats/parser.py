@@ -8,7 +8,7 @@ from tokstat.conversation import Conversation
 from tokstat.errors import RecordError, TokstatError, describe
 from tokstat.formats import catalog
 from tokstat.formats.catalog import Shape
-from tokstat.formats.detect import NAMED, Detector
+from tokstat.formats.detect import BY_NAME, Detector
 from tokstat.formats.fields import OPTIONAL, check_fields, named_columns, optional_fields, read_fields
 from tokstat.formats.values import Record, fold, fold_key, keys_of, kind_of, loose_json
 from tokstat.registry import Registry
@@ -18,7 +18,7 @@ Parser = Callable[[Any], Sample]
 FormatPlugin = Callable[[Any], Conversation | None]
 """Takes a decoded record and returns None if it has another shape. RecordError rejects the record."""
 
-_BUILTIN = (*NAMED, "kto")
+_BUILTIN = (*BY_NAME, "kto")
 FORMATS: Registry[FormatPlugin] = Registry("format", "tokstat.formats", dict.fromkeys(_BUILTIN, ""))
 """It lists the built-in names too, for its message about an unknown one."""
 
@@ -61,7 +61,7 @@ class _Parser:
         check_fields(fields)
         self._format, self._fields = format, fields
         self._detector = Detector(named_columns(fields))
-        self._shape = NAMED.get(format or "")
+        self._shape = BY_NAME.get(format or "")
         self._read: Callable[[Any], Sample | None]
         if fields.keys() - OPTIONAL:
             if format not in (None, "fields"):

@@ -11,7 +11,7 @@ from tokstat.formats.assemble import add_cell_or_request, add_reasoning, assembl
 from tokstat.formats.cells import OPENERS, add_cell, prose
 from tokstat.formats.dialects import holds_turns
 from tokstat.formats.draft import extend
-from tokstat.formats.layout import ALPACA_RESPONSE_KEYS, PARTNERS, PROMPT_KEYS, RESPONSE_KEYS, Layout
+from tokstat.formats.layout import ALPACA_RESPONSE_KEYS, PARTNERS, PROMPT_KEYS, RESPONSE_KEYS, KeyLayout
 from tokstat.formats.tools import read_calls
 from tokstat.formats.turns import add_turns
 from tokstat.formats.values import (
@@ -28,7 +28,7 @@ from tokstat.formats.values import (
 from tokstat.samples import Document, Pair, Sample
 
 
-def chat(record: Record, layout: Layout, key: str) -> Sample:
+def chat(record: Record, layout: KeyLayout, key: str) -> Sample:
     """A list of turns. The shape is named after their dialect."""
     draft = Conversation([], "openai")
     try:
@@ -49,7 +49,7 @@ def chat(record: Record, layout: Layout, key: str) -> Sample:
     return draft
 
 
-def _nova_pair(record: Record, layout: Layout, key: str) -> Pair:
+def _nova_pair(record: Record, layout: KeyLayout, key: str) -> Pair:
     """Nova's last turn holds two `candidates` in the place of its content."""
     *prompt, last = loose_json(record[key])
     candidates = as_list(lookup(last, "candidates"))
@@ -68,7 +68,7 @@ def _nova_pair(record: Record, layout: Layout, key: str) -> Pair:
     return pair(*sides)
 
 
-def alpaca(record: Record, layout: Layout, key: str) -> Conversation:
+def alpaca(record: Record, layout: KeyLayout, key: str) -> Conversation:
     draft = Conversation([], "alpaca")
     add_instruction(draft, record, layout)
     key = layout.only_answer or column(record, ALPACA_RESPONSE_KEYS)
@@ -80,7 +80,7 @@ def alpaca(record: Record, layout: Layout, key: str) -> Conversation:
     )
 
 
-def prompt_completion(record: Record, layout: Layout, key: str) -> Conversation:
+def prompt_completion(record: Record, layout: KeyLayout, key: str) -> Conversation:
     draft = Conversation([], "prompt-completion")
     if key not in PARTNERS:
         key = column(record, PROMPT_KEYS)
@@ -93,20 +93,20 @@ def prompt_completion(record: Record, layout: Layout, key: str) -> Conversation:
     return finish_answer(draft, record, layout)
 
 
-def finish_answer(draft: Conversation, record: Record, layout: Layout) -> Conversation:
+def finish_answer(draft: Conversation, record: Record, layout: KeyLayout) -> Conversation:
     if layout.reasoning and (key := pick(record, layout.reasoning)):
         add_reasoning(draft, record[key], key)
     return assemble(draft, record, layout)
 
 
-def prompt_only(record: Record, layout: Layout, key: str) -> Conversation:
+def prompt_only(record: Record, layout: KeyLayout, key: str) -> Conversation:
     draft = Conversation([], "prompt-only")
     if not add_context(draft, record, layout, prefer_prompt=True):
         add_prompt(draft, record, layout, column(record, PROMPT_KEYS))  # An empty prompt, or an error.
     return assemble(draft, record, layout)
 
 
-def xlam(record: Record, layout: Layout, key: str) -> Conversation:
+def xlam(record: Record, layout: KeyLayout, key: str) -> Conversation:
     draft = Conversation([], "xlam")
     add_prompt(draft, record, layout, column(record, PROMPT_KEYS))
     calls = read_calls(structure(record[key], key))
@@ -114,11 +114,13 @@ def xlam(record: Record, layout: Layout, key: str) -> Conversation:
     return finish_answer(draft, record, layout)
 
 
-def text(record: Record, layout: Layout, key: str) -> Document:
+def text(record: Record, layout: KeyLayout, key: str) -> Document:
     return document(record[key], key, record, layout, "text")
 
 
-def add_context(draft: Conversation, record: Record, layout: Layout, *, prefer_prompt: bool = False) -> bool:
+def add_context(
+    draft: Conversation, record: Record, layout: KeyLayout, *, prefer_prompt: bool = False
+) -> bool:
     """Adds whatever the record has in front of an answer, and says if there was any."""
     key = pick(record, layout.turns) if layout.turns else None
     if key is not None and not (prefer_prompt and filled(record.get("prompt"))):
@@ -130,7 +132,7 @@ def add_context(draft: Conversation, record: Record, layout: Layout, *, prefer_p
     return bool(draft.messages)
 
 
-def add_prompt(draft: Conversation, record: Record, layout: Layout, key: str) -> bool:
+def add_prompt(draft: Conversation, record: Record, layout: KeyLayout, key: str) -> bool:
     """Says whether a `history` came before the prompt."""
     has_history = layout.history and _add_history(draft, record["history"])
     prompt = record[key]
@@ -139,7 +141,7 @@ def add_prompt(draft: Conversation, record: Record, layout: Layout, key: str) ->
     return has_history
 
 
-def add_instruction(draft: Conversation, record: Record, layout: Layout) -> None:
+def add_instruction(draft: Conversation, record: Record, layout: KeyLayout) -> None:
     if layout.history:
         _add_history(draft, record["history"])
     said, more = record["instruction"], ""

@@ -4,14 +4,14 @@ from itertools import compress
 from typing import Any
 
 from tokstat.errors import RecordError
-from tokstat.formats.layout import Layout
+from tokstat.formats.layout import KeyLayout
 from tokstat.formats.values import Record, filled, loose_json, structure
 from tokstat.samples import IGNORED, TokenIds
 
 LOSS_MASK_KEYS = ("completion_mask", "assistant_masks", "loss_mask")
 
 
-def input_ids(record: Record, layout: Layout, key: str) -> TokenIds:
+def input_ids(record: Record, layout: KeyLayout, key: str) -> TokenIds:
     ids = read_ids(record[key], key)
     labels = None
     # A single label is a class, which says nothing of the tokens.

@@ -6,14 +6,14 @@ from tokstat.conversation import Conversation
 from tokstat.errors import RecordError
 from tokstat.formats.assemble import assemble
 from tokstat.formats.draft import note
-from tokstat.formats.layout import Layout
+from tokstat.formats.layout import KeyLayout
 from tokstat.formats.tools import add_tools
 from tokstat.formats.turns import add_turns
 from tokstat.formats.values import Record, as_list, as_object, lookup, loose_json, structure
 from tokstat.text import plural
 
 
-def trajectory(record: Record, layout: Layout, key: str) -> Conversation:
+def trajectory(record: Record, layout: KeyLayout, key: str) -> Conversation:
     """Messages under OpenHands' `trajectory`, or SWE-agent's `history`."""
     draft = Conversation([], "trajectory")
     add_turns(draft, record[key], key)
@@ -25,7 +25,7 @@ def is_atif(record: Record) -> bool:
     return str(record.get("schema_version")).upper().startswith("ATIF")
 
 
-def atif(record: Record, layout: Layout, key: str) -> Conversation:
+def atif(record: Record, layout: KeyLayout, key: str) -> Conversation:
     """Harbor's Agent Trajectory Interchange Format: a step is a turn, followed by its tools' results."""
     turns: list[Record] = []
     for stored in as_list(structure(record[key], key)):
@@ -61,7 +61,7 @@ def _is_turn_event(event: Any) -> bool:
     )
 
 
-def claude_code(record: Record, layout: Layout, key: str) -> Conversation:
+def claude_code(record: Record, layout: KeyLayout, key: str) -> Conversation:
     """A session log. Each block of a reply is an event of its own, with the reply's id."""
     events = list(filter(_is_turn_event, as_list(structure(record[key], key))))
     if not events:

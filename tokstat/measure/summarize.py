@@ -17,7 +17,7 @@ from tokstat.samples import Document, TokenIds
 from tokstat.segments import LABEL, LABELS, MESSAGE_SHIFT
 from tokstat.sources import Batch, is_array
 from tokstat.stats.histogram import Histogram, Ints
-from tokstat.stats.summary import EXAMPLES, NEVER, Example, Long, Part, Summary
+from tokstat.stats.summary import EXAMPLES, NEVER, Example, LongestRecord, SubsetSummary, Summary
 from tokstat.text import excerpt
 from tokstat.tokens.counted import Counted
 from tokstat.tokens.spans import Bools, Spans
@@ -65,7 +65,7 @@ def summarize(
         summary.note(code, len(found), examples)
     for index in np.argsort(-rows.total, kind="stable")[:EXAMPLES].tolist():
         if good[index]:
-            summary.longest.append(Long(-int(rows.total[index]), file, batch.lines[index], index))
+            summary.longest.append(LongestRecord(-int(rows.total[index]), file, batch.lines[index], index))
     if options.group_by:
         members = defaultdict(list)
         for index, value in enumerate(batch.values):
@@ -82,10 +82,10 @@ def _text_figures(measured: Measurement, good: Bools) -> Ints:
     return np.where(good, np.array(figures)[:, measured.longest], 0)
 
 
-def _part(rows: Rows, text: Ints, members: Ints) -> Part:
+def _part(rows: Rows, text: Ints, members: Ints) -> SubsetSummary:
     totals = rows.total[members]
     sums = int(rows.trainable[members].sum()), int((totals < 0).sum()), *text[:, members].sum(axis=1).tolist()
-    return Part(Histogram(totals[totals >= 0]), *sums)
+    return SubsetSummary(Histogram(totals[totals >= 0]), *sums)
 
 
 def _group_name(value: Any) -> str:

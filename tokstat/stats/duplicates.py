@@ -69,7 +69,7 @@ class Seen:
     def __init__(self) -> None:
         self._runs: list[Digests] = []
         self._size = 0
-        self._filter = _BloomFilter(1 << 19)
+        self._filter = _DigestFilter(1 << 19)
 
     def repeats(self, digests: Digests) -> NDArray[np.bool_]:
         """Add the digests, and tell for each whether an equal one came before."""
@@ -97,13 +97,13 @@ class Seen:
             run.sort(kind="stable")  # This kind only has to merge the halves.
         self._runs.append(run)
         if self._size > self._filter.capacity:
-            self._filter = _BloomFilter(2 * self._size)
+            self._filter = _DigestFilter(2 * self._size)
             for one in self._runs:
                 for start in range(0, len(one), 1 << 16):
                     self._filter.add(one[start : start + (1 << 16)])
 
 
-class _BloomFilter:
+class _DigestFilter:
     """A byte for each digest. Its high bits choose a word, and its low bits choose three bits of that."""
 
     def __init__(self, capacity: int) -> None:

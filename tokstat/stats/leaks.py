@@ -124,7 +124,7 @@ def _hash(first: Hashes, second: Hashes) -> Hashes:
     return hashes
 
 
-class _BloomFilter:
+class _GramFilter:
     """Turns away nearly all other hashes, from a table that is much smaller than the index."""
 
     def __init__(self, capacity: int) -> None:
@@ -161,7 +161,7 @@ class _GramIndex:
     def __init__(self, excerpts: Sequence[Excerpt]) -> None:
         self._excerpts = excerpts
         self._number_bits = np.uint64((1 << len(excerpts).bit_length()) - 1)
-        self._filter = _BloomFilter(sum(len(one.text) for one in excerpts))
+        self._filter = _GramFilter(sum(len(one.text) for one in excerpts))
         if not excerpts:
             return
         entries = _distinct(np.concatenate([*self._entries_by_part(_Joined.sampled_grams)]))

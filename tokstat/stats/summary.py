@@ -22,9 +22,9 @@ class Example(NamedTuple):
     """Those of its `Finding`."""
 
 
-class Long(NamedTuple):
+class LongestRecord(NamedTuple):
     negative_length: int
-    """So that the longest sorts first."""
+    """Negated, so that the longest record sorts first."""
     file: int
     line: int
     position: int
@@ -33,7 +33,7 @@ class Long(NamedTuple):
 
 
 @dataclass
-class Part:
+class SubsetSummary:
     """The records of one file or one group."""
 
     lengths: Histogram = field(default_factory=Histogram)
@@ -45,7 +45,7 @@ class Part:
     """With `text_tokens`, of the data's own text: neither the template's nor media."""
     text_tokens: int = 0
 
-    def add(self, other: "Part") -> None:
+    def add(self, other: "SubsetSummary") -> None:
         self.lengths.add(other.lengths)
         self.trainable += other.trainable
         self.failed += other.failed
@@ -83,11 +83,11 @@ class Summary:
     histograms: defaultdict[str, Histogram] = field(default_factory=lambda: defaultdict(Histogram))
     sums: Counter[str] = field(default_factory=Counter)
     """`failed`, `estimated`, `trainable`, and names after `label:`, `shape:`, `source:` and the like."""
-    files: defaultdict[int, Part] = field(default_factory=lambda: defaultdict(Part))
+    files: defaultdict[int, SubsetSummary] = field(default_factory=lambda: defaultdict(SubsetSummary))
     containers: dict[int, str] = field(default_factory=dict)
-    groups: defaultdict[str, Part] = field(default_factory=lambda: defaultdict(Part))
+    groups: defaultdict[str, SubsetSummary] = field(default_factory=lambda: defaultdict(SubsetSummary))
     examples: dict[str, list[Example]] = field(default_factory=dict)
-    longest: list[Long] = field(default_factory=list)
+    longest: list[LongestRecord] = field(default_factory=list)
     media_limits: list[dict[str, Any]] = field(default_factory=list)
     """The limits of the `lowered` histograms, which are the same for every shard that has any."""
 
@@ -132,7 +132,7 @@ class Summary:
         self.media_limits = self.media_limits or other.media_limits
 
     def to_json(self) -> dict[str, Any]:
-        def parts(table: dict[Any, Part]) -> list[Any]:
+        def parts(table: dict[Any, SubsetSummary]) -> list[Any]:
             return [[key, part.lengths.to_lists(), *part.sums()] for key, part in table.items()]
 
         return {
@@ -148,8 +148,10 @@ class Summary:
 
     @classmethod
     def from_json(cls, state: dict[str, Any]) -> "Summary":
-        def parts(rows: list[Any]) -> defaultdict[Any, Part]:
-            return defaultdict(Part, {key: Part(Histogram(*lists), *rest) for key, lists, *rest in rows})
+        def parts(rows: list[Any]) -> defaultdict[Any, SubsetSummary]:
+            return defaultdict(
+                SubsetSummary, {key: SubsetSummary(Histogram(*lists), *rest) for key, lists, *rest in rows}
+            )
 
         return cls(
             defaultdict(Histogram, {name: Histogram(*lists) for name, lists in state["histograms"].items()}),
@@ -158,6 +160,6 @@ class Summary:
             dict(state["containers"]),
             parts(state["groups"]),
             {code: [Example(*one) for one in examples] for code, examples in state["examples"].items()},
-            [Long(*long) for long in state["longest"]],
+            [LongestRecord(*long) for long in state["longest"]],
             state.get("media_limits", []),
         )

@@ -23,7 +23,7 @@ from tokstat.trainers.loader import Loader
 from tokstat.trainers.packing import Packing
 from tokstat.trainers.schedule import Schedule
 
-Mask = Callable[[TokenBatch], Spans]
+MaskRule = Callable[[TokenBatch], Spans]
 """Gives the tokens that are trained, before any cut."""
 
 
@@ -65,7 +65,7 @@ class Encoder(NamedTuple):
     """Takes a decoded record. Raises `skipped` or `fatal`."""
     render: Callable[[Any], Segments]
     """Takes each side of what `read` gave, unless that is `rendered` already."""
-    mask: Mask = marked
+    mask: MaskRule = marked
     cut: Cut = keep_all
 
 

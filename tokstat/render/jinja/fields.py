@@ -8,7 +8,7 @@ import orjson
 
 from tokstat.conversation import CALLS_AS_TEXT, TOOLS_AS_TEXT, Message, ThinkTags
 from tokstat.render.base import tag_finder
-from tokstat.render.jinja.origins import DEFINITION, EMPTY, Copy, Origins, Run
+from tokstat.render.jinja.origins import DEFINITION, EMPTY, CodeRun, Copy, Origins
 from tokstat.segments import (
     BODY,
     ITEM_SHIFT,
@@ -121,7 +121,7 @@ class Marker:
     def _content(self, message: Message, text: str, code: int) -> str:
         if not (text and code & REPLY and self._has_tags(text)):
             return self._text(text, code)
-        runs: list[Run] = []
+        runs: list[CodeRun] = []
         at = 0
         self._codes.append(code | EMPTY)
         for start, end, thinking in self._tags.split(message, text):

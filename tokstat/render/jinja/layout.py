@@ -35,7 +35,7 @@ _SYSTEM = LABEL["system"]
 _MOST_PIECES, _MOST_LAYOUTS, _MOST_STEPS, _LONGEST_GAP = 160, 2048, 20_000, 4000
 
 
-class Layout(NamedTuple):
+class SegmentLayout(NamedTuple):
     """How one sequence of pieces becomes segments, whatever the record's own strings are."""
 
     select: Callable[[list[str]], Sequence[str]]
@@ -79,7 +79,7 @@ class Layouts:
     ) -> None:
         self._origins, self._markers, self._make_definitions = origins, markers, definitions
         self._remember = remember
-        self._layouts: dict[tuple[Any, ...], Layout] = {}
+        self._layouts: dict[tuple[Any, ...], SegmentLayout] = {}
         self._state = cache(_State)
         self._steps = 0
 
@@ -89,7 +89,7 @@ class Layouts:
 
     def arrange(
         self, pieces: list[str], marked: list[int], tools: bool, tagged: bool
-    ) -> tuple[Sequence[str], Layout]:
+    ) -> tuple[Sequence[str], SegmentLayout]:
         """The segments' texts, and the rest of what is known about them. `marked` is from `Marker`."""
         origins = self._origins
         if origins.has_mixed:
@@ -112,7 +112,7 @@ class Layouts:
             absent = [code for code in absent if message_of(code) not in lost]
         if tools and not self._definitions.relabel(texts, codes):
             absent.insert(0, 0)
-        layout = Layout(list, [], pack(codes), tuple(absent), bool(lost))
+        layout = SegmentLayout(list, [], pack(codes), tuple(absent), bool(lost))
         if repeats:
             if len(self._layouts) > _MOST_LAYOUTS:
                 self._layouts.clear()

@@ -22,7 +22,7 @@ DEFINITION = LABEL["tool_definitions"]
 _PRINTABLE = (int, float, bool, type(None), list, dict, tuple, Undefined)
 
 Parts = TypeVar("Parts", bound=list[Any] | tuple[Any, ...])
-Run = tuple[int, int]
+CodeRun = tuple[int, int]
 """A number of characters and their code, which is 0 for the template's own text."""
 
 
@@ -36,7 +36,7 @@ class Mixed(str):
     """A string with several origins. The sandbox hides attributes that start with an underscore."""
 
     __slots__ = ("_runs",)
-    _runs: Sequence[Run]
+    _runs: Sequence[CodeRun]
 
 
 class Origins:
@@ -66,7 +66,7 @@ class Origins:
         self._alive.append(text)
         return text
 
-    def mark_runs(self, text: str, runs: Sequence[Run]) -> str:
+    def mark_runs(self, text: str, runs: Sequence[CodeRun]) -> str:
         if len(runs) == 1 or not runs:
             return self.mark(text, runs[0][1]) if runs and runs[0][1] else text
         if type(text) is Markup:  # It has to stay one, and cannot hold runs.
@@ -80,7 +80,7 @@ class Origins:
         mixed._runs, self.has_mixed = runs, True
         return mixed
 
-    def _runs(self, text: str) -> Sequence[Run] | None:
+    def _runs(self, text: str) -> Sequence[CodeRun] | None:
         if type(text) is Mixed:
             return text._runs
         code = self.codes.get(id(text))
@@ -124,7 +124,7 @@ class Origins:
         return self._spelt(str(value), value, lambda item: [repr(item)])
 
     def join(self, pieces: Sequence[str]) -> str:
-        runs: list[Run] = []
+        runs: list[CodeRun] = []
         text, last, code_of = "".join(pieces), -1, self.codes.get
         for piece in pieces:
             if type(piece) is Mixed:
@@ -294,7 +294,7 @@ class Origins:
         return self.mark_runs(result if type(result) is Markup else Copy(result), runs)
 
 
-def locate(text: str, sources: Iterable[tuple[list[Any], int]]) -> list[Run]:
+def locate(text: str, sources: Iterable[tuple[list[Any], int]]) -> list[CodeRun]:
     """The runs of a text that holds these sources in order, each in one of its spellings.
 
     Where one is missing, the text between its neighbours is unattributed.

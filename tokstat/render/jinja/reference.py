@@ -8,7 +8,7 @@ from typing import Any
 
 from tokstat.conversation import Message
 from tokstat.locks import TRANSFORMERS_LOCK, loading_transformers
-from tokstat.render.jinja.sandbox import Span
+from tokstat.render.jinja.sandbox import CharRange
 
 OPTIONS = frozenset({"continue_final_message"})
 """What `apply_chat_template` acts on itself, and does not pass to the template."""
@@ -26,7 +26,7 @@ def is_json(value: Any) -> bool:
 
 def reference(
     source: str, now: datetime, tagged: bool
-) -> Callable[[list[Message], list[Any] | None, dict[str, Any]], tuple[str, list[Span]]]:
+) -> Callable[[list[Message], list[Any] | None, dict[str, Any]], tuple[str, list[CharRange]]]:
     """A function from messages, tools and variables to the text and its generation spans."""
     from unittest.mock import patch
 
@@ -39,7 +39,7 @@ def reference(
 
     def run(
         messages: list[Message], tools: list[Any] | None, variables: dict[str, Any]
-    ) -> tuple[str, list[Span]]:
+    ) -> tuple[str, list[CharRange]]:
         if variables.get("continue_final_message") and variables.get("add_generation_prompt"):
             raise ValueError("continue_final_message and add_generation_prompt exclude each other")
         with TRANSFORMERS_LOCK, dated:

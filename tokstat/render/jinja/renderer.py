@@ -5,7 +5,7 @@ from dataclasses import replace
 from tokstat.conversation import Conversation
 from tokstat.errors import RecordError
 from tokstat.render.base import Renderer, RenderSetup, reconcile
-from tokstat.render.jinja.template import ChatTemplate, Source
+from tokstat.render.jinja.template import ChatTemplate, ParsedTemplate
 from tokstat.segments import TEMPLATE, Segments, pack
 
 _MOST_VARIANTS = 256
@@ -15,7 +15,7 @@ _NO_TURN = pack([TEMPLATE])
 class JinjaRenderer(Renderer):
     def __init__(self, setup: RenderSetup) -> None:
         super().__init__(setup)
-        self._sources = {use: Source(text, setup) for use, text in setup.templates.items()}
+        self._sources = {use: ParsedTemplate(text, setup) for use, text in setup.templates.items()}
         self._templates: dict[str | tuple[str, str], ChatTemplate] = {}
         self._one_source = self._sources.keys() == {"default"}
 

@@ -15,7 +15,7 @@ from jinja2.utils import Namespace
 
 from tokstat.conversation import Message
 
-Span = tuple[int, int]
+CharRange = tuple[int, int]
 
 
 class Refusal(jinja2.TemplateError):
@@ -104,7 +104,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         messages: list[Message],
         tools: list[Any] | None,
         variables: dict[str, Any],
-    ) -> tuple[str, list[Span]]:
+    ) -> tuple[str, list[CharRange]]:
         """The text, and the spans that its generation tags enclose."""
         self.output, self.generated = [], []
         context = {**self.globals, "documents": None, **variables, "messages": messages, "tools": tools}

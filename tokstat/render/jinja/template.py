@@ -19,7 +19,7 @@ from tokstat.render.jinja.layout import Layouts
 from tokstat.render.jinja.origins import Origins, locate
 from tokstat.render.jinja.reference import OPTIONS, is_json, reference
 from tokstat.render.jinja.runtime import GENERATION_END, GENERATION_START
-from tokstat.render.jinja.sandbox import Refusal, Sandbox, Span, has_generation_tags
+from tokstat.render.jinja.sandbox import CharRange, Refusal, Sandbox, has_generation_tags
 from tokstat.render.jinja.turns import TurnMarkers
 from tokstat.segments import LABEL, LABEL_BITS, Segments, item_of, message_of
 from tokstat.text import excerpt
@@ -30,8 +30,8 @@ _TURN_LABELS = (LABEL["user"], LABEL["assistant"], LABEL["text"])
 """A role that is not known, such as `human` or a misspelt one, stands for one of the other two."""
 
 
-class Source:
-    """What all the uses of one template's source share. A thread needs its own."""
+class ParsedTemplate:
+    """What all the uses of one template's source share. Not thread-safe."""
 
     def __init__(self, text: str, setup: RenderSetup) -> None:
         self.text, self.tagged, self._now = text, has_generation_tags(text), setup.now
@@ -52,7 +52,7 @@ class Source:
 
 
 class ChatTemplate:
-    def __init__(self, source: Source, setup: RenderSetup, variables: dict[str, Any]) -> None:
+    def __init__(self, source: ParsedTemplate, setup: RenderSetup, variables: dict[str, Any]) -> None:
         if taken := _RESERVED.intersection(variables):
             raise RecordError(f"{min(taken)!r} cannot be an argument of the template", "template_error")
         self.source, self._setup, self._variables = source, setup, variables
@@ -180,7 +180,7 @@ def _in_order(text: str, tools: list[Any], contents: list[Any]) -> list[Any]:
     return [*contents[:earlier], *tools, *contents[earlier:]]
 
 
-def _with_tags(origins: Origins, text: str, spans: list[Span]) -> list[str]:
+def _with_tags(origins: Origins, text: str, spans: list[CharRange]) -> list[str]:
     """The text in pieces, with generation tags around the spans, which may overlap."""
     edges: list[int] = []
     for start, end in sorted((min(start, len(text)), min(end, len(text))) for start, end in spans):

@@ -9,7 +9,7 @@ from tokstat.conversation import MediaRef, Modality
 from tokstat.errors import RecordError
 from tokstat.segments import ITEM_SHIFT, as_template
 
-Part = tuple[str, int]
+CodedText = tuple[str, int]
 """A text and its code."""
 
 TEXT, BOS, EOS, DATE, NAMES = "\ue000", "\ue001", "\ue002", "\ue003", "\ue004"
@@ -20,11 +20,11 @@ def dated(text: str, now: datetime, form: str = "%d %b %Y") -> str:
     return text.replace(DATE, now.strftime(form))
 
 
-def joined(parts: Sequence[Part]) -> str:
+def joined(parts: Sequence[CodedText]) -> str:
     return parts[0][0] if len(parts) == 1 else "".join([text for text, _ in parts])
 
 
-def between(parts: Iterable[Part], start: int, end: int, flip: int = 0) -> list[Part]:
+def between(parts: Iterable[CodedText], start: int, end: int, flip: int = 0) -> list[CodedText]:
     """The parts of a slice of the joined text, none of them empty. Each code is XORed with `flip`."""
     found = []
     for text, code in parts:
@@ -41,7 +41,7 @@ class Listing(NamedTuple):
     separator: str = ""
     around: str = TEXT
 
-    def write(self, items: Sequence[Part]) -> list[Part]:
+    def write(self, items: Sequence[CodedText]) -> list[CodedText]:
         """What surrounds an item counts as template, in that item's message."""
         opening, closing = _halves(self.around)
         before, after = _halves(self.item)
@@ -59,18 +59,18 @@ def _halves(frame: str) -> tuple[str, str]:
     return before, after
 
 
-def numbered(texts: Iterable[str], code: int) -> list[Part]:
+def numbered(texts: Iterable[str], code: int) -> list[CodedText]:
     """Tools or calls, each with its index."""
     return [(text, code | index << ITEM_SHIFT) for index, text in enumerate(texts, 1)]
 
 
 def place_media(
-    parts: list[Part],
+    parts: list[CodedText],
     media: Sequence[MediaRef],
     placeholders: Mapping[Modality, str],
     clear: int = 0,
     add: int = 0,
-) -> list[Part]:
+) -> list[CodedText]:
     """Replaces the first `<image>` tags, one for each image, and the same for video and audio.
 
     A placeholder has the code of the text around it, less the bits `clear` and with the bits `add`.

@@ -13,7 +13,7 @@ from tokstat.conversation import Conversation
 from tokstat.errors import RecordError
 from tokstat.findings import Finding
 from tokstat.render.base import Renderer, RenderSetup
-from tokstat.render.prompts.parts import BOS, EOS, TEXT, Part, dated
+from tokstat.render.prompts.parts import BOS, EOS, TEXT, CodedText, dated
 from tokstat.segments import ALONE, CLOSER, FOLLOWS_MARK, PART_BITS, TEMPLATE, Segments, settle
 
 _TOKEN = re.compile(f"([{BOS}{EOS}])")
@@ -88,19 +88,19 @@ class PromptRenderer(Renderer):
         """With the tokenizer's own BOS and EOS."""
         return _TOKEN.sub(lambda found: self._tokens[found[0]], text)
 
-    def write(self, frame: str, code: int, content: Sequence[Part] = ()) -> list[Part]:
+    def write(self, frame: str, code: int, content: Sequence[CodedText] = ()) -> list[CodedText]:
         """`code` is for the frame's own text, and has no label."""
         before, after = self._frames(frame, code)
         return [*before, *content, *after]
 
-    def _frame(self, frame: str, code: int) -> tuple[list[Part], list[Part]]:
+    def _frame(self, frame: str, code: int) -> tuple[list[CodedText], list[CodedText]]:
         """The parts before and after the content. Those after it are the turn's closer."""
         before, _, after = dated(frame, self.setup.now).partition(TEXT)
         closer = code & ~PART_BITS | CLOSER
         return self._parts(before, code | TEMPLATE), self._parts(after, closer | TEMPLATE)
 
-    def _parts(self, text: str, code: int) -> list[Part]:
-        parts: list[Part] = []
+    def _parts(self, text: str, code: int) -> list[CodedText]:
+        parts: list[CodedText] = []
         for piece in _TOKEN.split(text):
             flags = ALONE if piece in self._tokens else 0
             piece = self._tokens.get(piece, piece)
@@ -112,7 +112,7 @@ class PromptRenderer(Renderer):
 
     def finish(
         self,
-        parts: Sequence[Part],
+        parts: Sequence[CodedText],
         findings: Sequence[Finding],
         around: tuple[tuple[int, ...], tuple[int, ...]] | None = None,
     ) -> Segments:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, Literal
 
-from tokstat.render.prompts.parts import DATE, NAMES, TEXT, Listing, Part, dated, numbered
+from tokstat.render.prompts.parts import DATE, NAMES, TEXT, CodedText, Listing, dated, numbered
 from tokstat.segments import BODY, LABEL
 
 Tool = Mapping[str, Any]
@@ -50,7 +50,7 @@ class ToolFormat:
     react: Literal["always", "in one piece", "never"] = "in one piece"
     """For which replies in ReAct's words the results are written in them too."""
 
-    def define(self, tools: Sequence[Tool], now: datetime) -> list[Part]:
+    def define(self, tools: Sequence[Tool], now: datetime) -> list[CodedText]:
         listing = self.definitions
         if NAMES in listing.around:
             names = self.name_separator.join(_name(_bare(tool)) for tool in tools)
@@ -58,7 +58,7 @@ class ToolFormat:
         listing = listing._replace(around=dated(listing.around, now))
         return listing.write(numbered(map(self.definition, tools), BODY | LABEL["tool_definitions"]))
 
-    def write_calls(self, calls: Sequence[Mapping[str, Any]], code: int) -> list[Part]:
+    def write_calls(self, calls: Sequence[Mapping[str, Any]], code: int) -> list[CodedText]:
         """`calls` are in OpenAI's form."""
         texts = [self.call(call["function"]["name"], call["function"]["arguments"]) for call in calls]
         if self.single_call == "only" and len(texts) > 1:

@@ -32,7 +32,7 @@ from tokstat.segments import LABELS
 from tokstat.sources import is_array
 from tokstat.stats.histogram import Histogram
 from tokstat.stats.limits import judge_budget, judge_limit, keeps_whole, powers_of_two
-from tokstat.stats.summary import Example, Long, Part, Summary
+from tokstat.stats.summary import Example, LongestRecord, SubsetSummary, Summary
 from tokstat.text import with_index
 
 
@@ -131,11 +131,11 @@ def build(analysis: Analysis) -> ReportData:
     return report
 
 
-def _index(summary: Summary, place: Example | Long) -> int | None:
+def _index(summary: Summary, place: Example | LongestRecord) -> int | None:
     return place.position if place.line == 1 and is_array(summary.containers[place.file]) else None
 
 
-def _longest(summary: Summary, names: list[str], sample: Long) -> LongestSample:
+def _longest(summary: Summary, names: list[str], sample: LongestRecord) -> LongestSample:
     place = {"file": names[sample.file], "line": sample.line, "index": _index(summary, sample)}
     return cast(LongestSample, {**place, "total": -sample.negative_length, **(sample.makeup or {})})
 
@@ -154,12 +154,12 @@ def _distribution(lengths: Histogram) -> dict[str, int]:
     return {name: count for name, count in zip(BUCKETS, counts, strict=True) if count}
 
 
-def _characters_per_token(parts: Collection[Part]) -> float | None:
+def _characters_per_token(parts: Collection[SubsetSummary]) -> float | None:
     tokens = sum(part.text_tokens for part in parts)
     return sum(part.characters for part in parts) / tokens if tokens else None
 
 
-def _part(name: str, part: Part, settings: dict[str, Any]) -> PartFigures:
+def _part(name: str, part: SubsetSummary, settings: dict[str, Any]) -> PartFigures:
     return {
         "name": name,
         "records": _records(part.lengths.count, part.failed),

@@ -13,7 +13,7 @@ from tokstat.text import excerpt
 from tokstat.trainers.axolotl.limits import Limits
 from tokstat.trainers.axolotl.options import Shared
 from tokstat.trainers.axolotl.templates import chosen_templates, message_keys
-from tokstat.trainers.axolotl.turns import Flagging, Rules, TurnMask
+from tokstat.trainers.axolotl.turns import Flagging, TurnMask, TurnRules
 from tokstat.trainers.base import Encoder, EncoderOpener, fatal
 from tokstat.trainers.config import Config
 from tokstat.trainers.records import as_mapping, as_stored, column, decoded, message_list
@@ -34,7 +34,7 @@ _CARRY_TEXT = ("tool_calls", "reasoning_content")
 
 
 @dataclass(frozen=True)
-class Options:
+class ChatOptions:
     templates: Mapping[str, str]
     arguments: Mapping[str, Any]
     column: str
@@ -47,7 +47,7 @@ class Options:
     thinking_key: str
     split_thinking: bool
     drop_system: bool
-    rules: Rules
+    rules: TurnRules
     limits: Limits
 
 
@@ -73,14 +73,14 @@ def opener(entry: Config, shared: Shared) -> EncoderOpener:
         if token == eos or (token and token in source)
     ]
     on_eot = entry.choice("train_on_eot", _POLICIES, on_eos)
-    rules = Rules(
+    rules = TurnRules(
         frozenset(roles.get(role, role) for role in entry.texts("roles_to_train", ["assistant"])),
         shared.train_on_inputs,
         ((tuple(ends), on_eot), ((eos,) if eos else (), on_eos)),
         "mistral" in shared.model.name.lower(),
     )
     messages_column = entry.text("field_messages", "messages")
-    options = Options(
+    options = ChatOptions(
         templates,
         {**shared.tokens, **config.mapping("chat_template_kwargs")},
         messages_column,
@@ -112,7 +112,7 @@ def _refuse_messages(setup: RenderSetup) -> Encoder:
     )
 
 
-def _open(options: Options, setup: RenderSetup) -> Encoder:
+def _open(options: ChatOptions, setup: RenderSetup) -> Encoder:
     flagging = Flagging(
         open_template(setup, options.templates, options.arguments), options.rules, options.thinking_key
     )
@@ -120,7 +120,7 @@ def _open(options: Options, setup: RenderSetup) -> Encoder:
 
 
 class _Reader:
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: ChatOptions) -> None:
         self._options = options
         self._unchanged = options.properties == {"role": "role", "content": "content"} and not (
             options.split_thinking or options.drop_system

@@ -28,7 +28,7 @@ from tokstat.tokens.spans import Spans, TokenSet
 from tokstat.trainers import cuts
 from tokstat.trainers.axolotl.limits import Limits
 from tokstat.trainers.axolotl.options import Shared
-from tokstat.trainers.base import Encoder, EncoderOpener, Mask, everything, fatal, marked
+from tokstat.trainers.base import Encoder, EncoderOpener, MaskRule, everything, fatal, marked
 from tokstat.trainers.completions import exchange
 from tokstat.trainers.config import Config
 from tokstat.trainers.pieces import TextFormat, fill, parse_format, read_format, with_special
@@ -115,7 +115,7 @@ class _Ending:
 
 
 def _open_instructions(
-    form: _Instructions, tokens: _Tokens, limits: Limits, mask: Mask, setup: RenderSetup
+    form: _Instructions, tokens: _Tokens, limits: Limits, mask: MaskRule, setup: RenderSetup
 ) -> Encoder:
     ending = _Ending(tokens, setup)
     system_key, instruction_key, input_key, output_key = form.columns
@@ -181,7 +181,7 @@ def _open_documents(key: str, tokens: _Tokens, limits: Limits, setup: RenderSetu
     return Encoder(read, render, everything, cut)
 
 
-def _open_segments(limits: Limits, mask: Mask, setup: RenderSetup) -> Encoder:
+def _open_segments(limits: Limits, mask: MaskRule, setup: RenderSetup) -> Encoder:
     def read(record: Any) -> Document:
         parts = message_list(column(as_mapping(record), "segments"), "segments")
         if not all("label" in part for part in parts):

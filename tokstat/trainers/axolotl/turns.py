@@ -26,7 +26,7 @@ _MOST_LAYOUTS = 4096
 _ROLE = itemgetter("role")
 
 
-class Rules(NamedTuple):
+class TurnRules(NamedTuple):
     roles: frozenset[str]
     all_roles: bool
     ends: tuple[tuple[tuple[str, ...], str], ...]
@@ -46,7 +46,7 @@ class _Layout(NamedTuple):
 class Flagging:
     """Renders a conversation, and flags the segments of its trained turns."""
 
-    def __init__(self, template: RenderChat, rules: Rules, thinking_key: str) -> None:
+    def __init__(self, template: RenderChat, rules: TurnRules, thinking_key: str) -> None:
         self._template, self._rules, self._thinking_key = template, rules, thinking_key
         self._finds_all = any(policy == "all" for _, policy in rules.ends)
         self._layouts: dict[tuple[str, ...], _Layout | None] = {}
@@ -148,7 +148,7 @@ def _detailed(start: int, end: int, details: Any) -> Iterator[Flagged]:
 class TurnMask:
     """The flagged turns, and the tokens that end them."""
 
-    def __init__(self, rules: Rules, setup: RenderSetup) -> None:
+    def __init__(self, rules: TurnRules, setup: RenderSetup) -> None:
         self._ends = [
             ([ids[0] for ids in setup.encode([*tokens]) if len(ids) == 1], policy)
             for tokens, policy in dict.fromkeys(rules.ends)

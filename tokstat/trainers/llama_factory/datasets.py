@@ -8,31 +8,31 @@ from tokstat.sources import Selection
 from tokstat.text import suggest
 from tokstat.trainers.config import Config, parse_mapping
 from tokstat.trainers.context import BUILDERS, Context
-from tokstat.trainers.llama_factory.records import COLUMN_NAMES, COLUMNS, TAGS, Layout
+from tokstat.trainers.llama_factory.records import COLUMN_NAMES, DEFAULT_COLUMNS, TAGS, DatasetFormat
 
 _ELSEWHERE = {"ms_hub_url": "is on ModelScope", "om_hub_url": "is on Modelers", "script_url": "is a script"}
 
 
-class Source(NamedTuple):
+class DatasetEntry(NamedTuple):
     name: str
     selections: list[Selection]
-    layout: Layout | None
+    layout: DatasetFormat | None
     """None where dataset_info.json says nothing of the data."""
 
 
-def read_sources(config: Config, context: Context, stage: str, notices: list[str]) -> list[Source]:
+def read_sources(config: Config, context: Context, stage: str, notices: list[str]) -> list[DatasetEntry]:
     names = [name.strip() for text in config.texts("dataset", []) for name in text.split(",")]
     most = config.integer("max_samples", None)
     if context.given is not None:
         if names:
-            layout: Layout | None = _layout(_entry(config, context, names[0], ignored="*"), stage)
+            layout: DatasetFormat | None = _layout(_entry(config, context, names[0], ignored="*"), stage)
             notices.append(f"The data is read as dataset_info.json describes {names[0]}.")
         else:
             config.ignore("dataset_dir")
             layout = None
             notices.append("No `dataset` is named, so each record is read as its columns suggest.")
         whole = [*context.given]
-        return [Source("data", whole if most is None else context.head(whole, most), layout)]
+        return [DatasetEntry("data", whole if most is None else context.head(whole, most), layout)]
     if not names:
         raise config.error("dataset", "is missing")
     sources = []
@@ -44,7 +44,7 @@ def read_sources(config: Config, context: Context, stage: str, notices: list[str
             selections = context.draw(selections, drawn if most is None else min(drawn, most))
         elif most is not None:
             selections = context.head(selections, most)
-        sources.append(Source(name, selections, _layout(entry, stage)))
+        sources.append(DatasetEntry(name, selections, _layout(entry, stage)))
     return sources
 
 
@@ -98,14 +98,14 @@ def _locate(config: Config, context: Context, entry: Config) -> list[Selection]:
     return context.load(entry, "file_name", builder, data_files=files, split=split)
 
 
-def _layout(entry: Config, stage: str) -> Layout:
+def _layout(entry: Config, stage: str) -> DatasetFormat:
     ranking = entry.flag("ranking", False)
     if ranking != (stage in ("dpo", "rm")):
         raise entry.error("ranking", f"must be {str(not ranking).lower()} for `stage: {stage}`")
-    return Layout(
+    return DatasetFormat(
         entry.choice("formatting", ("alpaca", "sharegpt", "openai"), "alpaca"),
         ranking,
-        _names(entry, "columns", COLUMN_NAMES, COLUMNS),
+        _names(entry, "columns", COLUMN_NAMES, DEFAULT_COLUMNS),
         _names(entry, "tags", tuple(TAGS), TAGS),
     )
 

@@ -26,8 +26,8 @@ from tokstat.trainers.llama_factory import limits
 from tokstat.trainers.llama_factory.datasets import read_sources
 from tokstat.trainers.llama_factory.guess import guess_format
 from tokstat.trainers.llama_factory.readers import described_reader, standard_reader
-from tokstat.trainers.llama_factory.records import Layout, Reader
-from tokstat.trainers.llama_factory.render import DialogueRenderer, Rules, render_document
+from tokstat.trainers.llama_factory.records import DatasetFormat, LlamaFactoryReader
+from tokstat.trainers.llama_factory.render import LlamaFactoryRenderer, LlamaFactoryRules, render_document
 from tokstat.trainers.loader import Loader
 from tokstat.trainers.model import Model
 from tokstat.trainers.packing import Packing
@@ -158,8 +158,10 @@ def _limit_and_packing(config: Config, stage: str) -> tuple[int, Packing | None]
     return limit, Packing(limit, pack, group, True, 1 if streaming else processes, shuffled)
 
 
-def _rules(config: Config, stage: str, prompt: PromptFormat | None, tokens: dict[str, str]) -> Rules:
-    rules = Rules(
+def _rules(
+    config: Config, stage: str, prompt: PromptFormat | None, tokens: dict[str, str]
+) -> LlamaFactoryRules:
+    rules = LlamaFactoryRules(
         stage,
         prompt,
         tokens,
@@ -192,19 +194,19 @@ def _media(config: Config, model: Model) -> dict[str, Any]:
 
 
 def _open(
-    rules: Rules,
+    rules: LlamaFactoryRules,
     packed: bool,
     templates: Mapping[str, str],
     start: str,
     reader: Callable[..., Parser],
-    layout: Layout | None,
+    layout: DatasetFormat | None,
     setup: RenderSetup,
 ) -> Encoder:
     prompt = rules.prompt or guess_format(open_template(setup, templates), start)
-    read = reader(layout, rules.stage, partial(Reader, stage=rules.stage, prompt=prompt))
+    read = reader(layout, rules.stage, partial(LlamaFactoryReader, stage=rules.stage, prompt=prompt))
     if rules.stage == "pt":
         return Encoder(read, partial(render_document, rules.tokens), cut=keep_all if packed else keep_first)
-    renderer = DialogueRenderer(setup, rules, prompt)
+    renderer = LlamaFactoryRenderer(setup, rules, prompt)
     if rules.stage != "sft":
         return Encoder(
             lambda record: renderer.with_rejected(read(record)), renderer.render, cut=limits.cut_once

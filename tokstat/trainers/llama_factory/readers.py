@@ -7,13 +7,21 @@ from typing import Any
 
 from tokstat.formats import Parser
 from tokstat.samples import Sample
-from tokstat.trainers.llama_factory.records import COLUMN_NAMES, COLUMNS, ROLE_TAGS, TAGS, Layout
+from tokstat.trainers.llama_factory.records import (
+    COLUMN_NAMES,
+    DEFAULT_COLUMNS,
+    ROLE_TAGS,
+    TAGS,
+    DatasetFormat,
+)
 from tokstat.trainers.records import as_mapping
 
-_OWN_NAMES = {name: name for name in COLUMN_NAMES if name not in COLUMNS}
+_OWN_NAMES = {name: name for name in COLUMN_NAMES if name not in DEFAULT_COLUMNS}
 
 
-def described_reader(layout: Layout | None, stage: str, reader: Callable[[Layout], Parser]) -> Parser:
+def described_reader(
+    layout: DatasetFormat | None, stage: str, reader: Callable[[DatasetFormat], Parser]
+) -> Parser:
     """Without a layout, a record gets the one that LLaMA-Factory's own examples have for its columns."""
 
     @cache
@@ -21,9 +29,15 @@ def described_reader(layout: Layout | None, stage: str, reader: Callable[[Layout
         columns, ranking = _OWN_NAMES | {"kto_tag": label}, stage in ("dpo", "rm")
         if turns:
             return reader(
-                Layout("sharegpt", ranking, columns | {"messages": turns}, ROLE_TAGS if has_roles else TAGS)
+                DatasetFormat(
+                    "sharegpt", ranking, columns | {"messages": turns}, ROLE_TAGS if has_roles else TAGS
+                )
             )
-        return reader(Layout("alpaca", ranking, COLUMNS | columns | ({"prompt": "text"} if is_text else {})))
+        return reader(
+            DatasetFormat(
+                "alpaca", ranking, DEFAULT_COLUMNS | columns | ({"prompt": "text"} if is_text else {})
+            )
+        )
 
     def read(record: Any) -> Sample:
         record = as_mapping(record)
@@ -39,14 +53,20 @@ def described_reader(layout: Layout | None, stage: str, reader: Callable[[Layout
     return reader(layout) if layout else read
 
 
-def standard_reader(layout: Layout | None, stage: str, reader: Callable[[Layout], Parser]) -> Parser:
+def standard_reader(
+    layout: DatasetFormat | None, stage: str, reader: Callable[[DatasetFormat], Parser]
+) -> Parser:
     """For the records that `fit` and `mix` write: as `sharegpt`, or as `openai` if they have calls."""
     if stage == "pt":
-        return reader(Layout(columns={"prompt": "text"}))
+        return reader(DatasetFormat(columns={"prompt": "text"}))
     label = layout.columns.get("kto_tag", "") if layout else "label" * (stage == "kto")
     columns = _OWN_NAMES | {"messages": "messages", "kto_tag": label}
     usual, calling = (
-        reader(Layout(formatting, stage in ("dpo", "rm"), columns, ROLE_TAGS | {"observation_tag": "tool"}))
+        reader(
+            DatasetFormat(
+                formatting, stage in ("dpo", "rm"), columns, ROLE_TAGS | {"observation_tag": "tool"}
+            )
+        )
         for formatting in ("openai" if layout and layout.formatting == "openai" else "sharegpt", "openai")
     )
 

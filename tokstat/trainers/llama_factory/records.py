@@ -20,8 +20,13 @@ from tokstat.trainers.base import (
     skipped,
 )
 
-COLUMNS = {"prompt": "instruction", "query": "input", "response": "output", "messages": "conversations"}
-COLUMN_NAMES = (*COLUMNS, "history", "system", "tools", "images", "videos", "audios")
+DEFAULT_COLUMNS = {
+    "prompt": "instruction",
+    "query": "input",
+    "response": "output",
+    "messages": "conversations",
+}
+COLUMN_NAMES = (*DEFAULT_COLUMNS, "history", "system", "tools", "images", "videos", "audios")
 COLUMN_NAMES += ("chosen", "rejected", "kto_tag")
 TAGS = {
     "role_tag": "from",
@@ -45,17 +50,17 @@ _CONTENT_KEYS = ("tool_calls", "reasoning_content")
 
 
 @dataclass(frozen=True)
-class Layout:
+class DatasetFormat:
     formatting: str = "alpaca"
     ranking: bool = False
-    columns: Mapping[str, str] = field(default_factory=COLUMNS.copy)
+    columns: Mapping[str, str] = field(default_factory=DEFAULT_COLUMNS.copy)
     tags: Mapping[str, str] = field(default_factory=TAGS.copy)
 
 
-class Reader:
+class LlamaFactoryReader:
     """A conversation's `stored_tools` are the JSON text that the prompt format writes from."""
 
-    def __init__(self, layout: Layout, stage: str, prompt: PromptFormat) -> None:
+    def __init__(self, layout: DatasetFormat, stage: str, prompt: PromptFormat) -> None:
         self._layout, self._stage = layout, stage
         # A name that is not mapped is looked up as None, which no record has.
         self._column, self._tag = layout.columns.get, layout.tags.get

@@ -7,7 +7,7 @@ from tokstat.conversation import Conversation, Message
 from tokstat.errors import describe
 from tokstat.findings import Finding
 from tokstat.render import RenderSetup
-from tokstat.render.prompts.parts import EOS, TEXT, Listing, Part, place_media
+from tokstat.render.prompts.parts import EOS, TEXT, CodedText, Listing, place_media
 from tokstat.render.prompts.render import PromptRenderer, Sensitive
 from tokstat.render.prompts.table import PromptFormat
 from tokstat.render.prompts.tools import LLAMA_FACTORY_TOOLS, MALFORMED, ToolFormat
@@ -36,7 +36,7 @@ _LOST_REASONING = Finding("dropped_content", "reasoning is removed from a reply"
 
 
 @dataclass(frozen=True)
-class Rules:
+class LlamaFactoryRules:
     stage: str
     prompt: PromptFormat | None
     """None if it is to be guessed from the chat template."""
@@ -53,8 +53,8 @@ class Rules:
         return LLAMA_FACTORY_TOOLS[self.tool_format or prompt.tools or "default"]
 
 
-class DialogueRenderer(PromptRenderer):
-    def __init__(self, setup: RenderSetup, rules: Rules, prompt: PromptFormat) -> None:
+class LlamaFactoryRenderer(PromptRenderer):
+    def __init__(self, setup: RenderSetup, rules: LlamaFactoryRules, prompt: PromptFormat) -> None:
         super().__init__(setup, rules.tokens)
         self._rules, self._format, self._tools = rules, prompt, rules.tools_for(prompt)
         # Naming a tool format also replaces what ends a turn of calls.
@@ -88,7 +88,9 @@ class DialogueRenderer(PromptRenderer):
             parts = place_media(parts, conversation.media, self._format.media)
         return self.finish(parts, findings)
 
-    def _write(self, dialogue: Conversation, chosen: Message | None, findings: list[Finding]) -> list[Part]:
+    def _write(
+        self, dialogue: Conversation, chosen: Message | None, findings: list[Finding]
+    ) -> list[CodedText]:
         prompt, write, messages = self._format, self.write, dialogue.messages
         parts = write(prompt.start, _START | self._prompt_mark)
         first = int(messages[0]["role"] == "system")
@@ -96,7 +98,7 @@ class DialogueRenderer(PromptRenderer):
         if prompt.system_in == "own turn":
             parts, content = parts + content, []
         flags, last = _PROMPT | self._prompt_mark, len(messages) - 1
-        results: list[Part] = []
+        results: list[CodedText] = []
         pairs = 0
         for index in range(first, last + 1):
             message = messages[index]
@@ -126,7 +128,7 @@ class DialogueRenderer(PromptRenderer):
             parts += write(EOS, turn_code(last, "assistant") | CLOSER | _REPLY | MARKED)
         return parts
 
-    def _system(self, dialogue: Conversation, given: int) -> list[Part]:
+    def _system(self, dialogue: Conversation, given: int) -> list[CodedText]:
         flags = (_SYSTEM if self._format.system_in == "own turn" else _PROMPT) | self._prompt_mark
         code = turn_code(0, "system") | flags if given else flags
         if given:
@@ -139,7 +141,7 @@ class DialogueRenderer(PromptRenderer):
             return []
         return self.write(self._format.system, code | HEADER, content)
 
-    def _define(self, stored: str, flags: int) -> list[Part]:
+    def _define(self, stored: str, flags: int) -> list[CodedText]:
         if self._format.stored_tools and not self._rules.tool_format:
             parts = Listing(self._format.stored_tools).write([(stored, BODY | LABEL["tool_definitions"])])
         else:
@@ -148,12 +150,12 @@ class DialogueRenderer(PromptRenderer):
 
     def _reply(
         self, dialogue: Conversation, index: int, chosen: Message | None, findings: list[Finding]
-    ) -> list[Part]:
+    ) -> list[CodedText]:
         message, thinking = dialogue.messages[index], self._format.thinking
         is_last = index == len(dialogue.messages) - 1
         mark = MARKED if is_last or not self._last_only else 0
         turn, text = turn_code(index, "assistant"), message["content"]
-        parts: list[Part] = []
+        parts: list[CodedText] = []
         if thinking:
             text = self._remembered(message, is_last)
             if len(text) < len(message["content"]) and self._has_thought(message["content"]):

@@ -33,21 +33,21 @@ _ROLES = {role: role for role in ("system", "user", "assistant", "tool", "tool_c
 FLAGS = ("loss", "loss_scale")
 
 
-class Columns(NamedTuple):
+class ColumnMapping(NamedTuple):
     """The config's `columns`, and whether the usual names are recognized."""
 
     renamed: tuple[tuple[str, str], ...] = ()
     automatic: bool = True
 
 
-def standardize(record: Record, columns: Columns) -> tuple[Record, str]:
+def standardize(record: Record, columns: ColumnMapping) -> tuple[Record, str]:
     """The record under ms-swift's column names, and its shape."""
     names, shape = _standard_names(tuple(record), columns)
     return dict(zip(names, record.values(), strict=True)) if names else record, shape
 
 
 @lru_cache(maxsize=256)
-def _standard_names(stored: tuple[str, ...], columns: Columns) -> tuple[tuple[str, ...] | None, str]:
+def _standard_names(stored: tuple[str, ...], columns: ColumnMapping) -> tuple[tuple[str, ...] | None, str]:
     names = _rename(stored, dict(columns.renamed))
     if any(name in names for name in _MESSAGES):
         shape, usual = "messages", _USUAL | {"messages": " ".join(_MESSAGES)}

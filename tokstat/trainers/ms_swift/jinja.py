@@ -8,10 +8,10 @@ from tokstat.formats import Parser
 from tokstat.render.prompts.parts import joined
 from tokstat.render.prompts.tools import MALFORMED
 from tokstat.samples import Pair, Sample
-from tokstat.trainers.ms_swift.render import DialogueRenderer, Rules
+from tokstat.trainers.ms_swift.render import SwiftRenderer, SwiftRules
 
 
-def read_for_jinja(read: Parser, rules: Rules, renderer: DialogueRenderer, record: Any) -> Sample:
+def read_for_jinja(read: Parser, rules: SwiftRules, renderer: SwiftRenderer, record: Any) -> Sample:
     if (sides := read(record).sides)[0].media:
         raise RecordError("media is not counted under `template_backend: jinja`", "media_error")
     try:
@@ -21,7 +21,7 @@ def read_for_jinja(read: Parser, rules: Rules, renderer: DialogueRenderer, recor
     return Pair(*converted) if len(converted) > 1 else converted[0]
 
 
-def _convert(dialogue: Conversation, rules: Rules, renderer: DialogueRenderer) -> Conversation:
+def _convert(dialogue: Conversation, rules: SwiftRules, renderer: SwiftRenderer) -> Conversation:
     """Calls are written into their reply's text, and a role's consecutive turns are joined."""
     messages: list[Message] = []
     for message in dialogue.messages:

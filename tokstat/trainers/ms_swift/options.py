@@ -27,14 +27,14 @@ from tokstat.trainers.config import Config, parse_mapping
 from tokstat.trainers.context import Context
 from tokstat.trainers.cuts import Cut, drop_longer, slice_into_rows
 from tokstat.trainers.model import Model
-from tokstat.trainers.ms_swift.columns import Columns, standardize
+from tokstat.trainers.ms_swift.columns import ColumnMapping, standardize
 from tokstat.trainers.ms_swift.datasets import loader, read_datasets
 from tokstat.trainers.ms_swift.jinja import read_for_jinja
 from tokstat.trainers.ms_swift.limits import emptiest_fit, truncate
 from tokstat.trainers.ms_swift.media import read_environment, read_media
 from tokstat.trainers.ms_swift.models import context_size, usual_template
-from tokstat.trainers.ms_swift.records import Reader, from_standard
-from tokstat.trainers.ms_swift.render import DialogueRenderer, Rules
+from tokstat.trainers.ms_swift.records import SwiftReader, from_standard
+from tokstat.trainers.ms_swift.render import SwiftRenderer, SwiftRules
 from tokstat.trainers.ms_swift.weights import BASES, SCALES
 from tokstat.trainers.packing import Packing, next_fit
 from tokstat.trainers.schedule import Schedule, read_devices, read_schedule
@@ -91,7 +91,7 @@ def build(config: Config, context: Context) -> Trainer:
     shuffled = config.flag("dataset_shuffle", True)
     datasets = read_datasets(config, context, shuffled and not streaming)
     renamed = tuple((old, str(new)) for old, new in config.mapping("columns").items())
-    columns = Columns(renamed, not config.flag("disable_auto_column_mapping", False))
+    columns = ColumnMapping(renamed, not config.flag("disable_auto_column_mapping", False))
     stage = _stage(config, context, datasets[0][1], columns, notices)
     name, prompt = _template(config, context, model, stage)
     rules = _rules(config, context, model, prompt, stage)
@@ -134,7 +134,7 @@ def build(config: Config, context: Context) -> Trainer:
 
 
 def _stage(
-    config: Config, context: Context, first: list[Selection], columns: Columns, notices: list[str]
+    config: Config, context: Context, first: list[Selection], columns: ColumnMapping, notices: list[str]
 ) -> str:
     command = config.choice("command", ("sft", "pt", "rlhf", *_RLHF), None)
     method = config.choice("rlhf_type", _RLHF, None)
@@ -177,7 +177,7 @@ def _template(config: Config, context: Context, model: Model, stage: str) -> tup
     return name or "default", MS_SWIFT_FORMATS[name or "default"]
 
 
-def _rules(config: Config, context: Context, model: Model, prompt: PromptFormat, stage: str) -> Rules:
+def _rules(config: Config, context: Context, model: Model, prompt: PromptFormat, stage: str) -> SwiftRules:
     chat = config.flag("use_chat_template", stage != "pt")
     last_only = stage in _RLHF and not (stage == "orpo" and not prompt.media)
     names = config.text("loss_scale", "all" if stage == "pt" else "last_round" if last_only else "default")
@@ -196,7 +196,7 @@ def _rules(config: Config, context: Context, model: Model, prompt: PromptFormat,
     if (system := _system(config, context)) is not None and not (chat and prompt.system):
         raise config.error("system", "is set, but ms-swift has no place for it in this format")
     prefix = config.text("response_prefix", None)
-    return Rules(
+    return SwiftRules(
         prompt,
         dict(model.tokens),
         model.special,
@@ -287,11 +287,11 @@ def _schedule(config: Config, environment: Config, stage: str, rows: int | None)
 
 
 def _open(
-    rules: Rules,
+    rules: SwiftRules,
     stage: str,
     strategy: str,
     templates: Mapping[str, str] | None,
-    columns: Columns,
+    columns: ColumnMapping,
     setup: RenderSetup,
 ) -> Encoder:
     if strategy in ("left", "right"):
@@ -301,13 +301,13 @@ def _open(
         cut = slice_into_rows if strategy == "split" else drop_longer
     in_turns = rules.chat or templates is not None
     reading = "pair" if stage in _PAIRWISE else stage if stage in _RLHF else "sft" if in_turns else "pt"
-    read, renderer = Reader(columns, reading, rules.refuse), DialogueRenderer(setup, rules)
+    read, renderer = SwiftReader(columns, reading, rules.refuse), SwiftRenderer(setup, rules)
     if templates is None:
         return Encoder(read, renderer.render_side, nothing if stage == "grpo" else marked, cut)
     mask = nothing if stage == "grpo" else everything
     return Encoder(partial(read_for_jinja, read, rules, renderer), open_template(setup, templates), mask, cut)
 
 
-def _open_standard(opener: Callable[[Columns, RenderSetup], Encoder], setup: RenderSetup) -> Encoder:
-    encoder = opener(Columns(), setup)
+def _open_standard(opener: Callable[[ColumnMapping, RenderSetup], Encoder], setup: RenderSetup) -> Encoder:
+    encoder = opener(ColumnMapping(), setup)
     return encoder._replace(read=lambda record: encoder.read(from_standard(record)))

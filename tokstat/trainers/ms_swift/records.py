@@ -14,7 +14,7 @@ from tokstat.render.prompts.tools import MALFORMED, to_json
 from tokstat.samples import Document, Pair, Sample
 from tokstat.trainers.ms_swift.columns import (
     FLAGS,
-    Columns,
+    ColumnMapping,
     Record,
     from_columns,
     from_messages,
@@ -35,10 +35,10 @@ _NAMED_SCHEMAS = (
 )
 
 
-class Reader:
+class SwiftReader:
     """A conversation's `stored_tools` are its tools as JSON, under which their text is cached."""
 
-    def __init__(self, columns: Columns, stage: str, refuse: Callable[[str], RecordError]) -> None:
+    def __init__(self, columns: ColumnMapping, stage: str, refuse: Callable[[str], RecordError]) -> None:
         """`stage` is `pair` if it needs a rejected side, and `pt` if it has no chat format."""
         self._columns, self._stage, self._refuse = columns, stage, refuse
 

@@ -10,7 +10,7 @@ from tokstat.conversation import Conversation, Message
 from tokstat.errors import RecordError, describe
 from tokstat.findings import Finding
 from tokstat.render import RenderSetup
-from tokstat.render.prompts.parts import EOS, TEXT, Part, between, dated, joined, place_media
+from tokstat.render.prompts.parts import EOS, TEXT, CodedText, between, dated, joined, place_media
 from tokstat.render.prompts.render import PromptRenderer, Sensitive
 from tokstat.render.prompts.table import PromptFormat
 from tokstat.render.prompts.tools import MALFORMED, MS_SWIFT_TOOLS, ToolFormat
@@ -38,12 +38,12 @@ from tokstat.trainers.ms_swift.records import parse_tools
 from tokstat.trainers.ms_swift.rounds import Round, RoundWriter, stripped
 from tokstat.trainers.ms_swift.weights import SCALES, TRAINED, WEIGHT_BITS, weigh, weight_flags
 
-Stretch = list[Part]
+Stretch = list[CodedText]
 """A run of text with one loss weight."""
 
 
 @dataclass(frozen=True)
-class Rules:
+class SwiftRules:
     prompt: PromptFormat
     tokens: dict[str, str]
     around: tuple[tuple[int, ...], tuple[int, ...]]
@@ -72,8 +72,8 @@ class Rules:
         return MS_SWIFT_TOOLS.get(self.agent_template or (self.chat and self.prompt.tools) or "")
 
 
-class DialogueRenderer(PromptRenderer):
-    def __init__(self, setup: RenderSetup, rules: Rules) -> None:
+class SwiftRenderer(PromptRenderer):
+    def __init__(self, setup: RenderSetup, rules: SwiftRules) -> None:
         super().__init__(setup, rules.tokens)
         self._rules, prompt = rules, rules.prompt
         if not rules.chat:
@@ -163,7 +163,9 @@ class DialogueRenderer(PromptRenderer):
         stretches.append(self._ending(rounds[-1], dialogue))
         return stretches
 
-    def _prepare(self, dialogue: Conversation, findings: list[Finding]) -> tuple[list[Round], list[Part]]:
+    def _prepare(
+        self, dialogue: Conversation, findings: list[Finding]
+    ) -> tuple[list[Round], list[CodedText]]:
         """The rounds as they will be written, and the system text."""
         messages, quirk, flags = dialogue.messages, self._format.quirk, self._flags
         given = bool(messages) and messages[0]["role"] == "system"
@@ -224,13 +226,13 @@ class DialogueRenderer(PromptRenderer):
                 if opens_turn and not joined(parts).startswith(("<think>", empty)):
                     this.replies[0] = ([(empty, code), *parts], message)
 
-    def _define(self, stored: bytes) -> list[Part]:
+    def _define(self, stored: bytes) -> list[CodedText]:
         parts = self.writer.tools.define(parse_tools(stored), self.setup.now)
         return [(text, code | self._flags) for text, code in parts]
 
     def _with_tools(
-        self, system: list[Part] | None, dialogue: Conversation, first: Round, findings: list[Finding]
-    ) -> list[Part]:
+        self, system: list[CodedText] | None, dialogue: Conversation, first: Round, findings: list[Finding]
+    ) -> list[CodedText]:
         tools, listed = self.writer.tools, self._definitions(dialogue.stored_tools)
         code = TEMPLATE | self._flags
         if tools.place == "after system":
@@ -252,7 +254,7 @@ class DialogueRenderer(PromptRenderer):
             findings.append(Finding("dropped_content", "the tool format takes the place of the system text"))
         return [(tools.without_system, code), *listed]
 
-    def _weigh_reply(self, parts: list[Part], message: Message, usually_trained: bool) -> list[Stretch]:
+    def _weigh_reply(self, parts: list[CodedText], message: Message, usually_trained: bool) -> list[Stretch]:
         """A message's own `loss` and `loss_scale` win."""
         loss, weight = message.get("loss"), message.get("loss_scale")
         if not (usually_trained if loss is None else loss):
@@ -289,7 +291,7 @@ def _numbered(text: str, number: int) -> str:
     return text.replace("{{ROUND0}}", str(number)).replace("{{ROUND1}}", str(number + 1))
 
 
-def _fit_gemma3(rounds: list[Round], system: list[Part] | None) -> None:
+def _fit_gemma3(rounds: list[Round], system: list[CodedText] | None) -> None:
     if system:
         first = rounds[0]
         if first.index < 0:

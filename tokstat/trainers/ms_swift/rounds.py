@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from tokstat.conversation import Message
-from tokstat.render.prompts.parts import TEXT, Listing, Part, between, joined
+from tokstat.render.prompts.parts import TEXT, CodedText, Listing, between, joined
 from tokstat.render.prompts.render import PromptRenderer
 from tokstat.render.prompts.table import PromptFormat
 from tokstat.render.prompts.tools import ToolFormat
@@ -19,12 +19,12 @@ class Round:
 
     index: int
     """Of the prompt's first message, or -1 if the record starts with a reply."""
-    prompt: list[Part]
+    prompt: list[CodedText]
     after_calls: bool = False
     """The prompt is tool results."""
     around: tuple[str, str] | None = None
     """What closes the reply before and opens this one, if the results are not a user's turn."""
-    replies: list[tuple[list[Part], Message]] = field(default_factory=list)
+    replies: list[tuple[list[CodedText], Message]] = field(default_factory=list)
     """Consecutive replies, and a reply's text and its calls, are weighed one by one."""
     reply_index: int = -1
     last_index: int = -1
@@ -44,7 +44,7 @@ class RoundWriter:
 
     def rounds(self, messages: list[Message], start: int) -> list[Round]:
         rounds: list[Round] = []
-        results: list[Part] = []
+        results: list[CodedText] = []
         trims, last = self._format.quirk == "qwen3_5", len(messages) - 1
         for index in range(start, last + 1):
             message = messages[index]
@@ -95,7 +95,7 @@ class RoundWriter:
                 calls.insert(0, (tools.after_text, as_template(code)))
         replies.append((calls, message))
 
-    def _add_results(self, rounds: list[Round], results: list[Part], index: int) -> None:
+    def _add_results(self, rounds: list[Round], results: list[CodedText], index: int) -> None:
         current, tools = rounds[-1], self.tools
         code = turn_code(index, "tool") | HEADER | self._flags
         if not current.replies:
@@ -124,7 +124,7 @@ class RoundWriter:
         return "Action:" in said and "Action Input:" in said
 
 
-def stripped(parts: list[Part], start: int = 0, characters: str | None = None) -> list[Part]:
+def stripped(parts: list[CodedText], start: int = 0, characters: str | None = None) -> list[CodedText]:
     """The parts from a position on, without outer white space."""
     text = joined(parts)
     return between(parts, len(text) - len(text[start:].lstrip(characters)), len(text.rstrip(characters)))

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 
-from tokstat.render.prompts.parts import Part, between, joined
+from tokstat.render.prompts.parts import CodedText, between, joined
 from tokstat.segments import GROUP_BITS, GROUP_SHIFT, MARKED
 
 BASES = ("default", "last_round", "all")
@@ -74,7 +74,7 @@ SCALES = {
 }
 
 
-def weigh(parts: list[Part], scales: Sequence[Scale]) -> list[list[Part]]:
+def weigh(parts: list[CodedText], scales: Sequence[Scale]) -> list[list[CodedText]]:
     """Parts of weight 1, regrouped into stretches that each have the product of their scales' weights."""
     if not scales:
         return [parts]
