@@ -69,6 +69,8 @@ GROUP_BITS = -1 << GROUP_SHIFT
 UNKNOWN = (-1,)
 """The id of a token that is counted but whose id is not public."""
 
+TokenRun = tuple[str, tuple[int, ...], bool]
+"""A control token or a stretch of ordinary ones: its text, its ids, and whether it is a control token."""
 Piece = tuple[str, int, tuple[int, ...]]
 """A segment's text, its code, and the ids that come before the text."""
 Codes = TypeVar("Codes", int, NDArray[Any])

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import count
 
-from tokstat.backends.base import Backend, Cuts, Encoding, TokenRun, Tokens
+from tokstat.backends.base import Backend, Cuts, Encoding, Tokens
+from tokstat.segments import TokenRun
 from tokstat.text import any_of
 
 

@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tokstat.arrays import Ints
 from tokstat.errors import RecordError, describe
+from tokstat.segments import TokenRun
 
-Ints = NDArray[np.int64]
-TokenRun = tuple[str, tuple[int, ...], bool]
-"""A control token or a stretch of ordinary ones: its text, its ids, and whether it is a control token."""
 WORD_LETTER = "[A-Za-z\u0410-\u044f\u0621-\u063a\u0641-\u064a\u3041-\u3096\u4e00-\u9fa5]"
 """A pattern for the basic letters of Latin, Cyrillic, Arabic, hiragana and Chinese."""
 WORD_STOPS = "，。、"

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from tokstat.backends.base import Ints
+from tokstat.arrays import Ints
 from tokstat.backends.long_words import Breaker
 
 IdArray = NDArray[np.uint32]

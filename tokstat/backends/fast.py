@@ -10,8 +10,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from tokstat.arrays import Ints
 from tokstat.backends import engines
-from tokstat.backends.base import Backend, Cuts, Encoding, Ints, Tokens
+from tokstat.backends.base import Backend, Cuts, Encoding, Tokens
 from tokstat.backends.engines import Engine, IdArray
 from tokstat.backends.long_words import Breaker
 from tokstat.backends.placement import AddedToken, Offsets, Placer, Prefix

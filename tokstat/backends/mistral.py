@@ -8,9 +8,10 @@ from typing import Any
 
 from tokstat.backends import cache
 from tokstat.backends.added import WithTokens
-from tokstat.backends.base import Backend, Resolved, TokenRun
+from tokstat.backends.base import Backend, Resolved
 from tokstat.backends.placement import ByteBackend
 from tokstat.errors import RecordError, TokstatError, describe
+from tokstat.segments import TokenRun
 
 FILE = "tekken.json"
 # In a message or a document, every other control token is ordinary text.

@@ -8,7 +8,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokstat.backends.base import Backend, Cuts, Encoding, Ints, refusal
+from tokstat.arrays import Ints
+from tokstat.backends.base import Backend, Cuts, Encoding, refusal
 from tokstat.backends.engines import IdArray
 from tokstat.text import any_of
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokstat.backends.base import Ints
+from tokstat.arrays import Ints
 from tokstat.backends.characters import DOUBTFUL, Kinds, kinds_in
 from tokstat.backends.placement import Offsets
 

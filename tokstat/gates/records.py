@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tokstat.arrays import Ints
 from tokstat.errors import TokstatError
 from tokstat.findings import FLAG, KINDS
 from tokstat.measure.rows import Rows
 from tokstat.settings.commands import RuleSettings
 from tokstat.sources import Input
-from tokstat.stats.histogram import Ints
 from tokstat.stats.summary import EXAMPLES
 from tokstat.text import plural, suggest, with_index
 from tokstat.trainers.base import TrainerFacts

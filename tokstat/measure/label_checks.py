@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tokstat.backends.base import Ints
+from tokstat.arrays import Ints
 from tokstat.segments import BODY, CLOSER, HEADER, LABELS, MESSAGE_SHIFT, PART_BITS, REPLY
 from tokstat.tokens.spans import Bools, Spans
 from tokstat.trainers.cuts import BatchFinding

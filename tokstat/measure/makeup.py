@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from tokstat.arrays import Ints
 from tokstat.measure.measurement import Measurement
 from tokstat.measure.rows import Rows
 from tokstat.samples import messages_of
 from tokstat.segments import LABEL, LABELS
-from tokstat.stats.histogram import Histogram, Ints
+from tokstat.stats.histogram import Histogram
 from tokstat.stats.summary import Summary
 
 _TOOLS_NAMED = 3

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tokstat.backends.base import Ints
+from tokstat.arrays import Ints
 from tokstat.conversation import Modality
 from tokstat.errors import RecordError
 from tokstat.findings import Finding

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tokstat.arrays import Ints
 from tokstat.findings import FLAG, Finding
 from tokstat.measure.measurement import NONE, Measurement
 from tokstat.segments import LABELS
-from tokstat.stats.histogram import Ints
 from tokstat.stats.summary import EXAMPLES
 from tokstat.trainers.setup import Recipe
 

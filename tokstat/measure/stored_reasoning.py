@@ -4,7 +4,8 @@ import re
 
 import numpy as np
 
-from tokstat.backends.base import WORD_END, Backend, Ints
+from tokstat.arrays import Ints
+from tokstat.backends.base import WORD_END, Backend
 from tokstat.segments import LABEL, message_of
 from tokstat.tokens.counted import Counted, SegmentColumns
 from tokstat.tokens.turns import Turns

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tokstat.arrays import Ints
 from tokstat.conversation import MODALITIES
 from tokstat.formats import lookup
 from tokstat.measure.measurement import Measurement
@@ -16,7 +17,7 @@ from tokstat.measure.rows import Rows, flag_findings, make_rows, most
 from tokstat.samples import Document, TokenIds
 from tokstat.segments import LABEL, LABELS, MESSAGE_SHIFT
 from tokstat.sources import Batch, is_array
-from tokstat.stats.histogram import Histogram, Ints
+from tokstat.stats.histogram import Histogram
 from tokstat.stats.summary import EXAMPLES, NEVER, Example, LongestRecord, SubsetSummary, Summary
 from tokstat.text import excerpt
 from tokstat.tokens.counted import Counted

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tokstat.backends.base import Ints
+from tokstat.arrays import Ints
 from tokstat.conversation import Conversation, Message
 from tokstat.roles import RESULT_ROLES
 from tokstat.samples import Side

@@ -9,7 +9,16 @@ from typing import Any, NamedTuple
 
 from tokstat.conversation import Conversation, Message, Modality, ThinkTags
 from tokstat.findings import Finding
-from tokstat.segments import LABEL, LABEL_BITS, UNATTRIBUTED, Piece, Segments, as_template, content_code
+from tokstat.segments import (
+    LABEL,
+    LABEL_BITS,
+    UNATTRIBUTED,
+    Piece,
+    Segments,
+    TokenRun,
+    as_template,
+    content_code,
+)
 
 
 class Placeholders(NamedTuple):
@@ -53,7 +62,7 @@ class RenderSetup:
     """The processor puts `prefix` and `suffix` around a prompt that does not start with BOS."""
     chat_ids: Callable[..., list[int] | None] | None = None
     """For a tokenizer that does more than render and encode: from messages, tools and arguments to ids."""
-    spell: Callable[[list[int]], list[tuple[str, tuple[int, ...], bool]]] | None = None
+    spell: Callable[[list[int]], list[TokenRun]] | None = None
     """For a format that is built in ids: their control tokens, and the stretches of text between them."""
 
 

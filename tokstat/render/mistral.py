@@ -17,6 +17,7 @@ from tokstat.segments import (
     TEMPLATE,
     Piece,
     Segments,
+    TokenRun,
     content_code,
     turn_code,
 )
@@ -31,9 +32,6 @@ _BLOCKS = {
 }
 _CLOSERS = {"</s>", *(f"[/{opener[1:]}" for opener in _BLOCKS)}
 _KEYS = ("role", "content", "tool_calls", "tool_call_id", "name", "reasoning_content", "prefix")
-
-Run = tuple[str, tuple[int, ...], bool]
-"""A control token or a stretch of ordinary ones: its text, its ids, and whether it is a control token."""
 
 
 class MistralRenderer(Renderer):
@@ -71,7 +69,7 @@ class MistralRenderer(Renderer):
     def _block(
         self,
         kind: str,
-        runs: list[Run],
+        runs: list[TokenRun],
         own: list[int],
         guests: list[int],
         messages: list[Message],
@@ -126,8 +124,8 @@ def _is_next(turns: dict[str, deque[list[int]]]) -> bool:
     return not turns["assistant"] or turns["user"][0] < turns["assistant"][0]
 
 
-def _blocks(runs: list[Run]) -> Iterator[tuple[str, list[Run]]]:
-    block: list[Run] = []
+def _blocks(runs: list[TokenRun]) -> Iterator[tuple[str, list[TokenRun]]]:
+    block: list[TokenRun] = []
     for at, run in enumerate(runs, 1):
         block.append(run)
         if (run[2] and run[0] in _CLOSERS) or at == len(runs):

@@ -6,8 +6,8 @@ from tempfile import SpooledTemporaryFile
 import numpy as np
 from numpy.typing import NDArray
 
+from tokstat.arrays import Ints
 from tokstat.errors import TokstatError
-from tokstat.stats.histogram import Ints
 from tokstat.stats.summary import EXAMPLES
 
 Digests = NDArray[np.uint64]

@@ -4,9 +4,10 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-Ints = NDArray[np.int64]
+from tokstat.arrays import Ints
+
 PERCENTILES = (25, 50, 75, 90, 95, 99)
 
 

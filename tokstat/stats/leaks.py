@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tokstat.arrays import Ints
 from tokstat.stats.excerpts import Excerpt, Fills, stock_threshold
-from tokstat.stats.histogram import Ints
 from tokstat.stats.letters import LINE_END, MARKS, QUESTION_MARK, TINY, letters, sentences
 
 GRAM = 16

@@ -5,7 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from tokstat.backends.base import Backend, Ints
+from tokstat.arrays import Ints
+from tokstat.backends.base import Backend
 from tokstat.samples import Side
 from tokstat.segments import MESSAGE_SHIFT, Segments
 from tokstat.tokens.counted import Counted, SegmentColumns

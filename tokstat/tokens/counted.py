@@ -7,7 +7,8 @@ from operator import attrgetter
 
 import numpy as np
 
-from tokstat.backends.base import Backend, Cuts, Ints
+from tokstat.arrays import Ints
+from tokstat.backends.base import Backend, Cuts
 from tokstat.conversation import MODALITIES
 from tokstat.segments import LABEL_BITS, LABELS, SPLIT, TEMPLATE, Segments
 from tokstat.tokens.spans import Bools, Spans

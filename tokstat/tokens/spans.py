@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokstat.backends.base import Ints
+from tokstat.arrays import Ints
 
 Bools = NDArray[np.bool_]
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tokstat.backends.base import Ints
+from tokstat.arrays import Ints
 from tokstat.conversation import Conversation
 from tokstat.segments import CLOSER, TEMPLATE, Piece, Segments, content_code, turn_code
 from tokstat.tokens.batch import TokenBatch

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokstat.backends.base import Ints
+from tokstat.arrays import Ints
 from tokstat.tokens.batch import TokenBatch
 from tokstat.tokens.spans import Bools, Spans, TokenSet
 

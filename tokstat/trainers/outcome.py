@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tokstat.backends.base import Ints
+from tokstat.arrays import Ints
 from tokstat.tokens.batch import TokenBatch
 from tokstat.tokens.spans import Bools, TokenSet
 from tokstat.trainers.base import Encoder, Trainer

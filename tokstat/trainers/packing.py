@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokstat.stats.histogram import Histogram, Ints
+from tokstat.arrays import Ints
+from tokstat.stats.histogram import Histogram
 from tokstat.stats.packing import count_packs
 
 

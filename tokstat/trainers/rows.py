@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokstat.stats.histogram import Ints
+from tokstat.arrays import Ints
 from tokstat.trainers.packing import Packing
 
 _IN_MEMORY = 4 << 20

@@ -11,8 +11,8 @@ from typing import IO
 import numpy as np
 from numpy.typing import NDArray
 
+from tokstat.arrays import Ints
 from tokstat.errors import TokstatError
-from tokstat.stats.histogram import Ints
 
 _ENTRY = np.dtype([("key", "<u4"), ("size", "<u4"), ("offset", "<i8")])
 _HEADER = struct.Struct("<QQQ")

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tokstat.backends.base import Backend, Cuts, Ints
+from tokstat.arrays import Ints
+from tokstat.backends.base import Backend, Cuts
 
 
 @dataclass(slots=True)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tokstat.backends.base import Ints
+from tokstat.arrays import Ints
 from tokstat.trainers.packing import Packed
 
 

@@ -4,7 +4,7 @@ from bisect import bisect_right
 
 import numpy as np
 
-from tokstat.backends.base import Ints
+from tokstat.arrays import Ints
 from tokstat.segments import HEADER, PART_BITS, REPLY
 from tokstat.tokens.batch import TokenBatch
 from tokstat.tokens.spans import Spans, TokenSet

@@ -8,8 +8,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from tokstat.conversation import Message
-
-Record = dict[str, Any]
+from tokstat.formats.values import Record
 
 _MESSAGES = ("messages", "conversation", "conversations")
 _USUAL = {"images": "images image", "videos": "videos video", "audios": "audios audio"}

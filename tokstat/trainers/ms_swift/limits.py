@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tokstat.backends.base import Ints
+from tokstat.arrays import Ints
 from tokstat.tokens.batch import TokenBatch
 from tokstat.tokens.spans import Spans, TokenSet
 from tokstat.trainers.cuts import Kept, keep_first, keep_last

@@ -10,12 +10,12 @@ from tokstat.conversation import MODALITIES, Conversation, Message, Modality
 from tokstat.errors import RecordError, describe
 from tokstat.findings import Finding
 from tokstat.formats.refs import read_item
+from tokstat.formats.values import Record
 from tokstat.render.prompts.tools import MALFORMED, to_json
 from tokstat.samples import Document, Pair, Sample
 from tokstat.trainers.ms_swift.columns import (
     FLAGS,
     ColumnMapping,
-    Record,
     from_columns,
     from_messages,
     parse_json,
