@@ -4,10 +4,11 @@ import copy
 
 from tokstat.errors import RecordError
 from tokstat.findings import KINDS
+from tokstat.samples import Document, TokenIds
 
 
 def checked(parse, record):
-    """The conversation or the error, once it has been held against `Conversation`'s docstrings."""
+    """The sample or the error, once it has been held against `Conversation`'s docstrings."""
     before = copy.deepcopy(record)
     try:
         result = parse(record)
@@ -16,14 +17,25 @@ def checked(parse, record):
         assert KINDS[error.code].severity == "error"
         result = error
     else:
-        _check(result)
+        for side in result.sides:
+            _check(side)
     assert repr(record) == repr(before)
     return result
 
 
-def _check(conversation):
+def _check(side):
+    assert all(KINDS[finding.code].severity != "error" for finding in side.findings)
+    if isinstance(side, Document):
+        assert isinstance(side.text, str)
+    elif isinstance(side, TokenIds):
+        assert side.ids
+    else:
+        _check_conversation(side)
+
+
+def _check_conversation(conversation):
     messages = conversation.messages
-    assert [bool(messages), conversation.text is not None, bool(conversation.input_ids)].count(True) == 1
+    assert messages
     placed = []
     for message in messages:
         assert isinstance(message["role"], str) and message["role"]
@@ -39,7 +51,6 @@ def _check(conversation):
     assert placed == [ref.kind for ref in conversation.media[: len(placed)]]
     assert conversation.tools != []
     assert all(isinstance(tool["function"]["name"], str) for tool in conversation.tools or ())
-    assert all(KINDS[code].severity != "error" for code, _ in conversation.notes)
     assert conversation.completion_start in (None, *range(len(messages)))
     if (stored := conversation.stored_messages) is None:
         assert conversation.stored_tools is None
@@ -49,5 +60,3 @@ def _check(conversation):
         assert all(one is other or one != other for one, other in zip(stored, messages, strict=True))
         assert stored is messages or stored != messages
         assert len(conversation.stored_tools or ()) == len(conversation.tools or ())
-    for other in filter(None, (conversation.rejected, *conversation.others)):
-        _check(other)

@@ -10,6 +10,7 @@ from tests.formats.contract import checked
 from tests.formats.shapes import TOOLS, say
 from tokstat.errors import RecordError, TokstatError
 from tokstat.formats import lookup, make_parser
+from tokstat.samples import messages_of
 
 parse = make_parser()
 BRIEF, HI, HELLO, WHAT = (
@@ -54,7 +55,7 @@ EMPTY_ROW = dict.fromkeys(
 )
 def test_detection(record, shape, messages):
     conversation = checked(parse, record)
-    assert (conversation.shape, conversation.messages) == (shape, messages)
+    assert (conversation.shape, messages_of(conversation)) == (shape, messages)
 
 
 @pytest.mark.parametrize(
@@ -127,7 +128,7 @@ def test_deep_nesting_is_refused():
 )
 def test_labels(columns, labels):
     conversation = parse({"input_ids": "[5, 6]", "text": "Hi", **columns})
-    assert (conversation.input_ids, conversation.labels) == ([5, 6], labels)
+    assert (conversation.ids, conversation.labels) == ([5, 6], labels)
 
 
 @pytest.mark.parametrize(
@@ -153,25 +154,27 @@ def test_labels(columns, labels):
     ],
 )
 def test_pairs(record):
-    chosen = checked(parse, record | {"system": "Be brief.", "tools": TOOLS})
-    assert (chosen.messages, chosen.rejected.messages) == ([BRIEF, HI, HELLO], [BRIEF, HI, WHAT])
-    assert chosen.tools == chosen.rejected.tools == TOOLS
+    chosen, rejected = checked(parse, record | {"system": "Be brief.", "tools": TOOLS}).sides
+    assert (chosen.messages, rejected.messages) == ([BRIEF, HI, HELLO], [BRIEF, HI, WHAT])
+    assert chosen.tools == rejected.tools == TOOLS
 
 
 def test_sides_that_continue_a_dialogue_keep_its_start():
     more = say("user", "And?")
-    chosen = parse({"prompt": [HI, HELLO], "chosen": [more, HELLO], "rejected": [more, WHAT]})
-    assert chosen.rejected.messages == [HI, HELLO, more, WHAT]
+    pair = parse({"prompt": [HI, HELLO], "chosen": [more, HELLO], "rejected": [more, WHAT]})
+    assert pair.rejected.messages == [HI, HELLO, more, WHAT]
 
 
 def test_two_strings_with_no_prompt_are_documents():
-    chosen = checked(parse, {"chosen": "The sky is blue.", "rejected": "The sky is green."})
-    assert (chosen.text, chosen.rejected.text) == ("The sky is blue.", "The sky is green.")
+    chosen, rejected = checked(parse, {"chosen": "The sky is blue.", "rejected": "The sky is green."}).sides
+    assert (chosen.text, rejected.text) == ("The sky is blue.", "The sky is green.")
 
 
 def test_the_chosen_side_holds_the_notes_of_both():
-    chosen = checked(parse, {"prompt": "Hi", "chosen": [HELLO], "rejected": [say("GPT", "What?")]})
-    assert ([code for code, _ in chosen.notes], chosen.rejected.notes) == (["normalised_role"], ())
+    chosen, rejected = checked(
+        parse, {"prompt": "Hi", "chosen": [HELLO], "rejected": [say("GPT", "What?")]}
+    ).sides
+    assert ([one.code for one in chosen.findings], rejected.findings) == (["normalised_role"], ())
 
 
 @pytest.mark.parametrize(

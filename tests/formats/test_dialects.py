@@ -12,6 +12,7 @@ from tests.formats.shapes import TOOLS, call, say, texts
 from tokstat.conversation import trains_on
 from tokstat.formats import make_parser
 from tokstat.formats.reprs import read_repr
+from tokstat.samples import Document
 
 parse = make_parser()
 HI, HELLO = say("user", "Hi"), say("assistant", "Hello")
@@ -39,7 +40,7 @@ def test_loss_flags(key, flag, trained):
 )
 def test_masks_beside_ids(columns, ids, labels):
     conversation = checked(parse, {"input_ids": [0, 5, 6, 0], **columns})
-    assert (conversation.input_ids, conversation.labels) == (ids, labels)
+    assert (conversation.ids, conversation.labels) == (ids, labels)
 
 
 @pytest.mark.parametrize(
@@ -61,7 +62,7 @@ def test_a_logged_reply_is_the_last_turn(keys, response):
     conversation = checked(
         parse, dict(zip(keys, ({"messages": [HI], "tools": TOOLS}, response), strict=True))
     )
-    assert (conversation.messages, conversation.tools, conversation.notes) == ([HI, HELLO], TOOLS, ())
+    assert (conversation.messages, conversation.tools, conversation.findings) == ([HI, HELLO], TOOLS, ())
 
 
 @pytest.mark.parametrize("response", [None, "", {"error": {"code": 429}}, {"candidates": [{"content": {}}]}])
@@ -89,8 +90,8 @@ def test_a_failed_call_is_its_request(response):
     ],
 )
 def test_sequences_without_turns(record, sequences):
-    conversation = checked(parse, record)
-    assert [one.text or one.input_ids for one in (conversation, *conversation.others)] == sequences
+    sides = checked(parse, record).sides
+    assert [one.text if isinstance(one, Document) else one.ids for one in sides] == sequences
 
 
 def test_a_schema_for_the_reply_is_kept():
@@ -165,13 +166,13 @@ SPAN = {
 )
 def test_one_exchange_in_each_dialect(record):
     conversation = checked(parse, record)
-    assert (conversation.messages, conversation.notes) == ([HI, ASKS, RESULT], ())
+    assert (conversation.messages, conversation.findings) == ([HI, ASKS, RESULT], ())
 
 
 def test_a_subagents_turns_are_left_out_with_a_finding():
     aside = event("user", "Search.", isSidechain=True)
     conversation = checked(parse, {"events": [event("user", "Hi"), aside]})
-    assert (conversation.messages, conversation.notes[0][0]) == ([HI], "dropped_content")
+    assert (conversation.messages, conversation.findings[0][0]) == ([HI], "dropped_content")
     assert parse({"events": [aside]}).messages == [say("user", "Search.")]
 
 
@@ -187,8 +188,8 @@ def test_each_side_of_a_pair_may_be_a_request_with_its_own_tools():
         "chosen": {"messages": [HI, ASKS], "tools": TOOLS},
         "rejected": json.dumps({"messages": [HI, HELLO]}),
     }
-    chosen = checked(parse, sides)
-    assert (chosen.tools, chosen.rejected.tools, chosen.rejected.messages) == (TOOLS, None, [HI, HELLO])
+    chosen, rejected = checked(parse, sides).sides
+    assert (chosen.tools, rejected.tools, rejected.messages) == (TOOLS, None, [HI, HELLO])
 
 
 @pytest.mark.parametrize(
@@ -208,7 +209,7 @@ def test_a_reasoning_column(key, columns, reply):
 @pytest.mark.parametrize(("stored", "value"), [(False, False), ("True", True), (0, False)])
 def test_enable_thinking(stored, value):
     assert parse({"messages": [HI], "Enable Thinking": stored}).template_args == {"enable_thinking": value}
-    assert parse({"messages": [HI], "enable_thinking": "at times"}).notes[0][0] == "unread_column"
+    assert parse({"messages": [HI], "enable_thinking": "at times"}).findings[0][0] == "unread_column"
 
 
 @pytest.mark.parametrize(
@@ -242,7 +243,7 @@ def test_what_datasets_writes_to_csv_is_read(tmp_path):
         (row,) = csv.DictReader(file)
     assert "array(" in row["messages"]
     conversation = checked(parse, row)
-    assert (conversation.messages, conversation.tools, conversation.notes) == (messages, TOOLS, ())
+    assert (conversation.messages, conversation.tools, conversation.findings) == (messages, TOOLS, ())
 
 
 @given(

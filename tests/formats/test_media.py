@@ -139,8 +139,8 @@ def test_a_column_that_repeats_the_parts_adds_nothing():
 
 
 def test_both_sides_of_a_pair_have_the_media():
-    chosen = checked(make_parser(), {"prompt": "<image>?", "chosen": "a", "rejected": "b", "images": ["1"]})
-    assert chosen.media == chosen.rejected.media == (MediaRef("image", "1"),)
+    pair = checked(make_parser(), {"prompt": "<image>?", "chosen": "a", "rejected": "b", "images": ["1"]})
+    assert pair.chosen.media == pair.rejected.media == (MediaRef("image", "1"),)
 
 
 @pytest.mark.parametrize(

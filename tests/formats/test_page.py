@@ -8,6 +8,7 @@ import pytest
 from tests.support import ROOT
 from tokstat.errors import RecordError
 from tokstat.formats import FORMATS, make_parser
+from tokstat.samples import Document, Pair, TokenIds
 
 PAGE = (ROOT / "docs" / "formats.md").read_text(encoding="utf-8")
 EXAMPLE = re.compile(r"(?:^With `([^`]+)`:\n\n)?^```json\n(.*?)\n```\n```text\n(.*?)\n```", re.M | re.S)
@@ -23,7 +24,16 @@ def examples():
         yield pytest.param(json.loads(match[2]), forced and forced[1], fields, shape, match[3], id=shape)
 
 
-def sketch(conversation):
+def sketch(sample):
+    return ("\n-- rejected --\n" if isinstance(sample, Pair) else "\n").join(map(sketch_side, sample.sides))
+
+
+def sketch_side(conversation):
+    if isinstance(conversation, Document):
+        return f"text: {conversation.text}"
+    if isinstance(conversation, TokenIds):
+        labels = "" if conversation.labels is None else f"\nlabels: {conversation.labels}"
+        return f"input_ids: {conversation.ids}{labels}"
     lines = [f"tools: {tool['function']['name']}" for tool in conversation.tools or ()]
     media = iter(conversation.media)
     for message in conversation.messages:
@@ -33,21 +43,15 @@ def sketch(conversation):
         thought = f"[reasoning {message['reasoning_content']}]" if "reasoning_content" in message else ""
         calls = "".join(f"[call {call['function']['name']}]" for call in message.get("tool_calls", ()))
         lines.append(f"{message['role']}: {thought}{said}{calls}")
-    for name in ("text", "input_ids", "labels"):
-        if getattr(conversation, name) is not None:
-            lines.append(f"{name}: {getattr(conversation, name)}")
-    lines += map(sketch, conversation.others)
-    if conversation.rejected:
-        lines += ["-- rejected --", sketch(conversation.rejected)]
     return "\n".join(lines)
 
 
 @pytest.mark.parametrize(("record", "forced", "fields", "shape", "expected"), list(examples()))
 def test_example(record, forced, fields, shape, expected):
-    conversation = make_parser(forced, fields)(record)
-    notes = [f"{code}: {message}" for code, message in conversation.notes]
-    assert (conversation.shape, "\n".join([sketch(conversation), *notes])) == (shape, expected)
-    assert make_parser(shape, fields)(record) == conversation
+    sample = make_parser(forced, fields)(record)
+    findings = [f"{finding.code}: {finding.message}" for finding in sample.sides[0].findings]
+    assert (sample.sides[0].shape, "\n".join([sketch(sample), *findings])) == (shape, expected)
+    assert make_parser(shape, fields)(record) == sample
 
 
 def test_every_format_has_an_example_and_every_example_runs():

@@ -17,7 +17,9 @@ def assert_round_trip(writers, messages, tools=None):
     for name, write in writers.items():
         record = write(messages, tools) if tools else write(messages)
         conversation = checked(parse, record)
-        assert (conversation.messages, conversation.tools, conversation.notes) == (messages, tools, ()), name
+        assert (conversation.messages, conversation.tools, conversation.findings) == (messages, tools, ()), (
+            name
+        )
         assert make_parser(conversation.shape)(record) == conversation, name
 
 

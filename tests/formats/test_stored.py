@@ -8,6 +8,7 @@ import pytest
 from tests.formats.contract import checked
 from tests.formats.shapes import TOOLS, call, say
 from tokstat.formats import make_parser
+from tokstat.samples import Document
 
 parse = make_parser()
 BRIEF, HI, HELLO = say("system", "Be brief."), say("user", "Hi"), say("assistant", "Hello")
@@ -60,9 +61,11 @@ def test_stored_tools(columns, stored):
 
 
 def test_the_columns_of_a_pair_are_stored_together():
-    chosen = checked(parse, {"prompt": [PARTS], "chosen": [HELLO], "rejected": WHAT, "tools": []})
-    assert (chosen.stored_messages, chosen.rejected.stored_messages) == ([PARTS, HELLO], [PARTS, WHAT])
-    assert chosen.stored_tools == chosen.rejected.stored_tools == []
+    chosen, rejected = checked(
+        parse, {"prompt": [PARTS], "chosen": [HELLO], "rejected": WHAT, "tools": []}
+    ).sides
+    assert (chosen.stored_messages, rejected.stored_messages) == ([PARTS, HELLO], [PARTS, WHAT])
+    assert chosen.stored_tools == rejected.stored_tools == []
     assert checked(parse, {"prompt": [PARTS], "completion": [HELLO]}).stored_messages == [PARTS, HELLO]
 
 
@@ -118,5 +121,5 @@ def test_other_records_have_no_stored_form(record):
     ],
 )
 def test_completion_start(record, start):
-    conversation = checked(parse, record)
-    assert conversation.completion_start == (conversation.rejected or conversation).completion_start == start
+    sides = checked(parse, record).sides
+    assert {None if isinstance(side, Document) else side.completion_start for side in sides} == {start}

@@ -15,7 +15,7 @@ def read(*messages, **columns):
 
 
 def codes(conversation):
-    return [code for code, _ in conversation.notes]
+    return [finding.code for finding in conversation.findings]
 
 
 @pytest.mark.parametrize(

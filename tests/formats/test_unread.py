@@ -6,6 +6,7 @@ import pytest
 from tests.formats.contract import checked
 from tests.formats.shapes import TOOLS, say
 from tokstat.formats import make_parser, other_columns
+from tokstat.samples import Document
 
 ASK, REPLY = "When is the water high at the north pier?", "At ten past six, and again near dusk."
 NOTE = "The harbour master posts the tables on the door of the customs house."
@@ -15,8 +16,14 @@ QA = {"question": ASK, "answer": REPLY}
 
 
 def unread(record, name=None, fields=None):
-    notes = checked(make_parser(name, fields), record).notes
-    return [message for code, message in notes if code == "unread_column"]
+    findings = checked(make_parser(name, fields), record).sides[0].findings
+    return [finding.message for finding in findings if finding.code == "unread_column"]
+
+
+def counted(sample):
+    """The texts and tools of its first side."""
+    side = sample.sides[0]
+    return repr(side.text if isinstance(side, Document) else (side.messages, side.tools))
 
 
 @pytest.mark.parametrize(
@@ -50,12 +57,12 @@ def unread(record, name=None, fields=None):
     ],
 )
 def test_the_finding_names_the_column_and_a_field_that_counts_it(record, column, lost):
-    assert lost not in repr(make_parser()(record).messages)
+    assert lost not in counted(make_parser()(record))
     message = unread(record)[0]
     assert message.startswith(f"{column!r} was not counted")
     fields = dict(re.findall(r"--field (\w+)=(\S+)", message))
     followed = make_parser(fields=fields)(record)
-    assert lost in repr((followed.messages, followed.text, followed.tools))
+    assert lost in counted(followed)
     assert message not in unread(record, fields=fields)
 
 
@@ -130,7 +137,7 @@ def test_where_it_speaks_on_the_corpus(shared):
             continue
         text, parse = path.read_text("utf-8"), make_parser()
         records = json.loads(text) if path.suffix == ".json" else map(json.loads, text.strip().split("\n"))
-        notes = [note for record in records for note in parse(record).notes]
-        spoken[path.name] = [message for code, message in notes if code == "unread_column"]
+        findings = [one for record in records for one in parse(record).sides[0].findings]
+        spoken[path.name] = [one.message for one in findings if one.code == "unread_column"]
     assert len(spoken) > 15
     assert {name: found[:3] for name, found in spoken.items() if found} == {}
