@@ -5,12 +5,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from tokstat.findings import Remedy
-from tokstat.formats.refs import read_item as read_item
-from tokstat.samples import Document as Document
-from tokstat.samples import Pair as Pair
-from tokstat.samples import Sample as Sample
-from tokstat.samples import Side as Side
-from tokstat.samples import TokenIds as TokenIds
 from tokstat.sources import Selection
 from tokstat.trainers.axolotl import chat, instructions, multimodal, pairs
 from tokstat.trainers.axolotl.datasets import load_entry
@@ -25,10 +19,6 @@ from tokstat.trainers.base import (
     limit_remedies,
     setting,
 )
-from tokstat.trainers.base import EncoderOpener as EncoderOpener
-from tokstat.trainers.base import everything as everything
-from tokstat.trainers.base import marked as marked
-from tokstat.trainers.base import nothing as nothing
 from tokstat.trainers.config import Config
 from tokstat.trainers.context import Context, names_of
 from tokstat.trainers.loader import Loader

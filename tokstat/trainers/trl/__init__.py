@@ -7,13 +7,7 @@ from functools import partial
 from typing import Any
 
 from tokstat.findings import Remedy
-from tokstat.formats.refs import read_item as read_item
 from tokstat.render import RenderSetup, open_renderer
-from tokstat.samples import Document as Document
-from tokstat.samples import Pair as Pair
-from tokstat.samples import Sample as Sample
-from tokstat.samples import Side as Side
-from tokstat.samples import TokenIds as TokenIds
 from tokstat.sources import Selection
 from tokstat.trainers.base import (
     Dataset,
@@ -23,16 +17,11 @@ from tokstat.trainers.base import (
     limit_remedies,
     setting,
 )
-from tokstat.trainers.base import EncoderOpener as EncoderOpener
-from tokstat.trainers.base import everything as everything
-from tokstat.trainers.base import marked as marked
-from tokstat.trainers.base import nothing as nothing
 from tokstat.trainers.config import Config
 from tokstat.trainers.context import Context, names_of
 from tokstat.trainers.loader import Loader
 from tokstat.trainers.model import Model
 from tokstat.trainers.packing import Packing, best_fit_decreasing, split_then_best_fit, wrapped
-from tokstat.trainers.schedule import Schedule as Schedule
 from tokstat.trainers.schedule import read_schedule
 from tokstat.trainers.trl.labels import Labels
 from tokstat.trainers.trl.options import TrlOptions
