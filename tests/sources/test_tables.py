@@ -121,7 +121,7 @@ def test_workers_read_ordinary_row_groups_themselves(tmp_path):
     (tmp_path / "data").write_bytes(parquet(records, row_group_size=1000))
     shards = list(plan(find_inputs([tmp_path / "data"], ReadOptions()), ReadOptions()))
     assert len(pickle.dumps(shards)) < 5000
-    assert [value for shard in shards for value in shard.read(bounded=True).values] == records
+    assert [value for shard in shards for value in shard.read().values] == records
 
 
 def test_a_bad_row_costs_only_itself(tmp_path):

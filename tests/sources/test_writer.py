@@ -55,6 +55,12 @@ def test_jsonl_is_written_byte_for_byte(filtered, store, shard_bytes):
         assert data == b"".join(lines[parity::2])
 
 
+def test_an_oversized_line_is_copied_if_only_blank_lines_share_its_shard(filtered):
+    long = b'{"text": "%b"}\n' % (b"x" * 200)
+    data = b'{"a": 1}\n' + b"\n" * 45 + long
+    assert filtered([data], bool, shard_bytes=20, max_record_bytes=50) == long
+
+
 def test_glued_records_and_files_without_a_last_newline(filtered):
     assert (
         filtered([b'{"a":1} {"a":2}\n{"a":3}', b'{"a":4}'], lambda _: True)

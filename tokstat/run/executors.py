@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -58,10 +57,7 @@ class Workers:
             reply = None
             with suppress(TooLarge):
                 reply = run_task(job, task)
-            yield from [(task, reply)] if reply else self.map(job, self._split(task))
-
-    def _split(self, task: Task) -> Iterator[Task]:
-        return (replace(task, shard=shard, divisible=False) for shard in task.shard.split())
+            yield from [(task, reply)] if reply else self.map(job, task.split())
 
     def _borrow(self, job: Job[Any]) -> None:
         settings, given = self._settings, self._settings.executor
@@ -98,7 +94,7 @@ class Workers:
             with suppress(TooLarge):
                 reply = reply_to(*pending[0])
             pending.popleft()
-            yield from [(task, reply)] if reply else self._in_order(job, self._split(task), executor)
+            yield from [(task, reply)] if reply else self._in_order(job, task.split(), executor)
 
         most = _TASKS_PER_SLOT * self._slots
         try:

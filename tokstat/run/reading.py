@@ -24,10 +24,12 @@ class Task:
     """Its index among the trainer's datasets."""
     take: Sequence[int] | None = None
     """The positions of the records that are wanted, unless all are."""
-    divisible: bool = False
-    """A worker may refuse the shard as `TooLarge`, to have it split."""
     last: bool = False
     """Nothing after these records is wanted, so damage after them does not matter."""
+
+    def split(self) -> Iterator["Task"]:
+        """The tasks that take this one's place, if a worker has found its shard `TooLarge`."""
+        return (replace(self, shard=shard) for shard in self.shard.split())
 
     def select(self, batch: Batch) -> Batch:
         """What is wanted of the shard's batch."""
@@ -167,7 +169,7 @@ class Reading:
         """Each task, with its shard's batch if that was decoded here."""
         for whole, chooser in planned:
             if not (decode or self.absent_fields or chooser or left is not None):
-                yield Task(whole, *self._tasks_of[whole.file], divisible=True), None
+                yield Task(whole, *self._tasks_of[whole.file]), None
                 continue
             # Decoding twice is cheap beside counting, and keeps workers from running past the end.
             for shard, batch in whole.batches():

@@ -81,7 +81,7 @@ def run_task(job: Job[T], task: Task) -> Reply[T]:
 def _run(job: Job[T], task: Task) -> Reply[T]:
     if getattr(_local, "run_id", None) != job.run_id:
         _local.counter, _local.run_id = open_counter(job.recipe), job.run_id
-    batch = task.shard.read(job.raw, bounded=task.divisible)
+    batch = task.shard.read(job.raw)
     span = len(batch.values)
     batch = task.select(batch)
     mark_estimates(_local.counter, batch, task.folder, task.dataset)

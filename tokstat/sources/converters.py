@@ -49,7 +49,7 @@ class Converter(Sink):
         if layout.schema is not None:
             from tokstat.sources.rows import to_batch
 
-            yield from compress(to_batch(raw.records, 0, self._options.give_up_bytes, False).values, keep)
+            yield from compress(to_batch(raw.records, 0, self._options.give_up_bytes).values, keep)
         elif layout.kind == "webdataset":
             from tokstat.sources.webdataset import decode_sample
 

@@ -35,7 +35,7 @@ def bad_bytes(error: UnicodeDecodeError) -> RecordError:
     )
 
 
-def decode(block: bytes, pieces: list[bytes], gap: int, lines: Sequence[int], limit: int, raw: bool) -> Batch:
+def decode(block: bytes, pieces: list[bytes], gap: int, lines: Sequence[int], limit: int) -> Batch:
     """Decode the pieces of a block, which lie `gap` bytes apart in it. Blank pieces are not records."""
     sizes = np.fromiter(map(len, pieces), np.int64, len(pieces))
     ends = np.cumsum(sizes + gap)
@@ -61,7 +61,7 @@ def decode(block: bytes, pieces: list[bytes], gap: int, lines: Sequence[int], li
         odd.update(index for index, value in enumerate(values) if too_deep([value]))
 
     if not odd:
-        return Batch(values, list(lines), raw=Raw(records=pieces) if raw else None)
+        return Batch(values, list(lines), raw=Raw(records=pieces))
 
     batch = Batch()
     stored: list[bytes] = []
@@ -83,7 +83,7 @@ def decode(block: bytes, pieces: list[bytes], gap: int, lines: Sequence[int], li
             batch.lines.append(line)
             line += text.count(b"\n", 0 if number else len(text) - len(text.lstrip()))
             stored.append(text.rstrip() if number + 1 < len(found) else text)
-    batch.raw = Raw(records=stored) if raw else None
+    batch.raw = Raw(records=stored)
     return batch
 
 

@@ -3,8 +3,7 @@
 import csv
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from itertools import islice, pairwise
 from typing import Any
 
@@ -104,35 +103,27 @@ def find_header(head: bytes, is_all: bool, options: ReadOptions) -> FileLayout |
     )
 
 
-@dataclass(frozen=True)
-class DelimitedRows:
-    block: bytes
-    line: int
-    layout: FileLayout
-    limit: int
-    fields: tuple[str, ...]
-
-    def read(self, raw: bool) -> Batch:
-        delimiter, newline = self.layout.delimiter, self.layout.newline
-        columns = TableHeader(self.layout.columns, self.fields)
-        batch, stored, line = Batch(), [], self.line
-        # The last row of a file may lack its newline.
-        for start, end in pairwise([0, *row_ends(self.block + newline, delimiter, newline)]):
-            row = self.block[start:end]
-            here, line = line, line + row.count(newline)
-            value: Any
-            try:
-                if len(row) > self.limit:
-                    raise too_large(self.limit)
-                if (value := columns.record(split_cells(decode_row(row), delimiter))) is None:
-                    continue
-            except RecordError as error:
-                value = error.with_traceback(None)
-            batch.values.append(value)
-            batch.lines.append(here)
-            stored.append(row)
-        batch.raw = Raw(records=stored) if raw else None
-        return batch
+def _read_rows(block: bytes, line: int, layout: FileLayout, limit: int, fields: tuple[str, ...]) -> Batch:
+    delimiter, newline = layout.delimiter, layout.newline
+    header = TableHeader(layout.columns, fields)
+    batch, stored = Batch(), []
+    # The last row of a file may lack its newline.
+    for start, end in pairwise([0, *row_ends(block + newline, delimiter, newline)]):
+        row = block[start:end]
+        here, line = line, line + row.count(newline)
+        value: Any
+        try:
+            if len(row) > limit:
+                raise too_large(limit)
+            if (value := header.record(split_cells(decode_row(row), delimiter))) is None:
+                continue
+        except RecordError as error:
+            value = error.with_traceback(None)
+        batch.values.append(value)
+        batch.lines.append(here)
+        stored.append(row)
+    batch.raw = Raw(records=stored)
+    return batch
 
 
 def cut_rows(stream: Stream, layout: FileLayout, options: ReadOptions) -> Iterator[ShardWork]:
@@ -149,7 +140,7 @@ def cut_rows(stream: Stream, layout: FileLayout, options: ReadOptions) -> Iterat
             end = len(data)
         if end:
             block = stream.read(end)
-            yield DelimitedRows(block, line, layout, options.max_record_bytes, options.fields)
+            yield partial(_read_rows, block, line, layout, options.max_record_bytes, options.fields)
             line += count_lines(block, layout.newline)
             size = options.shard_bytes
         elif size >= longest:

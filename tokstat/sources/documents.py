@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -18,7 +18,6 @@ from tokstat.sources.model import (
     FileLayout,
     Raw,
     ReadOptions,
-    Ready,
     ShardWork,
     size_text,
 )
@@ -33,23 +32,15 @@ _REPAIR = "Repair the JSON there, or export the file again."
 _KEY = re.compile(rb'"(?:[^"\\\n]|\\.)*"')
 
 
-@dataclass(frozen=True)
-class Elements:
-    """Whole records, each followed by one byte that is not part of it."""
-
-    block: bytes
-    ends: np.ndarray
-    line: int
-    limit: int
-
-    def read(self, raw: bool) -> Batch:
-        ends = self.ends.tolist()
-        starts = [0, *(end + 1 for end in ends[:-1])]
-        pieces = [self.block[start:end] for start, end in zip(starts, ends, strict=True)]
-        newlines = np.flatnonzero(np.frombuffer(self.block, np.uint8) == ord("\n"))
-        firsts = [_gap(self.block, start) for start in starts] if len(newlines) else starts
-        lines = (np.searchsorted(newlines, firsts) + self.line).tolist()
-        return decode(self.block, pieces, 1, lines, self.limit, raw)
+def _read_elements(block: bytes, ends: np.ndarray, line: int, limit: int) -> Batch:
+    """The block holds whole records, each followed by one byte that is not part of it."""
+    stops = ends.tolist()
+    starts = [0, *(stop + 1 for stop in stops[:-1])]
+    pieces = [block[start:stop] for start, stop in zip(starts, stops, strict=True)]
+    newlines = np.flatnonzero(np.frombuffer(block, np.uint8) == ord("\n"))
+    firsts = [_gap(block, start) for start in starts] if len(newlines) else starts
+    lines = (np.searchsorted(newlines, firsts) + line).tolist()
+    return decode(block, pieces, 1, lines, limit)
 
 
 def _gap(data: bytes, start: int = 0) -> int:
@@ -69,7 +60,7 @@ def cut_documents(stream: Stream, layout: FileLayout, options: ReadOptions) -> I
         elif layout.kind == "json wrapper" and char == b"{":
             cutter.frame.clear()
             yield from cutter.wrapper(layout.path)
-            yield Ready(Batch(raw=Raw(closing=bytes(cutter.frame))))
+            yield Batch(raw=Raw(closing=bytes(cutter.frame)))
             # It may have been the first of many records, too long for its end to be seen in time.
             if not options.records_key and cutter.next_char():
                 cause = f"more follows what was read as a wrapper with records under {layout.path[0]!r}"
@@ -173,7 +164,7 @@ class _Cutter:
                 yield from self.wrapper(path[1:])
             else:
                 self.take(1)
-                yield Ready(Batch(raw=Raw(opening=bytes(self.frame))))
+                yield Batch(raw=Raw(opening=bytes(self.frame)))
                 self.frame.clear()
                 yield from self.records(in_array=True)
                 self.take(1)
@@ -289,7 +280,7 @@ class _PendingText:
             for first in range(0, len(ends), MAX_RECORDS):
                 some = ends[first : first + MAX_RECORDS]
                 text = block[start : some[-1] + 1]
-                yield Elements(text, some - start, line, self._options.max_record_bytes)
+                yield partial(_read_elements, text, some - start, line, self._options.max_record_bytes)
                 start += len(text)
                 line += count_lines(text) if start < len(block) else 0
         self._whole_line = self._open_line

@@ -19,7 +19,6 @@ from tokstat.sources.model import (
     LongLine,
     Raw,
     ReadOptions,
-    Ready,
     ShardWork,
     TooLarge,
     size_text,
@@ -27,22 +26,20 @@ from tokstat.sources.model import (
 from tokstat.sources.storage import CHUNK, chunks, read_range
 from tokstat.sources.stream import Stream, count_lines, open_stream
 
+_SMALLEST_RANGE = 2 * MAX_RECORDS
+"""A range of this many bytes fits in a batch, since a record and its newline take at least two."""
 
-@dataclass(frozen=True)
-class Lines:
-    block: bytes
-    line: int
-    limit: int
 
-    def read(self, raw: bool) -> Batch:
-        if len(self.block) <= self.limit and self.block.isspace():
-            return Batch()
-        pieces = io.BytesIO(self.block).readlines()  # Three times as fast as `split`.
-        batch = decode(self.block, pieces, 0, range(self.line, self.line + len(pieces)), self.limit, raw)
-        if batch.raw and batch.notes:  # Glued records get a line each.
-            *records, last = batch.raw.records
-            batch.raw.records = [*(text.removesuffix(b"\n") + b"\n" for text in records), last]
-        return batch
+def read_lines(block: bytes, line: int, limit: int) -> Batch:
+    """The records in a block of whole lines, the first of which has the number `line`."""
+    if len(block) <= limit and block.isspace():
+        return Batch(raw=Raw(records=[]))
+    pieces = io.BytesIO(block).readlines()  # Three times as fast as `split`.
+    batch = decode(block, pieces, 0, range(line, line + len(pieces)), limit)
+    if batch.raw and batch.notes:  # Glued records get a line each.
+        *records, last = batch.raw.records
+        batch.raw.records = [*(text.removesuffix(b"\n") + b"\n" for text in records), last]
+    return batch
 
 
 @dataclass(frozen=True)
@@ -54,7 +51,7 @@ class ByteRange:
     end: int
     limit: int
 
-    def read(self, raw: bool, bounded: bool = False) -> Batch:
+    def __call__(self) -> Batch:
         origin = max(self.start - 1, 0)
         data = read_range(self.source, origin, self.end + CHUNK // 4)
         size = self.end - origin
@@ -66,9 +63,9 @@ class ByteRange:
         rest = b"" if last == size else self._line_at(origin + last, data[last:])
         whole = memoryview(data)[first:last]
         count = count_lines(whole)
-        if bounded and count > MAX_RECORDS:
+        if count > MAX_RECORDS and self.end - self.start > _SMALLEST_RANGE:
             raise TooLarge
-        batch = Lines(b"".join((whole, rest or b"")), line, self.limit).read(raw)
+        batch = read_lines(b"".join((whole, rest or b"")), line, self.limit)
         batch.line_span = line - 1 + count
         if rest is None:
             batch.values.append(too_large(self.limit))
@@ -78,9 +75,8 @@ class ByteRange:
         return batch
 
     def split(self) -> Iterator[ShardWork]:
-        step = 2 * MAX_RECORDS  # A record and its newline take two bytes at the least.
-        for start in range(self.start, self.end, step):
-            yield replace(self, start=start, end=min(start + step, self.end))
+        for start in range(self.start, self.end, _SMALLEST_RANGE):
+            yield replace(self, start=start, end=min(start + _SMALLEST_RANGE, self.end))
 
     def lines_before(self) -> int:
         end, step = self.start - 1, 8 * MIB
@@ -102,16 +98,9 @@ class ByteRange:
         return b"".join(pieces)
 
 
-@dataclass(frozen=True)
-class LineCount:
-    """A range that belongs to another part, read only to keep line numbers true."""
-
-    source: Input
-    start: int
-    end: int
-
-    def read(self, raw: bool) -> Batch:
-        return Batch(line_span=count_lines(read_range(self.source, self.start, self.end)))
+def count_range(source: Input, start: int, end: int) -> Batch:
+    """Count the lines of a range that belongs to another part, to keep later line numbers true."""
+    return Batch(line_span=count_lines(read_range(source, start, end)))
 
 
 def long_line(line: LongLine) -> Iterator[bytes]:
@@ -124,11 +113,11 @@ def long_line(line: LongLine) -> Iterator[bytes]:
 
 def oversized(line: int, limit: int) -> ShardWork:
     """Refuse a record of a stream. Its text follows as `overflow`, in case it is to be written out."""
-    return Ready(Batch([too_large(limit)], [line], raw=Raw(records=[b""])))
+    return Batch([too_large(limit)], [line], raw=Raw(records=[b""]))
 
 
 def overflow(data: bytes) -> ShardWork:
-    return Ready(Batch(raw=Raw(overflow=data)))
+    return Batch(raw=Raw(overflow=data))
 
 
 def endless(line: int, options: ReadOptions) -> Damage:
@@ -145,7 +134,7 @@ def cut_lines(stream: Stream, options: ReadOptions) -> Iterator[ShardWork]:
                 count = MAX_RECORDS
                 end = int(np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))[count - 1]) + 1
             stream.skip(end)
-            yield Lines(data[:end], line, limit)
+            yield partial(read_lines, data[:end], line, limit)
             line += count
             continue
         rest = _rest_of_line(stream, line, options)
@@ -158,7 +147,7 @@ def cut_lines(stream: Stream, options: ReadOptions) -> Iterator[ShardWork]:
                 yield from map(overflow, chain(pieces, rest))
                 break
         else:
-            yield Lines(b"".join(pieces), line, limit)
+            yield partial(read_lines, b"".join(pieces), line, limit)
         line += 1
     stream.raise_damage(line)
 
@@ -180,8 +169,9 @@ def is_damaged_utf8(blocks: Iterable[bytes]) -> bool:
 @lru_cache(64)
 def _file_is_damaged_utf8(source: Input, limit: int) -> bool:
     works = cut_lines(open_stream(source)[0], ReadOptions(max_record_bytes=limit))
+    blocks = (work.args[0] for work in works if isinstance(work, partial))  # Oversized lines are left out.
     try:
-        return is_damaged_utf8(work.block for work in works if isinstance(work, Lines))
+        return is_damaged_utf8(blocks)
     except Damage:
         return False
 

@@ -1,4 +1,4 @@
-"""What the readers take and give."""
+"""The types that all readers share: options, inputs, shards and batches of records."""
 
 import codecs
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -149,6 +149,7 @@ class Batch:
     """The line (counted as `lines` are) from which the file is unread, and why."""
     container: str = ""
     raw: Raw | None = None
+    """A reader sets it whenever it gives records, and `Shard.read` drops it unless it was asked for."""
 
 
 class Selection(NamedTuple):
@@ -195,8 +196,10 @@ def not_unicode(name: str, line: int, kind: str) -> TokstatError:
     )
 
 
-class ShardWork(Protocol):
-    def read(self, raw: bool) -> Batch: ...
+ShardWork = Batch | Callable[[], Batch]
+"""A batch that the planner has read already, or a picklable function with which a worker reads it."""
+Pieces = Iterator[tuple[ShardWork, int]]
+"""The work of each shard of a file, with the stored position at which the shard ends."""
 
 
 class TooLarge(Exception):
@@ -207,8 +210,6 @@ class TooLarge(Exception):
 class Divisible(Protocol):
     """Work whose size the planner cannot know, since only a worker reads its bytes."""
 
-    def read(self, raw: bool, bounded: bool = False) -> Batch: ...
-
     def split(self) -> Iterator[ShardWork]: ...
 
 
@@ -217,16 +218,6 @@ class Relative(Protocol):
     """Work whose line numbers count from its own start."""
 
     def lines_before(self) -> int: ...
-
-
-@dataclass(frozen=True)
-class Ready:
-    """Work that the planner has already done."""
-
-    batch: Batch
-
-    def read(self, raw: bool) -> Batch:
-        return Batch(**{**vars(self.batch), "raw": self.batch.raw if raw else None})
 
 
 @dataclass(frozen=True)
@@ -247,11 +238,11 @@ class Shard:
     is_damaged_utf8: Callable[[], bool] = field(default=bool, repr=False, compare=False)
     """Reads on in the input to tell whether its bad bytes are damage, where its start has not."""
 
-    def read(self, raw: bool = False, bounded: bool = False) -> Batch:
-        """With `bounded`, raises `TooLarge` rather than decode more than a batch should hold."""
+    def read(self, raw: bool = False) -> Batch:
+        """Raises `TooLarge` rather than decode more than a batch should hold."""
+        work = self.work
         try:
-            work = self.work
-            batch = work.read(raw, bounded) if isinstance(work, Divisible) else work.read(raw)
+            batch = replace(work) if isinstance(work, Batch) else work()
         except Damage as damage:
             lost = "a range of lines is unread, so later line numbers are too low"
             batch = Batch(damage=(1, f"{damage.cause}; {lost}. {damage.fix}"))
@@ -264,9 +255,7 @@ class Shard:
             columns = dict(self.partitions)
             batch.values = [columns | value if isinstance(value, dict) else value for value in batch.values]
         batch.container = self.container
-        if raw:
-            batch.raw = batch.raw or Raw()
-            batch.raw.layout = self.layout
+        batch.raw = replace(batch.raw or Raw(), layout=self.layout) if raw else None
         return batch
 
     def split(self) -> Iterator["Shard"]:
@@ -277,7 +266,7 @@ class Shard:
     def batches(self, raw: bool = False) -> Iterator[tuple["Shard", Batch]]:
         """Read in bounded memory: this shard and its batch, or else those that it splits into."""
         try:
-            batch = self.read(raw, bounded=True)
+            batch = self.read(raw)
         except TooLarge:
             yield from ((shard, shard.read(raw)) for shard in self.split())
         else:

@@ -1,13 +1,14 @@
 """Records that are already Python objects."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tokstat.errors import RecordError
 from tokstat.sources.decode import TOO_DEEP, too_large
-from tokstat.sources.model import MAX_DEPTH, MAX_RECORDS, Batch, Raw, ReadOptions, Ready, ShardWork
+from tokstat.sources.model import MAX_DEPTH, MAX_RECORDS, Batch, Raw, ReadOptions
 
 _PLAIN = (int, float, bool, type(None))
 
@@ -36,7 +37,7 @@ class _Copier:
         return [self.copy(item, depth + 1) for item in value]
 
 
-def cut_objects(records: Iterable[Any], options: ReadOptions) -> Iterator[ShardWork]:
+def cut_objects(records: Iterable[Any], options: ReadOptions) -> Iterator[Batch]:
     batch, size, line = Batch(), 0, 0
     for line, record in enumerate(records, 1):
         copier = _Copier(options.max_record_bytes)
@@ -47,12 +48,7 @@ def cut_objects(records: Iterable[Any], options: ReadOptions) -> Iterator[ShardW
         batch.lines.append(line)
         size += copier.size + 64
         if size >= options.shard_bytes or len(batch.values) >= MAX_RECORDS:
-            yield _ready(batch)
+            yield replace(batch, raw=Raw(records=batch.values))
             batch, size = Batch(), 0
     if batch.values or not line:
-        yield _ready(batch)
-
-
-def _ready(batch: Batch) -> ShardWork:
-    batch.raw = Raw(records=batch.values)
-    return Ready(batch)
+        yield replace(batch, raw=Raw(records=batch.values))

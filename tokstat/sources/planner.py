@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from tokstat.errors import TokstatError
@@ -9,7 +10,7 @@ from tokstat.sources.delimited import cut_rows
 from tokstat.sources.detect import Opened, open_input
 from tokstat.sources.documents import cut_documents
 from tokstat.sources.inputs import partitions
-from tokstat.sources.jsonl import ByteRange, LineCount, cut_lines, damage_test
+from tokstat.sources.jsonl import ByteRange, count_range, cut_lines, damage_test
 from tokstat.sources.logs import cut_log
 from tokstat.sources.model import (
     MAX_RECORDS,
@@ -17,9 +18,9 @@ from tokstat.sources.model import (
     Damage,
     FileLayout,
     Input,
+    Pieces,
     ReadFailure,
     ReadOptions,
-    Ready,
     Shard,
     ShardWork,
     is_array,
@@ -43,20 +44,15 @@ class _Share:
         return position >= self.low and number % self.turn[1] == self.turn[0]
 
 
-@dataclass(frozen=True)
-class _Skipped:
-    """Another part's work, done only to learn how many records and lines it holds."""
-
-    work: ShardWork
-
-    def read(self, raw: bool) -> Batch:
-        total = Batch()
-        for _, batch in Shard(0, 0, self.work).batches():
-            if batch.damage and isinstance(self.work, ByteRange):
-                return Batch(damage=batch.damage)  # Later line numbers depend on it.
-            total.line_span += batch.line_span
-            total.skipped_records += batch.skipped_records + len(batch.values)
-        return total
+def _count_only(work: ShardWork) -> Batch:
+    """Do another part's work, only to learn how many records and lines it holds."""
+    total = Batch()
+    for _, batch in Shard(0, 0, work).batches():
+        if batch.damage and isinstance(work, ByteRange):
+            return Batch(damage=batch.damage)  # Later line numbers depend on it.
+        total.line_span += batch.line_span
+        total.skipped_records += batch.skipped_records + len(batch.values)
+    return total
 
 
 def plan(
@@ -99,7 +95,7 @@ def _shares(inputs: Sequence[Input], index: int, count: int) -> Sequence[_Share 
 def _plan_file(
     file: int, source: Input, options: ReadOptions, share: _Share, positions: bool
 ) -> Iterator[Shard]:
-    blank = Shard(file, 0, Ready(Batch()), partitions=partitions(source, options.fields), name=source.name)
+    blank = Shard(file, 0, Batch(), partitions=partitions(source, options.fields), name=source.name)
     if source.rows:
         if share.owns(0, 0):  # It cannot be divided, so it falls to the part in which it starts.
             for number, shard in enumerate(plan_records(source.rows(), options)):
@@ -118,7 +114,7 @@ def _plan_file(
             step = min(options.shard_bytes, max(line_bytes, 2) * MAX_RECORDS // 2)
             yield from _ranges(blank, source, replace(options, shard_bytes=step), share, positions)
             return
-        pieces = _cut(source, opened, options, share)
+        pieces = _cut(source, opened, options, share.low)
         positions = positions or is_array(opened.container)
         blank = replace(blank, container=opened.container, layout=opened.layout)
     except Damage as damage:
@@ -132,11 +128,11 @@ def _plan_file(
         if always or share.owns(position, number):
             yield replace(blank, weight=end - start, work=work)
         elif positions:
-            yield replace(blank, work=_Skipped(work))
+            yield replace(blank, work=partial(_count_only, work))
         start, number = end, number + 1
 
 
-def _failing(damage: Damage) -> Iterator[tuple[ShardWork, int]]:
+def _failing(damage: Damage) -> Pieces:
     yield from ()
     raise damage
 
@@ -147,26 +143,24 @@ def _ranges(
     step, limit = options.shard_bytes, options.max_record_bytes
     for start in range(0, share.low, step):
         end = min(start + step, share.low)
-        before = (
-            _Skipped(ByteRange(source, start, end, limit)) if positions else LineCount(source, start, end)
-        )
-        yield replace(blank, work=before)
+        if positions:
+            yield replace(blank, work=partial(_count_only, ByteRange(source, start, end, limit)))
+        else:
+            yield replace(blank, work=partial(count_range, source, start, end))
     high = share.high or source.size or 0
     for start in range(share.low, high, step):
         end = min(start + step, high)
         yield replace(blank, weight=end - start, work=ByteRange(source, start, end, limit))
 
 
-def _cut(
-    source: Input, opened: Opened, options: ReadOptions, share: _Share
-) -> Iterator[tuple[ShardWork, int]]:
-    """Each piece of work, with the stored position at which it ends."""
+def _cut(source: Input, opened: Opened, options: ReadOptions, low: int = 0) -> Pieces:
+    """Start the reader for the file's layout. It need not read what lies before the stored position `low`."""
     stream, layout = opened.stream, opened.layout
     if layout.kind in ("parquet", "arrow"):
         from tokstat.sources import tables
 
         if layout.kind == "parquet":
-            schema, pieces = tables.open_parquet(source, stream, opened.plain, options, share.low)
+            schema, pieces = tables.open_parquet(source, stream, opened.plain, options, low)
         elif layout.arrow_file:
             schema, pieces = tables.open_arrow_file(source, stream, opened.plain, options)
         else:
@@ -193,9 +187,7 @@ def _cut(
     return ((work, stream.position) for work in works)
 
 
-def _with_damage(
-    pieces: Iterator[tuple[ShardWork, int]], size: int | None
-) -> Iterator[tuple[ShardWork, int, bool]]:
+def _with_damage(pieces: Pieces, size: int | None) -> Iterator[tuple[ShardWork, int, bool]]:
     """At least one piece, the last of which ends at `size`. The flag marks what every part must report."""
     held: tuple[ShardWork, int] | None = None
     always = False
@@ -207,9 +199,9 @@ def _with_damage(
     except Damage as damage:
         if held:
             yield *held, False
-        held = Ready(Batch(damage=(damage.line or 1, str(damage)))), held[1] if held else 0
+        held = Batch(damage=(damage.line or 1, str(damage))), held[1] if held else 0
         always = isinstance(damage, ReadFailure)
-    work, end = held or (Ready(Batch()), 0)
+    work, end = held or (Batch(), 0)
     yield work, max(end, size or 0), always
 
 
@@ -219,7 +211,7 @@ def layout_of(source: Input, options: ReadOptions) -> FileLayout | None:
         return None
     try:
         opened = open_input(source, options)
-        _cut(source, opened, options, _Share(0, None))
+        _cut(source, opened, options)
     except Damage:
         return None
     return opened.layout

@@ -23,11 +23,11 @@ _FIXED_SIZE = 8
 """What a number, or the place of a value in a list, is taken to weigh."""
 
 
-def to_batch(table: Any, first_row: int, limit: int, raw: bool) -> Batch:
+def to_batch(table: Any, first_row: int, limit: int) -> Batch:
     def convert(rows: Any) -> list[Any]:
         """Halve the rows until whatever is too large or cannot be converted stands alone."""
         try:
-            if len(rows) and decoded_size(rows) > limit:
+            if len(rows) and row_sizes(rows).sum() > limit:
                 raise too_large(limit)
             return _objects(rows.schema.names, rows.columns, len(rows), limit)
         except MemoryError:  # Arrow's is an ArrowException too, and says nothing of the row.
@@ -40,7 +40,7 @@ def to_batch(table: Any, first_row: int, limit: int, raw: bool) -> Batch:
 
     values = [value for rows in table.to_batches() for value in convert(rows)]
     lines = list(range(first_row + 1, first_row + len(table) + 1))
-    return Batch(values, lines, raw=Raw(records=table) if raw else None)
+    return Batch(values, lines, raw=Raw(records=table))
 
 
 def _objects(names: list[str], arrays: list[Any], count: int, limit: int) -> list[dict[str, Any]]:
@@ -134,10 +134,6 @@ def _zone(name: str) -> datetime.tzinfo:
             return datetime.datetime.strptime(name, "%z").tzinfo or datetime.UTC
         return ZoneInfo(name)
     return datetime.UTC
-
-
-def decoded_size(rows: Any) -> int:
-    return int(row_sizes(rows).sum())
 
 
 def row_sizes(rows: Any) -> np.ndarray:

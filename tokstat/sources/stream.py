@@ -74,6 +74,13 @@ class Stream:
         self.skip(len(data))
         return data
 
+    def read_exactly(self, size: int, what: str) -> bytes:
+        """`what` names the file in the error, if it has fewer bytes left."""
+        if len(data := self.read(size)) < size:
+            self.raise_damage(0)
+            raise Damage(f"{what} is cut off")
+        return data
+
     def raise_damage(self, line: int) -> None:
         """To be called where the data has ended."""
         if self.damage:

@@ -6,7 +6,7 @@ import pickle
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -20,9 +20,9 @@ from tokstat.sources.model import (
     Batch,
     Damage,
     Input,
+    Pieces,
     ReadFailure,
     ReadOptions,
-    Ready,
     ShardWork,
     TooLarge,
     size_text,
@@ -30,9 +30,6 @@ from tokstat.sources.model import (
 from tokstat.sources.rows import cast, row_sizes, to_batch, without_views
 from tokstat.sources.storage import RangeFile
 from tokstat.sources.stream import Stream, seekable
-
-Pieces = Iterator[tuple[ShardWork, int]]
-"""Work, and the stored position at which it ends."""
 
 _ERRORS = (pa.ArrowException, OSError, ValueError)
 _WORKER_SHARDS = 4
@@ -49,13 +46,13 @@ class _RowGroups:
     run: bytes
     """Tells this reading of the file from an earlier one, whose footer may be out of date."""
 
-    def read(self, raw: bool, bounded: bool = False) -> Batch:
+    def __call__(self) -> Batch:
         batches, size = [], 0
         try:
             for batch in _record_batches(self._open(), self.groups):
                 batches.append(batch)
                 size += _size(batch)
-                if bounded and size > 2 * _WORKER_SHARDS * self.options.shard_bytes:
+                if size > 2 * _WORKER_SHARDS * self.options.shard_bytes:
                     raise TooLarge
             if (count := sum(map(len, batches))) != len(self.rows):
                 raise ValueError(f"found {count:,} rows")
@@ -63,7 +60,7 @@ class _RowGroups:
             raise
         except (Damage, *_ERRORS) as error:
             return _unread(self.rows, error)
-        return to_batch(_joined(batches), self.rows.start, self.options.max_record_bytes, raw)
+        return to_batch(_joined(batches), self.rows.start, self.options.max_record_bytes)
 
     def split(self) -> Iterator[ShardWork]:
         row = self.rows.start
@@ -74,20 +71,14 @@ class _RowGroups:
                 yield work
                 row = end
         except Damage as damage:
-            yield Ready(_unread(range(row, self.rows.stop), damage))
+            yield _unread(range(row, self.rows.stop), damage)
 
     def _open(self) -> Any:
         return _parquet(RangeFile(self.source), _footer(self.source, self.run))
 
 
-@dataclass(frozen=True)
-class _Slice:
-    data: bytes
-    first_row: int
-    limit: int
-
-    def read(self, raw: bool) -> Batch:
-        return to_batch(_joined(list(pa.ipc.open_stream(self.data))), self.first_row, self.limit, raw)
+def _read_slice(data: bytes, first_row: int, limit: int) -> Batch:
+    return to_batch(_joined(list(pa.ipc.open_stream(data))), first_row, limit)
 
 
 def _unread(rows: range, error: Exception) -> Batch:
@@ -140,7 +131,7 @@ def open_parquet(
         for indices, rows, size in _runs(sizes, options.shard_bytes):
             end = stored * rows.stop // total
             if end < low:
-                yield Ready(Batch(skipped_records=len(rows))), end
+                yield Batch(skipped_records=len(rows)), end
             elif direct and size <= _WORKER_SHARDS * options.shard_bytes and len(rows) <= MAX_RECORDS:
                 yield _RowGroups(source, indices, rows, options, run), end
             else:
@@ -157,11 +148,8 @@ def _runs(sizes: list[tuple[int, int]], shard_bytes: int) -> Iterator[tuple[rang
         if rows and (total + size > shard_bytes or len(rows) + count > MAX_RECORDS):
             yield indices, rows, total
             indices, rows, total = range(index, index), range(rows.stop, rows.stop), 0
-        indices, rows, total = (
-            range(indices.start, index + 1),
-            range(rows.start, rows.stop + count),
-            total + size,
-        )
+        indices, rows = range(indices.start, index + 1), range(rows.start, rows.stop + count)
+        total += size
     if rows:
         yield indices, rows, total
 
@@ -225,7 +213,7 @@ def _sliced_groups(parquet: Any, indices: range, rows: range, options: ReadOptio
     except MemoryError:
         raise
     except (Damage, *_ERRORS) as error:
-        yield Ready(_unread(range(row, rows.stop), error)), rows.stop
+        yield _unread(range(row, rows.stop), error), rows.stop
 
 
 def _parts(batch: Any, size: int | None, options: ReadOptions) -> Iterator[tuple[Any, int]]:
@@ -245,7 +233,7 @@ def _slice(parts: list[Any], first_row: int, options: ReadOptions) -> ShardWork:
     schema, sink = without_views(parts[0].schema), io.BytesIO()
     with pa.ipc.new_stream(sink, schema) as writer:
         writer.write_table(cast(pa.Table.from_batches(parts), schema))
-    return _Slice(sink.getvalue(), first_row, options.max_record_bytes)
+    return partial(_read_slice, sink.getvalue(), first_row, options.max_record_bytes)
 
 
 def open_arrow_file(source: Input, stream: Stream, plain: bool, options: ReadOptions) -> tuple[Any, Pieces]:
@@ -301,8 +289,4 @@ class _Exact(io.RawIOBase):
         return True
 
     def read(self, size: int = -1) -> bytes:
-        data = self._stream.read(size)
-        if len(data) < size:
-            self._stream.raise_damage(0)
-            raise Damage("the Arrow file is cut off")
-        return data
+        return self._stream.read_exactly(size, "the Arrow file")

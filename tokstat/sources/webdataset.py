@@ -6,6 +6,7 @@ import tarfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import compress
 from typing import Any, BinaryIO
 
@@ -14,17 +15,7 @@ from tokstat.sources import hints
 from tokstat.sources.compression import SUFFIXES, decompress
 from tokstat.sources.decode import bad_bytes, decode_carefully, too_large
 from tokstat.sources.headers import known_names
-from tokstat.sources.model import (
-    MAX_RECORDS,
-    MIB,
-    Batch,
-    Damage,
-    Raw,
-    ReadOptions,
-    Ready,
-    ShardWork,
-    size_text,
-)
+from tokstat.sources.model import MAX_RECORDS, MIB, Batch, Damage, Raw, ReadOptions, ShardWork, size_text
 from tokstat.sources.sink import Sink
 from tokstat.sources.stream import Chunks, Stream, as_utf8
 from tokstat.suffixes import MEDIA_KINDS
@@ -48,16 +39,9 @@ def split_name(name: str) -> tuple[str, str]:
     return posixpath.join(folder, stem), extension
 
 
-@dataclass(frozen=True)
-class Samples:
-    samples: list[TarSample]
-    line: int
-    options: ReadOptions
-
-    def read(self, raw: bool) -> Batch:
-        values = [decode_sample(sample, self.options) for sample in self.samples]
-        lines = list(range(self.line, self.line + len(values)))
-        return Batch(values, lines, raw=Raw(records=self.samples) if raw else None)
+def _read_samples(samples: list[TarSample], line: int, options: ReadOptions) -> Batch:
+    values = [decode_sample(sample, options) for sample in samples]
+    return Batch(values, list(range(line, line + len(values))), raw=Raw(records=samples))
 
 
 def decode_sample(sample: TarSample, options: ReadOptions) -> Any:
@@ -189,15 +173,15 @@ def cut_samples(stream: Stream, options: ReadOptions) -> Iterator[ShardWork]:
             samples.append(sample)
             size += weight
             if size >= options.shard_bytes or len(samples) >= MAX_RECORDS:
-                yield Samples(samples, line, options)
+                yield partial(_read_samples, samples, line, options)
                 samples, line, size = [], line + len(samples), 0
     except Damage as damage:
         if samples:
-            yield Samples(samples, line, options)
+            yield partial(_read_samples, samples, line, options)
         damage.line = line + len(samples) if samples or line > 1 else 0
         raise
     if samples:
-        yield Samples(samples, line, options)
+        yield partial(_read_samples, samples, line, options)
     elif line == 1:
         raise Damage("the tar archive holds no samples", "Check the step that wrote it.")
     if passed_over.count:
@@ -205,7 +189,7 @@ def cut_samples(stream: Stream, options: ReadOptions) -> Iterator[ShardWork]:
             f"{plural(passed_over.count, 'member')}, such as {passed_over.first!r}, can belong to no sample, "
             "since WebDataset passes over hidden files, names without an extension and `__metadata__`."
         )
-        yield Ready(Batch(notices=[notice]))
+        yield Batch(notices=[notice])
 
 
 @dataclass
@@ -294,12 +278,8 @@ class _ForwardFile:
         return self.last_read
 
     def content(self, size: int) -> bytes:
-        data = self._stream.read(size)
-        if len(data) < size:
-            self._stream.raise_damage(0)
-            raise Damage("the tar archive is cut off")
         self._position += size
-        return data
+        return self._stream.read_exactly(size, "the tar archive")
 
 
 class SampleCopier(Sink):

@@ -19,10 +19,9 @@ from tokstat.sources.model import (
     MIB,
     Batch,
     Damage,
+    Pieces,
     Raw,
     ReadOptions,
-    Ready,
-    ShardWork,
     size_text,
 )
 from tokstat.sources.sheets import AS_CSV, Cell, Row, Workbook
@@ -42,15 +41,14 @@ class _Table(NamedTuple):
     """How many cells most of its rows fill, or 0 if it has one row or explains another sheet's columns."""
 
 
-def open_workbook(file: Any, stored: int, options: ReadOptions) -> Iterator[tuple[ShardWork, int]]:
-    """Work, and the stored position at which it ends."""
+def open_workbook(file: Any, stored: int, options: ReadOptions) -> Pieces:
     with _corruption(0):
         _check_size(zipfile.ZipFile(file), options.give_up_bytes)
         book = Workbook(file)
         declared = max(sum(sheet.max_row or 0 for sheet in book.sheets), 1)
         tables, notices = _choose_sheets(book, options)
     for batch in _batches(tables, notices, options):
-        yield Ready(batch), min(stored * max(batch.lines, default=0) // declared, stored)
+        yield batch, min(stored * max(batch.lines, default=0) // declared, stored)
 
 
 @contextmanager
