@@ -1,9 +1,9 @@
 """`compare`."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from tokstat.api.analyze import make_report
 from tokstat.api.outputs import as_list, files_read, open_outputs
@@ -76,7 +76,7 @@ def _load_reports(data: Any, settings: CompareSettings) -> tuple[OutputFiles, li
 def _count_under_each_model(
     data: Data, settings: CompareSettings
 ) -> tuple[OutputFiles, list[tuple[str, Report]]]:
-    models = as_list(settings.model)
+    models = cast("Sequence[Any]", settings.model)
     if len(models) < 2:
         raise TokstatError(f"one model is nothing to compare. Pass reports, {_USAGE}.")
     if isinstance(data, Iterator) or hasattr(data, "read_next_batch"):
@@ -90,9 +90,10 @@ def _count_under_each_model(
     files = open_outputs(as_list(settings.output), [path for run in runs for path in files_read(run)])
     named = []
     for model, run in zip(models, runs, strict=True):
+        name = os.fspath(model) if isinstance(model, str | os.PathLike) else run.recipe.model.tokenizer.name
         with run:
             try:
-                named.append((os.fspath(model), make_report(run, files, Pass())))
+                named.append((name, make_report(run, files, Pass())))
             except TokstatError as error:
-                raise TokstatError(f"under {os.fspath(model)}: {error}") from error
+                raise TokstatError(f"under {name}: {error}") from error
     return files, named

@@ -38,7 +38,8 @@ def files_read(run: Run) -> list[Target | None]:
     own = [path for pattern in _MODEL_FILES for path in Path(folder).glob(pattern)] if folder else []
     data = [source.location for source in run.inputs] if run.reads_files else []
     data += [source.location for source in run.evaluation_files]
-    return [*data, run.settings.chat_template, run.settings.trainer_config, run.settings.model, *own]
+    model = run.settings.model if isinstance(run.settings.model, str | os.PathLike) else None
+    return [*data, run.settings.chat_template, run.settings.trainer_config, model, *own]
 
 
 def open_outputs(

@@ -47,11 +47,10 @@ class TokenCounter:
     """
 
     def __init__(self, model: Any = None, **options: Any) -> None:
-        named = model is None or isinstance(model, str | os.PathLike)
-        settings = CounterSettings(model=model if named else None, **options)
+        settings = CounterSettings(model=model, **options)
         # Without a config that lists datasets, the records that it will be given are the one dataset.
         given = None if settings.trainer_config else ()
-        self._open(*prepare(Context(settings, ReadOptions(), given, tokenizer=None if named else model)))
+        self._open(*prepare(Context(settings, ReadOptions(), given)))
 
     @classmethod
     def _of(cls, recipe: Recipe, notices: Iterable[str] = ()) -> Self:
@@ -122,7 +121,7 @@ class TokenCounter:
         return view.inspect(self._measure_one(record), side, self.recipe, self.backend, self.notices)
 
     def __call__(self, batch: Mapping[str, Any]) -> Any:
-        """For `datasets.Dataset.map`. A column whose name the data has already gets the suffix `_tokens`."""
+        """For `datasets.Dataset.map`. Columns such as `text` and `prompt` get the suffix `_tokens`."""
         return mapping.add_columns(batch, self._columns)
 
     def _as_record(self, record: Any) -> Any:

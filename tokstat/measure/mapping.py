@@ -4,7 +4,8 @@ from collections.abc import Callable, Container, Mapping
 from typing import Any
 
 from tokstat.errors import TokstatError
-from tokstat.measure.rows import COLUMNS, arrow_type
+from tokstat.measure.rows import COLUMNS, LENGTHS, arrow_type
+from tokstat.segments import LABELS
 
 Measure = Callable[[list[Any]], dict[str, list[Any]]]
 
@@ -54,7 +55,9 @@ def _measured(records: list[Any], measure: Measure) -> dict[str, list[Any]]:
 
 
 def _free_name(name: str, taken: Container[str]) -> str:
-    """A dataset's own `text` or `prompt` must not be replaced by a number."""
+    """A trainer would read a column such as `image` or `prompt`, and the dataset's own must stay."""
+    if name in LABELS or name in LENGTHS:
+        name += "_tokens"
     while name in taken:
         name += "_tokens"
     return name

@@ -64,6 +64,8 @@ class Commands:
         """All the records that have a finding go into one file, and the others into another."""
         flags = []
         if (given := self._arguments) and code == "leaked":
+            if not given["against"]:  # The evaluation set was in memory.
+                return None
             flags = [word for path in given["against"] for word in ("--against", _path(path))]
             flags += [word for one in given.get("against_fields", ()) for word in ("--against-field", one)]
         return self.filter(code, *flags, "--fail-on", code, "--ignore", "error")

@@ -21,6 +21,7 @@ from tokstat.run.arguments import recorded_arguments
 from tokstat.run.provenance import provenance
 from tokstat.run.reading import Task
 from tokstat.run.runner import Run
+from tokstat.settings.shared import TokenizerLike
 from tokstat.sources import Batch, Input
 from tokstat.stats.duplicates import Duplicates
 from tokstat.stats.summary import Example, Summary
@@ -168,6 +169,8 @@ def _flag_duplicates(summary: Summary, rows: Rows, file: int, source: Input, dup
 def _about(run: Run) -> dict[str, Any]:
     tokenizer, part = run.recipe.model.tokenizer, run.settings.part
     inputs = [{"name": source.name, "size": source.size} for source in run.inputs]
+    # No command can name a tokenizer that is in memory, so a report on one suggests none.
+    typed = {} if isinstance(run.settings.model, TokenizerLike) else {"arguments": recorded_arguments(run)}
     return {
         "tokenizer_type": tokenizer.kind,
         "model_name": tokenizer.name,
@@ -176,5 +179,6 @@ def _about(run: Run) -> dict[str, Any]:
         "trainer": run.recipe.facts,
         "notices": run.notices,
         "provenance": provenance(run.settings, run.recipe)
-        | {"arguments": recorded_arguments(run), "inputs": inputs, "shard": part and list(part)},
+        | typed
+        | {"inputs": inputs, "shard": part and list(part)},
     }

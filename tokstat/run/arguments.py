@@ -21,10 +21,12 @@ def recorded_arguments(run: Run) -> dict[str, Any]:
     counting = [one for one in ReadSettings.options.values() if one.name not in _NOT_COUNTING]
     # A pipe or records in memory cannot be read again.
     gone = not run.reads_files or any(source.kind == "pipe" for source in run.inputs)
+    against = getattr(settings, "against", ())
+    are_paths = all(isinstance(one, str | os.PathLike) for one in against)
     return {
         "paths": None if gone else [os.fspath(path) for path in run.paths],
         "options": [word for one in counting if not one.python_only for word in _words(settings, one)],
-        "against": [os.fspath(path) for path in getattr(settings, "against", ())],
+        "against": [*map(os.fspath, against)] if are_paths else [],
         "against_fields": list(getattr(settings, "against_field", ())),
     }
 

@@ -11,6 +11,7 @@ from tokstat.errors import RecordError, TokstatError
 from tokstat.formats import UnknownShape, lookup, make_parser, strings
 from tokstat.formats.dialects import holds_turns
 from tokstat.measure.leaks import Evaluation, prompt_texts
+from tokstat.run.inputs import memory_inputs
 from tokstat.run.reading import Reading
 from tokstat.samples import Document, Side, TokenIds
 from tokstat.settings import Settings
@@ -22,10 +23,10 @@ _RECORDS_TO_A_PROMPT = 10
 
 
 def read_evaluation(
-    inputs: Sequence[Input], options: ReadOptions, settings: Settings
+    files: Sequence[Input], in_memory: Mapping[str, Any], options: ReadOptions, settings: Settings
 ) -> tuple[Evaluation, list[str]]:
     """With notices. What cannot be read cannot be looked for, so any such record ends the run."""
-    reader = _PromptReader(settings)
+    reader, inputs = _PromptReader(settings, in_memory), [*files, *memory_inputs(in_memory)]
     options = replace(options, delimiter=None, records_key=None)
     evaluation = Evaluation.of(record for source in inputs for record in reader.read(source, options))
     if not (evaluation.excerpts or evaluation.with_media):
@@ -40,7 +41,8 @@ def read_evaluation(
 
 
 class _PromptReader:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, in_memory: Mapping[str, Any]) -> None:
+        self._in_memory = in_memory
         self._paths: Sequence[str] = getattr(settings, "against_field", ())
         self.unseen = {*self._paths}
         """Those of the paths that no record has had so far."""
@@ -51,7 +53,7 @@ class _PromptReader:
     def read(self, source: Input, options: ReadOptions) -> Iterator[tuple[Side, str]]:
         """Each record and its place."""
         has_prompt, count, partly_read, example = False, 0, Counter[int](), None
-        for value, place in _values(source, options):
+        for value, place in _values(source, options, self._in_memory):
             count += 1
             try:
                 side = self._parse(value)
@@ -111,9 +113,10 @@ def _advice(value: Any) -> str:
     return f"Name the column of its prompts, as in --against-field {shlex.quote(excerpt(name))}."
 
 
-def _values(source: Input, options: ReadOptions) -> Iterator[tuple[Any, str]]:
+def _values(source: Input, options: ReadOptions, in_memory: Mapping[str, Any]) -> Iterator[tuple[Any, str]]:
+    reading = Reading([([Selection([source])], None)], options, in_memory if source.name in in_memory else {})
     try:
-        for index, record in enumerate(Reading([([Selection([source])], None)], options).records()):
+        for index, record in enumerate(reading.records()):
             has_index = record.line == 1 and is_array(record.batch.container)
             yield record.value, f"{source.name}:{record.line}" + f", index {index}" * has_index
     except TokstatError as error:

@@ -3,20 +3,14 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice
-from typing import Any, Protocol
+from typing import Any
 
 from tokstat.errors import TokstatError
-from tokstat.sources.frames import is_frame, splits
+from tokstat.settings.commands import FrameLike
+from tokstat.sources import Input, hints
+from tokstat.sources.frames import arrow_schema, is_frame, splits
 
-
-class Frame(Protocol):
-    """A data frame or an Arrow table, which need not be iterable."""
-
-    @property
-    def columns(self) -> Any: ...
-
-
-Data = str | os.PathLike[str] | Iterable[Any] | Frame | None
+Data = str | os.PathLike[str] | Iterable[Any] | FrameLike | None
 """None stands for the datasets of a trainer's config."""
 
 
@@ -38,3 +32,27 @@ def classify(data: Any) -> tuple[list[str | os.PathLike[str]], dict[str, Any]]:
     if hasattr(data, "columns") and hasattr(data, "dtypes"):
         raise TokstatError("that kind of data frame is not known. Convert it to pandas, Polars or Arrow.")
     return [], {"<records>": data}
+
+
+def classify_evaluation(given: Iterable[Any]) -> tuple[list[str | os.PathLike[str]], dict[str, Any]]:
+    """As `classify`, for the items of `against`. Each is a path, a collection of records or one record."""
+    paths, records, collections = [], [], list[Any]()
+    for item in given:
+        if hints.is_conversation(item) or (isinstance(item, Mapping) and not splits(item)):
+            records.append(item)
+        else:
+            own_paths, named = classify(item)
+            paths += own_paths
+            collections += named.values()
+    if records:
+        collections.append(records)
+    if len(collections) == 1:
+        return paths, {"<against>": collections[0]}
+    return paths, {f"<against {number}>": one for number, one in enumerate(collections, 1)}
+
+
+def memory_inputs(collections: Mapping[str, Any]) -> list[Input]:
+    return [
+        Input(name, None, os.getcwd(), "-", "pipe", schema=arrow_schema(data))
+        for name, data in collections.items()
+    ]

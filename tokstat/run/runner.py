@@ -1,23 +1,21 @@
 """A run: its inputs, its trainer and its workers, and a pass over the data with any work."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from itertools import chain, islice
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Self, TypeVar
 
 from tokstat.errors import TokstatError
 from tokstat.formats import absent_fields
 from tokstat.run.evaluation import read_evaluation
 from tokstat.run.executors import Workers
-from tokstat.run.inputs import Data, classify
+from tokstat.run.inputs import Data, classify, classify_evaluation, memory_inputs
 from tokstat.run.reading import Reading, ShardPlace, Task
 from tokstat.run.selection import find_evaluation, find_named, is_dataset
 from tokstat.run.worker import Job, Reply, Work
 from tokstat.settings import Settings
-from tokstat.settings.commands import RuleSettings
-from tokstat.settings.option import Path
-from tokstat.sources import Input, ReadOptions, Selection, was_replaced
+from tokstat.sources import ReadOptions, Selection, was_replaced
 from tokstat.sources.frames import plan_memory
 from tokstat.trainers.context import Context
 from tokstat.trainers.setup import prepare
@@ -55,7 +53,7 @@ class Run:
         notices: list[str] = []
         given = find_named(paths, settings, self.options, notices)
         if self._in_memory:
-            given = [Selection([Input(name, None, os.getcwd(), "-", "pipe") for name in self._in_memory])]
+            given = [Selection(memory_inputs(self._in_memory))]
         context = Context(settings, self.options, None if data is None else given, self._first_in_memory)
         self.recipe, self._notices = prepare(context)
         self._notices += notices
@@ -68,11 +66,13 @@ class Run:
                 "--shard cannot go with a config or a --split that takes only part of a dataset: a shard "
                 "does not know what came before it. Use --workers or --scheduler."
             )
-        against = settings.against if isinstance(settings, RuleSettings) else ()
-        self.evaluation_files = find_evaluation(cast("Sequence[Path]", against), self.options)
+        against, in_memory = classify_evaluation(getattr(settings, "against", ()))
+        self.evaluation_files = find_evaluation(against, self.options)
         self.evaluation = None
-        if self.evaluation_files:
-            self.evaluation, notices = read_evaluation(self.evaluation_files, self.options, settings)
+        if self.evaluation_files or in_memory:
+            self.evaluation, notices = read_evaluation(
+                self.evaluation_files, in_memory, self.options, settings
+            )
             self._notices += notices
         self._stack = ExitStack()
 

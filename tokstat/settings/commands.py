@@ -1,11 +1,20 @@
 """The options that a command has beside the shared ones."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, Protocol, runtime_checkable
 
 from tokstat.errors import TokstatError
 from tokstat.settings.option import Options, Path, option
-from tokstat.settings.shared import HASH, LONGEST, NOTHING, REPORT, TOKENIZER, ReadSettings, Settings
+from tokstat.settings.shared import (
+    HASH,
+    LONGEST,
+    NOTHING,
+    REPORT,
+    TOKENIZER,
+    ReadSettings,
+    Settings,
+    TokenizerLike,
+)
 
 RECORD_RULES, DATASET_RULES = "Rules for each record", "Rules for the dataset"
 
@@ -15,6 +24,13 @@ class ReportLike(Protocol):
     """Stands for `tokstat.Report`, which is slow to import."""
 
     def to_dict(self) -> dict[str, Any]: ...
+
+
+@runtime_checkable
+class FrameLike(Protocol):
+    """Stands for a data frame or an Arrow table, which need not be iterable."""
+
+    def __getitem__(self, key: Any, /) -> Any: ...
 
 
 def output_option(help: str, **more: Any) -> Any:
@@ -54,7 +70,7 @@ class RuleSettings(Settings):
     max_prompt_length: int | None = record_rule("At most N tokens before the completion.", in_tokens=True)
     max_completion_length: int | None = record_rule("At most N tokens in the completion.", in_tokens=True)
     max_thinking: int | None = record_rule("At most N tokens of stored reasoning in a turn.", in_tokens=True)
-    against: Path | Sequence[Path] = record_rule(
+    against: Path | Sequence[Path] | Iterable[Any] | FrameLike = record_rule(
         "Forbid the prompts of this evaluation set. Repeatable.", "FILE"
     )
     against_field: Sequence[str] = record_rule("The column of its prompts, such as ctx. Repeatable.", "PATH")
@@ -128,7 +144,7 @@ class FilterSettings(PerSampleOutput, RuleSettings):
 
 
 class CompareSettings(Settings):
-    model: Path | Sequence[Path] = option(  # type: ignore[assignment]
+    model: Path | Sequence[Path | TokenizerLike] = option(  # type: ignore[assignment]
         "A model to count DATA with. Give two or more.", HASH, "MODEL", TOKENIZER, short="-m"
     )
     output: Path | Sequence[Path] = output_option(

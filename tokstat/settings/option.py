@@ -20,6 +20,7 @@ _NOUNS = {
     str: "a string",
     date: "a date",
     os.PathLike: "a path",
+    Iterable: "records",
 }
 
 
@@ -73,6 +74,8 @@ class Option(NamedTuple):
             return dict(value)
         if not self.many:
             return self._checked_item(value)
+        if Iterable in self.types and not isinstance(value, list | tuple | set):
+            value = [value]  # A data frame is one value.
         several = isinstance(value, Collection) and not isinstance(value, str | bytes | Mapping)
         return tuple(map(self._checked_item, value if several else [value]))
 

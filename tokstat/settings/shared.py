@@ -3,7 +3,7 @@
 import datetime
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, Protocol, runtime_checkable
 
 from tokstat.errors import TokstatError
 from tokstat.settings.option import Affects, Options, Path, option
@@ -23,11 +23,18 @@ _NOT_VARIABLES = {
 _UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
 
 
+@runtime_checkable
+class TokenizerLike(Protocol):
+    """Stands for a tokenizer of transformers, which is slow to import."""
+
+    def apply_chat_template(self, *args: Any, **options: Any) -> Any: ...
+
+
 class TokenizerSettings(Options):
     tokenizer: str | None = option(
         "simple, tiktoken or transformers. Default: by --model.", HASH, "NAME", TOKENIZER
     )
-    model: Path | None = option(
+    model: Path | TokenizerLike | None = option(
         "Hub id, folder, tokenizer or .gguf file, OpenAI model or encoding.",
         HASH,
         "MODEL",

@@ -11,7 +11,7 @@ import orjson
 
 from tokstat.charsets import is_plainly_utf8
 from tokstat.errors import RecordError
-from tokstat.sources.model import MAX_DEPTH, Batch, NotUnicode, Raw, size_text
+from tokstat.sources.model import MAX_DEPTH, Batch, NotUnicode, OversizeRecord, Raw, size_text
 from tokstat.text import excerpt
 
 GAP = re.compile("[ \t\r\n\ufeff]*")
@@ -24,7 +24,7 @@ TOO_DEEP = f"the record is nested more than {MAX_DEPTH} levels deep"
 
 
 def too_large(limit: int) -> RecordError:
-    return RecordError(f"the record is larger than {size_text(limit)}; raise --max-record-size to read it")
+    return OversizeRecord(f"the record is larger than {size_text(limit)}; raise --max-record-size to read it")
 
 
 def bad_bytes(error: UnicodeDecodeError) -> RecordError:

@@ -70,7 +70,7 @@ def open_input(source: Input, options: ReadOptions) -> Opened:
         fix = "--encoding applies to every input, so save the others as UTF-8 and leave it out."
         raise Damage(f"the text is UTF-8, which reading it as {encoding} would garble", fix)
     try:
-        layout = _text_layout(stream, options)
+        layout = _document_layout(stream) if source.is_document else _text_layout(stream, options)
     except Damage:
         if len(stream.peek(CHUNK)) < CHUNK:
             stream.raise_damage(0)
@@ -86,6 +86,15 @@ def open_input(source: Input, options: ReadOptions) -> Opened:
     return Opened(stream, replace(layout, encoding=encoding, is_unicode=is_unicode), compression)
 
 
+def _document_layout(stream: Stream) -> FileLayout:
+    pattern, cause, fix = _NOT_DATA[0]
+    if re.match(pattern, head := stream.peek(CHUNK)):
+        raise Damage(cause, fix)
+    if b"\0" in head:
+        raise Damage("this is a binary file, or text in an unknown --encoding", _EXPORT)
+    return FileLayout("document")
+
+
 def _text_layout(stream: Stream, options: ReadOptions) -> FileLayout:
     for size in (CHUNK, _LONG_HEAD):
         data = stream.peek(size)
@@ -99,7 +108,8 @@ def _text_layout(stream: Stream, options: ReadOptions) -> FileLayout:
     if b"\0" in data[:CHUNK] or head.text.count("\ufffd", 0, CHUNK) > min(len(data), CHUNK) // 4:
         raise Damage("this is a binary file, or text in an unknown --encoding", _EXPORT)
     cause = "this text is neither JSON nor a table with a header"
-    raise Damage(cause, f"{_EXPORT} For a table, name its columns with --field and pass --delimiter.")
+    table = "For a table, name its columns with --field and pass --delimiter."
+    raise Damage(cause, f"{_EXPORT} {table} To read each .txt file as a document, name their folder.")
 
 
 class _Head:

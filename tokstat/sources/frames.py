@@ -47,6 +47,12 @@ def plan_memory(data: Any, file: int, options: ReadOptions) -> Iterator[Shard]:
     return (replace(shard, file=file) for shard in plan_records(records, options))
 
 
+def arrow_schema(data: Any) -> Any:
+    """None for data that Arrow does not hold."""
+    arrow = _arrow_batches(data.clear() if _is(data, "polars", "DataFrame", "LazyFrame") else data)
+    return arrow and arrow[0]
+
+
 def _arrow_batches(data: Any) -> tuple[Any, Iterable[Any]] | None:
     """The schema and the rows of data that Arrow holds. Workers turn those into records, as for a file."""
     if _is(data, "polars", "DataFrame", "LazyFrame"):

@@ -27,11 +27,14 @@ _DATA = {
 }  # fmt: skip
 _DATA_IF_ALONE = {".xlsx", ".xlsm", ".tar", ".tgz"}
 """Beside other data files, these tend to be their source or their media."""
+_TEXT = {".txt", ".md"}
+_ABOUT_THE_DATA = re.compile(r"(?i)(readme|licen[sc]e|notice)(\.txt|\.md)?")
+_JSON_START = rb'(\xef\xbb\xbf)?[\s\[]*\{\s*"'
 _TOOL_FOLDER = re.compile(r"\.(git|hg|svn|dvc|venv|tox|idea|vscode|(\w+_)?cache)")
 _NOT_DATA = re.compile(
-    r"(?i).*\.(md|rst|py|pyc|sh|ipynb|ya?ml|toml|lock|crc|pdf|svg)"
+    r"(?i).*\.(rst|py|pyc|sh|ipynb|ya?ml|toml|lock|crc|pdf|svg)"
     rf"|.*({'|'.join(map(re.escape, MEDIA_SUFFIXES))})"
-    r"|(readme|licen[sc]e|notice)(\.txt)?|dataset_(infos?|dict)\.json|(\._|~\$).*"
+    r"|dataset_(infos?|dict)\.json|(\._|~\$).*"
     r"|_success|_(common_)?metadata|_(committed|started)_\w+"
 )
 
@@ -53,11 +56,12 @@ def find_inputs(
             ) from error
         if not files:
             raise TokstatError(
-                f"{path} holds no JSONL, JSON, CSV, TSV, Excel, Parquet, Arrow or WebDataset file"
+                f"{path} holds no JSONL, JSON, CSV, TSV, Excel, Parquet, Arrow, WebDataset or text file"
                 f"{f' (passed over: {others[-1].name})' if others else ''}. Name the files to read."
             )
         for file in files:
-            found.setdefault(identity(file.location), file)
+            is_document = file.is_document or _suffix(file.name) == ".md"
+            found.setdefault(identity(file.location), replace(file, is_document=is_document))
     if passed_over is not None:
         passed_over += dict.fromkeys(file.name for file in others if identity(file.location) not in found)
     return list(found.values())
@@ -185,12 +189,14 @@ def _choose(
     for folder, names in saved.items():
         if matched is None and (missing := [name for name in names if (folder, name) not in present]):
             raise TokstatError(f"the dataset saved in {folder} lacks {missing[0]}. Copy or save it again.")
-    chosen, if_alone = [], []
+    chosen, if_alone, texts = [], [], []
     for file in sorted(files, key=lambda file: re.split(r"[/\\]", file.name)):
         name = os.path.basename(file.name)
         if _NOT_DATA.fullmatch(name):
             continue
-        if file.folder in saved:
+        if _suffix(name) == ".md" or _ABOUT_THE_DATA.fullmatch(name):
+            texts.append(file)
+        elif file.folder in saved:
             if name in saved[file.folder]:
                 chosen.append(file)
             elif name != "state.json":
@@ -200,7 +206,19 @@ def _choose(
         else:
             others.append(file)
             if_alone += [file] * (_suffix(name) in _DATA_IF_ALONE)
-    return chosen or if_alone
+            texts += [file] * (_suffix(name) in _TEXT)
+    return chosen or if_alone or _documents(texts, others)
+
+
+def _documents(texts: list[Input], others: list[Input]) -> list[Input]:
+    """The text files of a folder that has no other data. One that holds JSON is read as that."""
+    about = [file for file in texts if _ABOUT_THE_DATA.fullmatch(os.path.basename(file.name))]
+    others += about
+    return [
+        replace(file, is_document=not re.match(_JSON_START, _head(file)))
+        for file in texts
+        if file not in about
+    ]
 
 
 def _holds_data(file: Input) -> bool:
@@ -222,11 +240,15 @@ def _starts_like_data(file: Input) -> bool:
     """Files with no suffix, such as Spark's `part-00000`, are judged by their content."""
     if _suffix(os.path.basename(file.name)):
         return False
+    head = _head(file)
+    return bool(compression_of(head) or re.match(rb"PAR1|ARROW1|" + _JSON_START, head))
+
+
+def _head(file: Input) -> bytes:
     try:
-        head = read_range(file, 0, 64)
+        return read_range(file, 0, 64)
     except Damage:
-        return False
-    return bool(compression_of(head) or re.match(rb'PAR1|ARROW1|(\xef\xbb\xbf)?[\s\[]*\{\s*"', head))
+        return b""
 
 
 def _remote(url: str, options: ReadOptions, others: list[Input]) -> list[Input]:

@@ -77,6 +77,10 @@ class Input:
     """What its store said of a remote file when it was found."""
     rows: Callable[[], Iterable[Any]] | None = field(default=None, repr=False)
     """Gives the file's records, where another library has to read it."""
+    schema: Any = field(default=None, repr=False, compare=False)
+    """Of an Arrow table in memory."""
+    is_document: bool = False
+    """Its whole text is one record."""
 
     @property
     def seekable(self) -> bool:
@@ -89,7 +93,7 @@ class FileLayout:
 
     kind: Literal[
         "jsonl", "json objects", "json array", "json wrapper", "session log", "csv", "excel", "parquet",
-        "arrow", "webdataset", "python objects",
+        "arrow", "webdataset", "python objects", "document",
     ]  # fmt: skip
     encoding: str | None = None
     """What the text was turned into UTF-8 from, if it had to be."""
@@ -151,6 +155,17 @@ class Batch:
     raw: Raw | None = None
     """A reader sets it whenever it gives records, and `Shard.read` drops it unless it was asked for."""
 
+    def keep_oversize(self) -> list[int]:
+        """Leave in `raw` only the records for `Writer.write_oversize`, and give their positions."""
+        chosen = [at for at, value in enumerate(self.values) if isinstance(value, OversizeRecord)]
+        if self.raw:
+            records = self.raw.records
+            is_table = chosen and hasattr(records, "take")
+            self.raw = replace(
+                self.raw, records=records.take(chosen) if is_table else [records[at] for at in chosen]
+            )
+        return chosen
+
 
 class Selection(NamedTuple):
     """Records `start` to `stop` of some inputs, taken as one. To repeat records, list a selection again."""
@@ -181,6 +196,10 @@ class Damage(Exception):
 
 class ReadFailure(Damage):
     """The disk or the network failed, so another reader of the same file may not see it."""
+
+
+class OversizeRecord(RecordError):
+    """A record over `--max-record-size`. It is not decoded, but can be copied."""
 
 
 class NotUnicode(RecordError):

@@ -28,6 +28,7 @@ from tokstat.sources.model import (
 from tokstat.sources.objects import cut_objects
 from tokstat.sources.storage import CHUNK
 from tokstat.sources.stream import count_lines, seekable
+from tokstat.sources.texts import cut_text
 
 
 @dataclass(frozen=True)
@@ -180,6 +181,8 @@ def _cut(source: Input, opened: Opened, options: ReadOptions, low: int = 0) -> P
         from tokstat.sources.webdataset import cut_samples
 
         works = cut_samples(stream, options)
+    elif layout.kind == "document":
+        works = cut_text(source, stream, options)
     elif layout.kind == "csv":
         works = cut_rows(stream, layout, options)
     else:

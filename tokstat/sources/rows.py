@@ -34,8 +34,9 @@ def to_batch(table: Any, first_row: int, limit: int) -> Batch:
             raise
         except (RecordError, ValueError, OverflowError, LookupError, pa.ArrowException) as error:
             if len(rows) <= 1:
-                cause = str(error) if isinstance(error, RecordError) else f"unreadable row: {describe(error)}"
-                return [RecordError(cause)] * len(rows)
+                if isinstance(error, RecordError):
+                    return [type(error)(str(error))] * len(rows)
+                return [RecordError(f"unreadable row: {describe(error)}")] * len(rows)
         return convert(rows.slice(0, len(rows) // 2)) + convert(rows.slice(len(rows) // 2))
 
     values = [value for rows in table.to_batches() for value in convert(rows)]

@@ -85,7 +85,7 @@ def _check_alike(first: tuple[str, FileLayout], second: tuple[str, FileLayout]) 
 def _copied_layout(container: str | None, source: str, layout: FileLayout) -> FileLayout | None:
     """The output's layout, if the records can go into this container as they were stored."""
     kind = layout.kind
-    if kind in ("excel", "python objects"):
+    if kind in ("excel", "python objects", "document"):
         return None
     if kind == "session log":
         layout, kind = replace(layout, kind="jsonl"), "jsonl"
@@ -145,6 +145,12 @@ class Writer:
             _check_alike(self._layouts[0], piped)
         with _writing(self._name):
             self._open().write(batch.raw, keep)
+
+    def write_oversize(self, batch: Batch) -> None:
+        """Takes every batch in order, after `keep_oversize`, and copies those records as they were stored."""
+        if batch.raw and batch.raw.layout:
+            with _writing(self._name):
+                self._open().write(batch.raw, [True] * len(batch.raw.records))
 
     def write_records(self, records: Iterable[Any]) -> None:
         """Each record is a Python value, or `bytes` that hold one line of JSON in UTF-8."""

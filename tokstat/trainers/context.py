@@ -32,11 +32,9 @@ class Context:
         options: ReadOptions,
         given: Sequence[Selection] | None,
         first_in_memory: Callable[[], Any] = dict,
-        tokenizer: Any = None,
     ) -> None:
-        """A loaded `tokenizer` stands for the model."""
         self.settings, self._options, self._splits = settings, options, Splits(options)
-        self._first_in_memory, self._tokenizer = first_in_memory, tokenizer
+        self._first_in_memory = first_in_memory
         self.given = given
         """The data that the user named, which replaces the config's: make one `Dataset` of all of it."""
         self.loaded: Model | None = None
@@ -44,13 +42,13 @@ class Context:
     def load_model(self, **changes: Any) -> Model:
         """The model of the settings, once these options are changed in them."""
         self.settings = self.settings.replace(**changes)
-        self.loaded = load_model(self.settings, self._tokenizer)
+        self.loaded = load_model(self.settings)
         return self.loaded
 
     def model(self, config: Config, key: str, revision: str | None = None) -> Model:
         """The model that the option `key` names, unless the user named another. Call it once."""
         config.ignore(key)  # The report records the tokenizer by its content.
-        if self._tokenizer is not None or self.settings.model or self.settings.tokenizer:
+        if self.settings.model or self.settings.tokenizer:
             return self.load_model()
         if not isinstance(name := config.values.get(key), str) or not name:
             raise config.error(key, "is missing, or is not a name. Set it, or pass --model")

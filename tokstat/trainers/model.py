@@ -63,19 +63,18 @@ class Model:
         return read_mapping(file) if file and file.is_file() else {}
 
 
-def load_model(settings: CounterSettings, loaded: Any = None) -> Model:
-    """A `loaded` tokenizer stands for the model that the settings would name."""
+def load_model(settings: CounterSettings) -> Model:
     tags = ThinkTags() if settings.think_tags is None else ThinkTags.parse(settings.think_tags)
     now = settings.now
     tokenizer = resolve(
         settings.tokenizer,
-        loaded if settings.model is None else os.fspath(settings.model),
+        os.fspath(settings.model) if isinstance(settings.model, os.PathLike) else settings.model,
         revision=settings.revision,
         trust_remote_code=settings.trust_remote_code,
         engine=settings.engine,
         templated=settings.chat_template is not None or settings.trainer not in (None, "openai"),
     )
-    if settings.token_flags and loaded is None and not (settings.model or settings.tokenizer):
+    if settings.token_flags and not (settings.model or settings.tokenizer):
         tokenizer = replace(tokenizer, open=partial(IdsOnlyBackend, settings.token_flags[0]), notices=())
     media = _plan_media(settings, tokenizer)
     templates = _templates(settings, tokenizer, media)

@@ -45,7 +45,8 @@ _NAMES = {
 
 class Changed(NamedTuple):
     pieces: list[tuple[Encoded, dict[str, int]]]
-    rejected: list[tuple[Encoded, str]]
+    rejected: list[tuple[Encoded | None, str]]
+    """None stands for a record that is too large to decode, which is copied from the batch."""
 
 
 @dataclass
@@ -108,7 +109,8 @@ class Fitter:
         tally["rejected"] = len(failures)
         if tally["weighted"]:
             tally["ignores_weights"] = _ignores_weights(counter, task)
-        batch.raw = None  # It has been used, and need not travel back.
+        for at in batch.keep_oversize():  # The other stored records need not travel back.
+            result.records[at] = Changed([], [(None, failures[at])])
         return measured, result
 
     def _lacks_prefix(self, sample: Sample) -> bool:

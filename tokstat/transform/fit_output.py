@@ -19,11 +19,15 @@ class FitOutput:
         """The first rejections."""
 
     def observe(self, shard: MeasuredShard[FittedBatch]) -> None:
-        if shard.value is None:
-            return
-        self.counts.update(shard.value.counts)
+        if shard.value is not None:
+            self._write(shard, shard.value)
+        if self._rejected:
+            self._rejected.write_oversize(shard.batch)
+
+    def _write(self, shard: MeasuredShard[FittedBatch], fitted: FittedBatch) -> None:
+        self.counts.update(fitted.counts)
         rows, kept, rejected = shard.rows, [], []
-        for at, record in enumerate(shard.value.records):
+        for at, record in enumerate(fitted.records):
             if not isinstance(record, Changed):
                 kept.append(record)
                 continue
@@ -32,8 +36,9 @@ class FitOutput:
             for number, (piece, span) in enumerate(record.pieces, 1):
                 origin = place | {"piece": number, "pieces": len(record.pieces)} | span
                 kept.append(with_columns(piece, {ORIGIN: origin}))
-            for piece, reason in record.rejected:
-                rejected.append(with_columns(piece, {ORIGIN: place, REASON: reason}))
+            for unfit, reason in record.rejected:
+                if unfit is not None:
+                    rejected.append(with_columns(unfit, {ORIGIN: place, REASON: reason}))
                 if len(self.examples) < EXAMPLES:
                     message = with_index(index if rows.in_array and line == 1 else None, reason)
                     self.examples.append({"file": shard.source.name, "line": line, "message": message})

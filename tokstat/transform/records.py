@@ -91,7 +91,8 @@ def count_written(counter: TokenCounter, records: list[Any], task: Task) -> Meas
 
 def encode(record: Any) -> Encoded:
     try:
-        return orjson.dumps(record, option=orjson.OPT_PASSTHROUGH_DATETIME)
+        line = orjson.dumps(record, option=orjson.OPT_PASSTHROUGH_DATETIME)
+        return record if b"null" in line and orjson.loads(line) != record else line  # It has no NaN.
     except (
         TypeError
     ):  # Bytes, a date, a huge integer or a lone surrogate, which the writer knows how to keep.
