@@ -1,11 +1,13 @@
 import datetime
 import io
+import random
 import re
 import zipfile
 
 import openpyxl
 import pytest
 from openpyxl.utils.datetime import CALENDAR_MAC_1904, CALENDAR_WINDOWS_1900
+from openpyxl.worksheet.cell_range import CellRange, MultiCellRange
 
 import tokstat
 from tests.sources.containers import workbook
@@ -137,6 +139,29 @@ def test_a_formula_is_its_saved_result(tmp_path):
 def test_merged_cells(tmp_path, rows, merged, expected):
     result = read_bytes(tmp_path, edited(rows, merged))
     assert ["".join(row.values()) for row in result.values] == expected
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_random_merges_agree_with_openpyxl(tmp_path, seed):
+    draw, header = random.Random(seed), ["system", "prompt", "chosen", "rejected"]
+    ranges = MultiCellRange()
+    for _ in range(12):
+        left, top = draw.randint(1, 4), draw.randint(2, 12)
+        new = CellRange(None, left, top, draw.randint(left, 4), top + draw.randint(0, 2))
+        if all(map(new.isdisjoint, ranges)):
+            ranges.add(new)
+    rows = [[f"{letter}{row}" for letter in "ABCD"] for row in range(2, 15)]
+    data = edited([header, *rows], map(str, ranges))
+    sheet, expected = openpyxl.load_workbook(io.BytesIO(data)).active, {}
+    shown = {at: sheet.cell(*one.top[0]).value for one in sheet.merged_cells for at in one.cells}
+    for row in sheet.iter_rows(min_row=2):
+        if any(cell.value for cell in row):
+            cells = [cell.value or shown[cell.row, cell.column] for cell in row]
+            is_heading = len(set(cells)) == 1
+            expected[row[0].row] = cells[:1] if is_heading else cells
+    result = read_bytes(tmp_path, data)
+    records = ([*filter(None, record.values())] for record in result.values)
+    assert dict(zip(result.lines, records, strict=True)) == expected
 
 
 def test_escapes_are_decoded_once(tmp_path):

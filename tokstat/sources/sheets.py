@@ -102,7 +102,7 @@ class Workbook(ExcelReader):  # type: ignore[misc]
                         cells.pop(column, None)
             if any(map(str.strip, cells.values())):
                 cells |= {merge.columns.start: merge.text for merge in merges if merge.text}
-                yield Row(number, [cells.get(column, "") for column in range(max(cells) + 1)], merges)
+                yield Row(number, [cells.get(column, "") for column in range(max(cells) + 1)], [*merges])
 
     def _stored_rows(self, sheet: Any) -> Iterator[tuple[int, dict[int, str]]]:
         """Each row's number, and the cells that are not empty by their column."""
