@@ -115,6 +115,14 @@ def analyzed(*flags):
     return json.loads(invoke("analyze", "--json", *flags).stdout)
 
 
+@pytest.mark.parametrize("key", ["tokenizer = 'simple'", "tokenizer = 'tiktoken'", "revision = 'v2'"])
+def test_a_model_flag_displaces_the_config_files_tokenizer_and_revision(qwen3, key):
+    Path("tokstat.toml").write_text(key)
+    report = analyzed("chinese.jsonl", "-m", qwen3)
+    assert report["total_tokens"]["sum"] == reference_length(qwen3, CHINESE)
+    assert report["provenance"]["settings"].get("revision") is None
+
+
 def test_a_trainers_config_outranks_the_config_file(qwen3):
     config = axolotl("drop")
     Path("other.jinja").write_text("{% for message in messages %}{{ message.content }}{% endfor %}")

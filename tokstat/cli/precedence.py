@@ -18,7 +18,7 @@ _DECIDED_BY_TRAINER = {
 
 def beside_flags(command: str, settings: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
     """The file's settings that the flags do not contradict."""
-    beaten = {*flags}
+    beaten = {*flags, *(_MODEL if "model" in flags else ())}
     if flags.get("json") or "output-format" in flags:
         beaten |= {"json", "output-format"}
     if "baseline" not in flags | settings:  # Often only CI has a baseline, and names it by flag.
