@@ -59,12 +59,19 @@ def test_a_bad_sample_costs_only_itself(tmp_path):
         ["2401.00001.png", "2401.00001.txt", "2401.00002.png", "2401.00002.txt"],
         ["example.com.json", "example.org.json"],
         ["paper.json", "paper.v2.json"],
+        ["p.txt", "p.1.txt", "p.2.txt"],
+        ["p.txt", "p.v2.txt"],
     ],
 )
 def test_records_with_dots_in_their_keys_are_refused(tmp_path, names):
     result = read_bytes(tmp_path, tar({name: json.dumps({"text": name}).encode() for name in names}))
     assert result.values == []
     assert "no dots in its keys" in result.damage[0][1]
+
+
+def test_texts_with_names_are_columns(tmp_path):
+    members = {"p.txt": b"a", "p.input.txt": b"b", "p.output.txt": b"c"}
+    assert records(read_bytes(tmp_path, tar(members))) == [{"text": "a", "input.txt": "b", "output.txt": "c"}]
 
 
 def test_no_member_of_a_sample_vanishes(tmp_path):

@@ -29,6 +29,7 @@ _PATH_KEYS = {"url", "path", *(kind + ending for kind in _KIND.values() for endi
 _DATA_FILES = {"jsonl", "ndjson", "csv", "tsv", "parquet", "arrow", "feather", "xlsx"}
 _PASSED_OVER = re.compile(r"__[^/]*__(/.*)?|(.*/)?(\.[^/]*|[^./]*)", re.DOTALL)
 """As in the webdataset library: its metadata, hidden files, and names without an extension."""
+_TEXT_OR_VERSION = re.compile(r"(v?\d+\.)*txt", re.IGNORECASE)
 _UNPACK = "Unpack it first."
 
 
@@ -115,9 +116,9 @@ def _check_is_one(sample: TarSample, options: ReadOptions) -> None:
     json_members = sum(suffix == "json" for _, suffix in extensions)
     known, seen = known_names(options.fields), dict[tuple[str, str], str]()
     for (name, data), (extension, suffix) in zip(sample, extensions, strict=True):
-        # Two records show by a number each after the dot, or by a key that both have.
+        # Two records show by a number each after the dot, by a text and its version, or by a key in both.
         is_numbered = all_dotted and suffix in ("json", "txt") and extension[:1].isdigit()
-        marks = [("numbered", suffix)] * is_numbered
+        marks = [("numbered", suffix)] * (is_numbered or bool(_TEXT_OR_VERSION.fullmatch(extension)))
         if suffix == "json" and json_members > 1:
             with suppress(RecordError):
                 keys = _decode_member(name, data, options)
