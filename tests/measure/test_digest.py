@@ -37,6 +37,11 @@ DIFFERENT = {
     "source phrase": [QUESTION | {"source": one} for one in ("Good morning", "Good day")],
     "source in Chinese": [QUESTION | {"src": one} for one in ("早上好", "你好")],
     **{name: [PLAIN | {name: one} for one in "12"] for name in ("date", "model", "method", "gold_answer_id")},
+    **{name: [PLAIN | {name: one} for one in (1, 2)] for name in ("emotion_id", "tagId", "stance_uuid")},
+    "source word": [
+        {"source": one, "prompt": "Translate to German.", "completion": "Hallo"} for one in ("Hello", "Hi")
+    ],
+    "source beside a target": [{"text": "Katze", "src": one, "tgt": "Katze"} for one in ("cat", "puss")],
     "a picture's id": [{"text": "A cat", "imageId": one} for one in (1, 2)],
     "picture": [{"text": "A cat", "url": f"https://example.com/{one}.jpg"} for one in "ab"],
     "second answer": [{"problem": "Sum?", "solution": "Add them.", "answer": one} for one in "12"],
@@ -67,6 +72,9 @@ def test_records_that_differ_are_no_copies(records):
     [
         PLAIN | {"ID": 7, "source": "Common Crawl", "created_at": "2025-01-01 10:00", "Unnamed: 0": 3},
         PLAIN | {"meta": {"url": "https://example.com/a.html"}, "score": None, "tools": "[]"},
+        PLAIN | {"source": "stack exchange", "license": "cc by 4.0", "doc_id": "第一", "_id": 1},
+        {"prompt": "Add\n1 and 2", "completion": "3", "source": "GSM8K", "meta": {"source": "a book"}},
+        {"prompt": "Add\n1 and 2", "completion": "3", "source": "wiki", "dataset": "common crawl"},
         PLAIN["messages"],
         {"messages": json.dumps(PLAIN["messages"])},
         {"messages": [one | {"name": None} for one in PLAIN["messages"]]},

@@ -16,16 +16,18 @@ from tokstat.samples import Document, Pair, Passages, Sample, TokenIds, messages
 from tokstat.suffixes import MEDIA_SUFFIXES
 
 _BOOKKEEPING = re.compile(
-    r"(\w*_|q|doc)?(id|uid|uuid|guid)|((sample|example|row)_)?(idx|index|hash)"
+    r"((sample|example|instance|record|row|entry|data|unique|original|source|file|doc|document|text|page"
+    r"|article|paper|post|comment|tweet|review|question|problem|prompt|pair|conversation|conv|chat|dialog"
+    r"|dialogue|session|thread|message|request|custom|trace)_?|_|q)?(id|uid|uuid|guid)"
+    r"|((sample|example|row)_)?(idx|index|hash)"
     r"|(original_|data_?)?(source|src)(_(name|file|url|dataset))?|origin|dataset(_name)?|subset|split|dump"
     r"|url|file_?(name|path)|licen[cs]e|(created|updated)_at"
     r"|__key__|__url__|__index_level_\d+__|unnamed:_\d+|"
 )
-_CONTENT_ID = re.compile(
-    r"(\w*_)?(label|class|category|intent|topic|answer|target|choice|option|correct|gold|chosen|rejected"
-    r"|winner|speaker|lang|language|model|db|image|img|video|audio)_\w*id"
-)
-"""The id of a label, or of something that the record is about."""
+"""A record's own id, and where it came from. Any other id may be that of a label."""
+_TARGET = re.compile(r"(target|tgt|trg|translation|reference|hypothesis|mt)(s|_\w+)?", re.IGNORECASE)
+_IDENTIFIER = re.compile(r"[a-z]+|(?=.*[\d_/.-])[!-~]*[\w/]", re.ASCII)
+"""As in `wiki`, `GSM8K`, `open-orca` or a URL."""
 _WRAPPERS = ("meta", "metadata", "extra_info", *REQUEST_KEYS)
 """Their keys are judged as columns are."""
 _REPLIES = (*layout.RESPONSE_KEYS, *layout.CHOSEN_KEYS)
@@ -64,22 +66,24 @@ def leftovers(stored: Any, sample: Sample) -> dict[str, Any]:
 @lru_cache(maxsize=4096)
 def _column(key: Any) -> tuple[str, ColumnTest]:
     name = fold_key(re.sub(r"(?<=[a-z])I[dD]$", "_id", str(key)))
-    if _BOOKKEEPING.fullmatch(name) and not _CONTENT_ID.fullmatch(name):
-        return name, _is_a_name
-    return name, _TESTS.get(name, lambda *_: False)
+    return name, _TESTS.get(name, _is_bookkeeping if _BOOKKEEPING.fullmatch(name) else lambda *_: False)
 
 
-def _is_a_name(value: Any, sample: Sample, stored: StoredColumns) -> bool:
-    """The `source` of a translation is its text, and the `url` of a picture is a media file."""
+def _is_bookkeeping(value: Any, sample: Sample, stored: StoredColumns) -> bool:
+    """The `url` of a picture is a media file."""
     if isinstance(value, dict):
         return value.keys() == {"$oid"}  # MongoDB's id.
     if type(value) is not str:
         return not isinstance(value, (list, bytes))
-    if value.partition("?")[0].lower().endswith(MEDIA_SUFFIXES) or value.endswith(("?", "!")):
+    return not value.partition("?")[0].lower().endswith(MEDIA_SUFFIXES)
+
+
+def _is_provenance(value: Any, sample: Sample, stored: StoredColumns) -> bool:
+    """A `source` is an input beside a target, and may be one beside a column that holds the prompt."""
+    if any(_TARGET.fullmatch(str(key)) for key in stored) or not _is_bookkeeping(value, sample, stored):
         return False
-    if len(words := value.split()) > 1:
-        return all(word[0].isupper() or word[0].isdigit() for word in words)
-    return value.isascii() and not value.endswith(".")
+    is_identifier = type(value) is not str or bool(_IDENTIFIER.fullmatch(value))
+    return is_identifier or not any(_is_instruction(one, sample, stored) for one in stored.values())
 
 
 def _is_held(value: Any, sample: Sample, stored: StoredColumns) -> bool:
@@ -175,6 +179,7 @@ _TESTS: dict[str, ColumnTest] = {
     **dict.fromkeys(_REPLIES, _is_reply),
     **dict.fromkeys(layout.TOOL_KEYS, _are_its_tools),
     **dict.fromkeys(("instruction", "context"), _is_instruction),
+    **dict.fromkeys(("source", "src"), _is_provenance),
     "input_ids": lambda value, sample, stored: isinstance(sample, TokenIds) and value is sample.ids,
     "fit_origin": lambda *_: True,
 }
