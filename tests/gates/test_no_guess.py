@@ -82,6 +82,21 @@ def test_a_lost_turn_blocks_check_and_not_filter(qwen3):
     assert tokstat.filter("parts.jsonl", model=qwen3, output="out.jsonl")["kept"] == 2
 
 
+@pytest.mark.parametrize("role", ["system", "tool"])
+def test_any_turn_that_vanishes_for_being_a_list_is_lost(qwen3, role):
+    def findings(**options):
+        found = tokstat.analyze([{"messages": messages}], model=qwen3, **options)["findings"]
+        return {one["code"]: one["examples"][0]["message"] for one in found}
+
+    messages = chat("Weather?", "It is mild.")["messages"]
+    messages.insert(1, {"role": role, "content": [{"type": "text", "text": "Nineteen degrees"}]})
+    found = findings()
+    assert f"turn 2 ({role})" in found["lost_turn"] and "list of parts" in found["dropped_content"]
+    Path("own.jinja").write_text("{% for m in messages if m.role[0] in 'ua' %}{{ m.content }}{% endfor %}")
+    found = findings(chat_template="own.jinja")
+    assert "lost_turn" not in found and f"role '{role}'" in found["dropped_content"]
+
+
 def axolotl(strategy):
     """Ten records, of which four are over the limit."""
     long, short = "word " * 100, "word"

@@ -1,5 +1,6 @@
 """One chat template with one set of variables, ready to render conversations."""
 
+import json
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import pairwise
@@ -25,9 +26,9 @@ from tokstat.segments import LABEL, LABEL_BITS, Segments, item_of, message_of
 from tokstat.text import excerpt
 
 _RESERVED = frozenset({"messages", "conversations", "tools", "chat_template", "return_assistant_tokens_mask"})
-_OWN_ROLES = ("user", "assistant")
 _TURN_LABELS = (LABEL["user"], LABEL["assistant"], LABEL["text"])
 """A role that is not known, such as `human` or a misspelt one, stands for one of the other two."""
+_BESIDE_TEXT = (LABEL["reasoning"], LABEL["tool_definitions"])
 
 
 class ParsedTemplate:
@@ -138,11 +139,31 @@ class ChatTemplate:
             raise RecordError(f"the template raised: {describe(error, 200)}", "template_error") from error
         texts, layout = arranged
         findings = (
-            (*_notes(given, layout.absent, layout.unattributed),)
+            (
+                *_notes(
+                    given, layout.absent, layout.unattributed, self._lost_lists(given, tools, layout.absent)
+                ),
+            )
             if layout.absent or layout.unattributed
             else ()
         )
         return Segments(texts, layout.codes, None, findings, False, self._tagged)
+
+    def _lost_lists(
+        self, messages: list[Message], tools: list[Any] | None, absent: tuple[int, ...]
+    ) -> set[int]:
+        """Those of the `absent` codes whose text is a list of parts, and would be rendered as one string."""
+        marks = {
+            message_of(code): f"tokstat{message_of(code)}text"
+            for code in absent
+            if _is_text(code) and type(messages[message_of(code)].get("content")) is list
+        }
+        if not marks:
+            return set()
+        flat = [one | {"content": marks[at]} if at in marks else one for at, one in enumerate(messages)]
+        text = self._probe(False)(flat, tools)
+        shown = {at for at, mark in marks.items() if mark in text}
+        return {code for code in absent if _is_text(code) and message_of(code) in shown}
 
     def _uncompiled(
         self, messages: list[Message], tools: list[Any] | None, compiled: Compiled | None
@@ -197,13 +218,19 @@ def _with_tags(origins: Origins, text: str, spans: list[CharRange]) -> list[str]
     return pieces
 
 
-def _notes(messages: list[Message], absent: tuple[int, ...], unattributed: bool) -> Iterator[Finding]:
-    kinds = dict.fromkeys(filter(None, (_dropped(messages, code) for code in absent)))
+def _is_text(code: int) -> bool:
+    return bool(code) and item_of(code) < 0 and code & LABEL_BITS not in _BESIDE_TEXT
+
+
+def _notes(
+    messages: list[Message], absent: tuple[int, ...], unattributed: bool, lists: set[int]
+) -> Iterator[Finding]:
+    kinds = dict.fromkeys(filter(None, (_dropped(messages, code, code in lists) for code in absent)))
     if kinds:
         yield Finding("dropped_content", f"the template drops {' and '.join(kinds)}")
     without_calls = {message_of(code) for code in absent if item_of(code) >= 0}
     for code in absent:
-        if not code or item_of(code) >= 0 or code & LABEL_BITS not in _TURN_LABELS:
+        if not (code in lists or (_is_text(code) and code & LABEL_BITS in _TURN_LABELS)):
             continue
         # Some templates are meant to write a turn's calls in the place of its text.
         shows_calls = messages[index := message_of(code)].get("tool_calls") and index not in without_calls
@@ -214,7 +241,7 @@ def _notes(messages: list[Message], absent: tuple[int, ...], unattributed: bool)
         yield Finding("unattributed", "part of the text could not be traced to a message")
 
 
-def _dropped(messages: list[Message], code: int) -> str | None:
+def _dropped(messages: list[Message], code: int, for_its_form: bool) -> str | None:
     """What a finding calls the content with this code, or None if it is only white space."""
     if not code:
         return "tools"
@@ -227,7 +254,9 @@ def _dropped(messages: list[Message], code: int) -> str | None:
         return "tools"
     if not (text := _text(messages, code)):
         return "tool calls" if message.get(CALLS_AS_TEXT) else None
-    return None if text.isspace() else f"role {message['role']!r}"
+    if text.isspace():
+        return None
+    return "content that is a list of parts" if for_its_form else f"role {message['role']!r}"
 
 
 def _text(messages: list[Message], code: int) -> str:
@@ -252,8 +281,8 @@ def _check_parts(messages: list[Message], segments: Segments) -> Iterator[Findin
         if PRINTED_PART in text and str(parts) in text:
             yield Finding("printed_parts", f"turn {index + 1} is written as {excerpt(str(parts))}")
             return
-        shown = [own in text for own in texts]
-        if len(shown) > 1 and shown[0] and not any(shown[1:]) and messages[index]["role"] in _OWN_ROLES:
+        shown = [own in text or json.dumps(own, ensure_ascii=False)[1:-1] in text for own in texts]
+        if len(shown) > 1 and shown[0] and not any(shown[1:]):
             yield Finding("dropped_content", f"the template writes only the first part of turn {index + 1}")
             yield _lost_turn(messages, index)
             return
