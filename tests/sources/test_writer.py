@@ -68,11 +68,17 @@ def test_glued_records_and_files_without_a_last_newline(filtered):
     )
 
 
-def test_the_encoding_is_kept(filtered):
-    lines = ['{"text": "é"}\r\n', '{"text": "🙂\ud800"}\r\n']
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+@pytest.mark.parametrize("text", ['{"text": "Schön"}\r\n', '[{"text": "Schön"}\n]\n'])
+def test_json_is_written_in_utf8(filtered, text, encoding):
+    assert filtered([text.encode(encoding)], lambda _: True, encoding=encoding) == text.encode()
+
+
+def test_a_table_keeps_its_encoding(filtered):
+    lines = ["text\r\n", "é\r\n", "🙂\ud800\r\n"]
     data = "".join(lines).encode("utf-16", "surrogatepass")
     assert filtered([data], lambda _: True) == data
-    assert filtered([data], bool) == lines[1].encode("utf-16", "surrogatepass")
+    assert filtered([data], bool) == (lines[0] + lines[2]).encode("utf-16", "surrogatepass")
 
 
 @pytest.mark.parametrize("kept", [0, 2, 3])
