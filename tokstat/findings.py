@@ -227,3 +227,16 @@ KINDS: dict[str, Kind] = {
 
 FLAG = {code: 1 << bit for bit, code in enumerate(KINDS)}
 """Each code's bit in a record's set of findings. Never stored."""
+
+Need = Literal["model", "context", "template", "trainer", "evaluation"]
+NEEDS: dict[Need, tuple[str, ...]] = {
+    "model": ("special_token", "unknown_tokens", "tokenizer_error"),
+    "context": ("over_context",),
+    "template": ("dropped_content", "lost_turn", "printed_parts", "reshaped", "template_error"),
+    "trainer": (
+        *("trainer_stops", "trainer_skips", "trainer_drops", "trainer_cuts"),
+        *("too_few_examples", "header_cut", "little_room"),
+    ),
+    "evaluation": ("leaked",),
+}
+"""The findings that no record can have in a run that lacks one of these."""

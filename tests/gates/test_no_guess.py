@@ -61,9 +61,18 @@ def test_what_needs_no_model(line):
     assert invoke(*line.split()).exit_code == 0
 
 
-@pytest.mark.parametrize("code", ["over_context", "dropped_content", "lost_turn"])
-def test_a_rule_that_cannot_fail_is_refused(code):
-    assert f"--fail-on {code}" in refusal("filter", "chinese.jsonl", "--fail-on", code, "-o", "out.jsonl")
+@pytest.mark.parametrize(
+    ("code", "flag"),
+    [
+        *((code, "--model") for code in ("over_context", "special_token", "unknown_tokens")),
+        *((code, "--chat-template") for code in ("dropped_content", "lost_turn", "reshaped")),
+        *((code, "--trainer") for code in ("trainer_cuts", "trainer_drops", "little_room")),
+    ],
+)
+@pytest.mark.parametrize("command", ["check", "filter -o out.jsonl"])
+def test_a_rule_that_cannot_fail_is_refused(command, code, flag):
+    message = refusal(*command.split(), "chinese.jsonl", "--fail-on", code)
+    assert f"--fail-on {code}" in message and flag in message
 
 
 def test_a_bound_that_judges_no_record_gives_no_verdict():

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tokstat.arrays import Ints
 from tokstat.errors import TokstatError
-from tokstat.findings import FLAG, KINDS
+from tokstat.findings import FLAG, KINDS, NEEDS, Need
 from tokstat.measure.rows import Rows
 from tokstat.settings.commands import RuleSettings
 from tokstat.sources import Input
@@ -21,6 +21,13 @@ from tokstat.trainers.setup import Recipe
 Mask = NDArray[np.bool_]
 TRAINER_LOSSES = {"trainer_drops": "drops", "trainer_cuts": "cuts"}
 _SEVERITIES = ("error", "warning", "info")
+_LACKING: dict[Need, str] = {
+    "model": "no model's tokenizer. Pass --model",
+    "context": "no known context. Pass a --model whose config gives it, or use --max-length",
+    "template": "no chat template. Pass a --model that has one, or --chat-template",
+    "trainer": "no trainer. Pass --trainer-config or --trainer, or use --max-length",
+    "evaluation": "no evaluation set to look for. Pass --against FILE",
+}
 _UNITS = {
     "total": "",
     "prompt": " of prompt",
@@ -126,8 +133,6 @@ class RecordRules:
         self.forbidden = _names("--fail-on", [*settings.fail_on, *["duplicate"] * dedupe])
         """Finding codes and severities."""
         self._ignored = _names("--ignore", settings.ignore)
-        if "leaked" in self.forbidden and not settings.against:
-            raise TokstatError("--fail-on leaked needs an evaluation set to look for. Pass --against FILE.")
         if "damaged_file" in self._ignored:
             raise TokstatError("damaged_file cannot be ignored: what is unread cannot be judged.")
         if both := sorted(self.forbidden & self._ignored):
@@ -170,17 +175,17 @@ class RecordRules:
 
     def require_judgeable(self, recipe: Recipe) -> None:
         """Refuse a rule that could never fail in this run."""
-        if "over_context" in self.forbidden and recipe.model.tokenizer.context is None:
-            raise TokstatError(
-                "--fail-on over_context needs the model's context, which is not known in this run. "
-                "Pass a --model whose config gives it, or use --max-length."
-            )
-        of_templates = sorted(self.forbidden & {"dropped_content", "lost_turn"})
-        if of_templates and recipe.model.method != "template" and not recipe.facts:
-            raise TokstatError(
-                f"--fail-on {of_templates[0]} judges what a chat template writes, and this run applies none. "
-                "Pass a --model that has one, or --chat-template."
-            )
+        model = recipe.model
+        has: dict[Need, bool] = {
+            "model": model.tokenizer.kind != "simple",
+            "context": model.tokenizer.context is not None,
+            "template": model.method == "template" or bool(recipe.facts),
+            "trainer": bool(recipe.facts),
+            "evaluation": bool(self._settings.against),
+        }
+        for need, codes in NEEDS.items():
+            if not has[need] and (named := self.forbidden.intersection(codes)):
+                raise TokstatError(f"--fail-on {min(named)} could never fail: this run has {_LACKING[need]}.")
 
     def codes(self) -> list[str]:
         return [code for code, fails in self.choices().items() if fails]
