@@ -15,7 +15,7 @@ from tokstat.sources.stream import TextEncoder
 class TextCopier(Sink):
     def __init__(self, file: BinaryIO, layout: FileLayout) -> None:
         self._file, self._layout = file, layout
-        self._encoder = TextEncoder(layout.encoding) if layout.encoding else None
+        self._encoder = TextEncoder(layout.encoding) if layout.encoding and layout.kind == "csv" else None
         self._by_line = layout.kind in ("jsonl", "csv")
         self._started = self._any = self._kept_last = False
         self._at_line_start = True
@@ -23,6 +23,8 @@ class TextCopier(Sink):
         self._wrappers = 0
 
     def _put(self, data: bytes) -> None:
+        if self._layout.encoding and not self._encoder:  # Loaders read JSON as UTF-8 without a mark.
+            data = data.removeprefix(BOM)
         if data:
             self._file.write(self._encoder.encode(data) if self._encoder else data)
             self._at_line_start = data.endswith(self._layout.newline)

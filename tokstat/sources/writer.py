@@ -183,9 +183,8 @@ class Writer:
 
             return SampleCopier(self._file)
         alike = len({other.encoding for other in known}) == 1 and len(known) == self._inputs
-        # Loaders read JSON as UTF-8, and only Unicode can hold the text of tables in several encodings.
-        if layout.kind != "csv" or not (alike or (layout.encoding or "").startswith("utf")):
-            layout = replace(layout, encoding=None)
+        if not alike and not (layout.encoding or "").startswith("utf"):
+            layout = replace(layout, encoding=None)  # Only Unicode can hold the text of them all.
         return TextCopier(self._file, layout)
 
     def finish(self) -> None:
