@@ -14,7 +14,7 @@ from typer.core import TyperGroup
 
 from tokstat._version import __version__
 from tokstat.cli.config import configurable
-from tokstat.cli.options import Command
+from tokstat.cli.options import Command, flag
 from tokstat.errors import TokstatError, out_of_memory
 from tokstat.files import name_stdout_in_errors
 from tokstat.text import printable
@@ -55,7 +55,7 @@ def _flush_stdout() -> None:
 
 
 def _discard_stdout() -> None:
-    """Or Python tries once more at exit, and prints the error."""
+    """Otherwise Python tries to flush it once more at exit, and prints the error."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
@@ -87,14 +87,10 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-def _root(
-    version: Annotated[
-        bool,
-        typer.Option(
-            "--version", callback=_print_version, is_eager=True, metavar="", help="Print the version."
-        ),
-    ] = False,
-) -> None:
+_VERSION = flag("--version", help="Print the version.", callback=_print_version, is_eager=True)
+
+
+def _root(version: Annotated[bool, _VERSION] = False) -> None:
     """The exact token lengths of a training dataset, as the model will see them."""
 
 

@@ -1,13 +1,12 @@
 """`tokstat check`."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Annotated, Any, Literal
 
 import typer
 
 from tokstat.cli.options import Json, PathsUnlessTrainer, flag, with_options
+from tokstat.cli.printing import print_result
 from tokstat.errors import TokstatError
 from tokstat.settings.commands import CheckSettings
 
@@ -32,33 +31,22 @@ def check(
 ) -> None:
     """Gate a dataset in CI. Exits with 0 if it passes, 1 if it fails, 2 if it cannot be judged."""
     from tokstat.api.check import judge
+    from tokstat.report.verdict import verdict_blocks
+    from tokstat.report.verdict_formats import FORMATS, github_command
 
     if as_json and output_format not in (None, "json"):
         raise TokstatError(f"--json and --output-format {output_format} disagree. Give one of them.")
     chosen = "json" if as_json else output_format or "text"
-    with _errors_annotated(chosen == "github"):
-        verdict = judge(paths or None, CheckSettings(**options))
-    if chosen == "text":
-        from tokstat.report.verdict import verdict_blocks
-        from tokstat.report.writers.terminal import make_console, show
-
-        show(make_console(), verdict_blocks(verdict))
-    else:
-        from tokstat.report.verdict_formats import FORMATS
-
-        sys.stdout.buffer.write(FORMATS[chosen](verdict).encode())  # UTF-8, whatever the locale.
-    raise typer.Exit(0 if verdict.passed else 1)
-
-
-@contextmanager
-def _errors_annotated(wanted: bool) -> Iterator[None]:
-    """GitHub reads commands from stderr too, and an error can quote file names and data."""
     try:
-        yield
+        verdict = judge(paths or None, CheckSettings(**options))
     except TokstatError as error:
-        if not wanted:
+        if chosen != "github":
             raise
-        from tokstat.report.verdict_formats import github_command
-
+        # GitHub reads commands from stderr too, and an error can quote file names and data.
         sys.stderr.write(github_command("error", str(error), title="tokstat could not judge") + "\n")
         raise typer.Exit(2) from None
+    if chosen == "text":
+        print_result(verdict, lambda: verdict_blocks(verdict), as_json=False)
+    else:
+        sys.stdout.buffer.write(FORMATS[chosen](verdict).encode())  # UTF-8, whatever the locale.
+    raise typer.Exit(0 if verdict.passed else 1)

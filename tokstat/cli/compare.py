@@ -2,9 +2,7 @@
 
 from typing import Annotated, Any
 
-import typer
-
-from tokstat.cli.options import Json, with_options
+from tokstat.cli.options import Json, argument, with_options
 from tokstat.cli.printing import print_result
 from tokstat.settings.commands import CompareSettings
 
@@ -17,12 +15,7 @@ EXAMPLES = (
 
 @with_options(CompareSettings)
 def compare(
-    paths: Annotated[
-        list[str],
-        typer.Argument(
-            metavar="PATH", help="Two or more saved reports; or, with -m, data.", show_default=False
-        ),
-    ],
+    paths: Annotated[list[str], argument("PATH", "Two or more saved reports; or, with -m, data.")],
     as_json: Json = False,
     *,
     options: dict[str, Any],

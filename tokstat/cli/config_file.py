@@ -5,53 +5,34 @@ import os
 from collections.abc import Mapping
 from datetime import date
 from pathlib import Path
-from types import UnionType
-from typing import Any, NamedTuple, Union, get_args, get_origin
+from typing import Any, NamedTuple, get_args
 
 from typer.models import OptionInfo
 
 from tokstat.charsets import decode_text, unicode_encoding
-from tokstat.cli.options import Command
+from tokstat.cli.options import Command, is_repeatable, value_type
 from tokstat.errors import TokstatError, describe
+from tokstat.settings.option import Affects, Option, completed
 from tokstat.text import excerpt, suggest
 
 Table = dict[str, Any]
 _NOUNS = {bool: "true or false", int: "a whole number", float: "a number", str: "text in quotes"}
 
 
-class Key(NamedTuple):
-    parameter: str
-    kind: Any
-    """A type in `_NOUNS`, or a Literal."""
-    many: bool
-    listed: bool
-    """The flag's value is a list, even if the key takes only one."""
-    metavar: str
-    least: float | None
-    unquoted: tuple[type, ...] = ()
-    """Types that TOML spells without quotes, and the flag takes as text."""
-    danger: str = ""
-    """Why only a flag may set it: a config file arrives with a checkout, so it may be a stranger's."""
-
-
-def keys_of(command: Command) -> dict[str, Key]:
+def keys_of(command: Command) -> dict[str, Option]:
     """A command's options, by their flags without the dashes."""
-    keys = {}
+    options = []
     for name, parameter in inspect.signature(command).parameters.items():
         kind, info, *declared = get_args(parameter.annotation)
-        if not isinstance(info, OptionInfo):
-            continue
-        if get_origin(kind) in (Union, UnionType):
-            kind = get_args(kind)[0]
-        many = get_origin(kind) is list
-        # Inside Annotated, typer takes an option's first argument for its flag.
-        flag = info.default[2:] if isinstance(info.default, str) else name.replace("_", "-")
-        key = Key(name, get_args(kind)[0] if many else kind, many, many, info.metavar or "", info.min)
-        for one in (marker.option for marker in declared):
-            unquoted = tuple(kind for kind in one.types if key.kind is str and kind in (int, float, date))
-            key = key._replace(many=many and not one.if_repeated, unquoted=unquoted, danger=one.danger)
-        keys[flag] = key
-    return keys
+        if declared:  # The settings will check its range.
+            options.append(declared[0]._replace(least=None))
+        elif isinstance(info, OptionInfo):
+            # Inside Annotated, typer takes an option's first argument for its flag.
+            flag = info.default[2:] if isinstance(info.default, str) else ""
+            least = None if info.min is None else int(info.min)
+            own = Option("", Affects.NOTHING, info.metavar or "", flag=flag, least=least)
+            options.append(completed(own, name, kind))
+    return {one.flag: one for one in options}
 
 
 class ConfigFile(NamedTuple):
@@ -84,7 +65,7 @@ class ConfigFile(NamedTuple):
     def _error(self, message: str) -> TokstatError:
         return TokstatError(f"{self.path}: {message}")
 
-    def _values(self, table: Table, keys: dict[str, Key], prefix: str, known: list[str]) -> Table:
+    def _values(self, table: Table, keys: dict[str, Option], prefix: str, known: list[str]) -> Table:
         values: Table = {}
         for key, value in table.items():
             place = prefix + key
@@ -99,24 +80,27 @@ class ConfigFile(NamedTuple):
                 )
             if isinstance(value, dict) and "=" in about.metavar:
                 value = [f"{name}={_text(item, about.metavar)}" for name, item in value.items()]
-            given = value if about.many and isinstance(value, list) else [value]
-            items = [self._item(key, about, item, place) for item in given]
-            values[key] = items if about.listed else items[0]
+            takes_list = is_repeatable(about) and not about.if_repeated
+            given = value if takes_list and isinstance(value, list) else [value]
+            items = [self._item(about, item, place) for item in given]
+            values[key] = items if is_repeatable(about) else items[0]
         return values
 
-    def _item(self, key: str, about: Key, value: Any, place: str) -> Any:
-        if about.kind is float and type(value) is int and abs(value) < 2**63:
+    def _item(self, about: Option, value: Any, place: str) -> Any:
+        kind, choices = value_type(about), about.choices
+        # TOML spells these without quotes, and a flag that also takes text takes them as text.
+        unquoted = tuple(one for one in about.types if kind is str and one in (int, float, date))
+        if kind is float and type(value) is int and abs(value) < 2**63:
             value = float(value)
-        elif isinstance(value, about.unquoted) and not isinstance(value, bool):
+        elif isinstance(value, unquoted) and not isinstance(value, bool):
             value = str(value)
-        choices = get_args(about.kind)
-        fits = value in choices if choices else type(value) is about.kind and "\0" not in str(value)
+        fits = value in choices if choices else type(value) is kind and "\0" not in str(value)
         if not fits or (about.least is not None and value < about.least):
-            wanted = f"one of {', '.join(choices)}" if choices else _NOUNS[about.kind]
+            wanted = f"one of {', '.join(choices)}" if choices else _NOUNS[kind]
             wanted += "" if about.least is None else f" from {about.least} up"
             hint = suggest(value, choices) if isinstance(value, str) else ""
             raise self._error(f"{place} takes {wanted}, not {excerpt(_text(value))}.{hint}")
-        return self._located(key, value) if about.metavar in ("FILE", "DIR", "MODEL") else value
+        return self._located(about.flag, value) if about.metavar in ("FILE", "DIR", "MODEL") else value
 
     def _located(self, key: str, value: str) -> str:
         """A path as seen from here. A model or a template that is not beside the file may be a name."""

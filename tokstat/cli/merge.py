@@ -2,10 +2,8 @@
 
 from typing import Annotated, Any
 
-import typer
-
 from tokstat.cli.analyze import Full, print_report
-from tokstat.cli.options import Json, with_options
+from tokstat.cli.options import Json, argument, with_options
 from tokstat.settings.commands import ReportOutput
 
 EXAMPLES = (
@@ -17,10 +15,7 @@ EXAMPLES = (
 
 @with_options(ReportOutput)
 def merge(
-    parts: Annotated[
-        list[str],
-        typer.Argument(metavar="PART.json", help="The report of every shard.", show_default=False),
-    ],
+    parts: Annotated[list[str], argument("PART.json", "The report of every shard.")],
     as_json: Json = False,
     full: Full = False,
     *,

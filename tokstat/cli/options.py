@@ -16,21 +16,17 @@ Command = Callable[..., None]
 
 
 def flag(*names: str, help: str, panel: str | None = None, metavar: str = "", **more: Any) -> Any:
-    """One that only the command line has, since it decides how a result is printed."""
+    """A flag with no default in its help. Commands use it for those that decide how a result is printed."""
     return typer.Option(*names, help=help, rich_help_panel=panel, metavar=metavar, show_default=False, **more)
 
 
-Paths = Annotated[
-    list[str],
-    typer.Argument(metavar="PATH", help="Files, folders, globs or URLs; - is stdin.", show_default=False),
-]
+def argument(metavar: str, help: str) -> Any:
+    return typer.Argument(metavar=metavar, help=help, show_default=False)
+
+
 PathsUnlessTrainer = Annotated[
     list[str] | None,
-    typer.Argument(
-        metavar="PATH",
-        help="Files, folders, globs or URLs; - is stdin. Default: those of --trainer-config.",
-        show_default=False,
-    ),
+    argument("PATH", "Files, folders, globs or URLs; - is stdin. Default: those of --trainer-config."),
 ]
 Json = Annotated[bool, flag("--json", help="Print JSON and nothing else.")]
 
@@ -65,28 +61,27 @@ def set_parameters(command: Command, parameters: list[inspect.Parameter]) -> Non
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
 
 
+def keyword(name: str, kind: Any, *about: Any) -> inspect.Parameter:
+    """The parameter of a flag that may be left out. `about` goes into its annotation."""
+    default, kind = (False, bool) if kind is bool else (None, kind | None)
+    annotation = Annotated[kind, *about]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+
+
+def value_type(one: Option) -> Any:
+    """The type of one value on the command line: bool, int, float, str or a Literal."""
+    return Literal[one.choices] if one.choices else str if str in one.types or one.values else one.types[0]
+
+
+def is_repeatable(one: Option) -> bool:
+    return bool(one.many or one.values or one.if_repeated)
+
+
 def _parameter(one: Option) -> inspect.Parameter:
-    kind: Any = (
-        Literal[one.choices] if one.choices else str if str in one.types or one.values else one.types[0]
-    )
-    if one.many or one.values or one.if_repeated:
-        kind = list[kind]
-    info = flag(
-        f"--{one.flag}", *filter(None, [one.short]), help=one.help, panel=one.panel, metavar=one.metavar
-    )
-    return inspect.Parameter(
-        one.name,
-        inspect.Parameter.KEYWORD_ONLY,
-        default=False if kind is bool else None,
-        annotation=Annotated[kind if kind is bool else kind | None, info, Declared(one)],
-    )
-
-
-class Declared:
-    """Carries an option in its flag's annotation, for the config file."""
-
-    def __init__(self, option: Option) -> None:
-        self.option = option
+    """The annotation carries the option too, for the config file."""
+    kind, names = value_type(one), filter(None, [f"--{one.flag}", one.short])
+    info = flag(*names, help=one.help, panel=one.panel, metavar=one.metavar)
+    return keyword(one.name, list[kind] if is_repeatable(one) else kind, info, one)  # type: ignore[valid-type]
 
 
 def _from_flag(one: Option, value: Any) -> Any:

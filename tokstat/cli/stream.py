@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tokstat.cli.options import with_options
+from tokstat.cli.options import argument, flag, with_options
 from tokstat.settings.shared import TokenizerSettings
 
 EXAMPLES: tuple[str, ...] = (
@@ -16,9 +16,7 @@ EXAMPLES: tuple[str, ...] = (
 
 @with_options(TokenizerSettings)
 def stream(
-    path: Annotated[
-        str, typer.Argument(metavar="PATH", help="Server-sent events or JSON Lines; - reads standard input.")
-    ],
+    path: Annotated[str, argument("PATH", "Server-sent events or JSON Lines; - reads standard input.")],
     thinking_budget: Annotated[
         int | None, typer.Option(metavar="N", help="Show the share of this budget that the thinking used.")
     ] = None,
@@ -26,13 +24,10 @@ def stream(
         str, typer.Option(metavar="OPEN,CLOSE", help="The markers around thinking inside the text.")
     ] = "<think>,</think>",
     starts_inside: Annotated[
-        bool,
-        typer.Option("--starts-inside", metavar="", help="The prompt has already opened the think block."),
+        bool, flag("--starts-inside", help="The prompt has already opened the think block.")
     ] = False,
     choice: Annotated[int, typer.Option(metavar="N", min=0, help="Which of several choices to follow.")] = 0,
-    as_json: Annotated[
-        bool, typer.Option("--json", metavar="", help="Print one JSON event per line.")
-    ] = False,
+    as_json: Annotated[bool, flag("--json", help="Print one JSON event per line.")] = False,
     *,
     options: dict[str, Any],
 ) -> None:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from typing import Any, Protocol
+from typing import Any
 
 from tokstat.conversation import ThinkTags
 from tokstat.text import plural, printable
@@ -11,12 +11,6 @@ Stats = dict[str, Any]
 
 _CUT_SHORT = {"length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"}
 _SOURCES = {"usage": "the server's usage", "tokenizer": "the text, under the tokenizer", "chunks": "chunks"}
-
-
-class View(Protocol):
-    def show(self, event: dict[str, Any]) -> None: ...
-
-    def summarize(self, stats: Stats) -> None: ...
 
 
 class JsonView:
@@ -107,6 +101,9 @@ class TerminalView:
         self._console.print(Segments([segment]), end="", crop=False)
 
 
+View = JsonView | TerminalView
+
+
 def _rows(stats: Stats) -> Iterator[tuple[str, str, str]]:
     mark = "~" if stats["estimated"] else ""
     thinking, source = stats["thinking_tokens"], f"from {_SOURCES[stats['source']]}"
@@ -117,12 +114,9 @@ def _rows(stats: Stats) -> Iterator[tuple[str, str, str]]:
     yield "Answer", f"{mark}{stats['response_tokens']:,}", _calls(stats) or source
     for label, key in (("All output", "completion_tokens"), ("Prompt", "prompt_tokens")):
         if stats[key] is not None:
-            shared = key == "completion_tokens" and len(stats["choices"]) > 1
-            yield (
-                label,
-                f"{stats[key]:,}",
-                "from the server's usage" + (", for all choices" if shared else ""),
-            )
+            is_shared = key == "completion_tokens" and len(stats["choices"]) > 1
+            remark = "from the server's usage" + (", for all choices" if is_shared else "")
+            yield label, f"{stats[key]:,}", remark
     if (budget := stats.get("thinking_budget")) is not None:
         yield "Budget used", *_budget(stats, budget, mark)
     if (wait := stats["time_to_first_answer_ms"]) is not None:

@@ -120,7 +120,8 @@ def _members(annotation: Any) -> list[Any]:
     return [one for one in (get_args(annotation) if union else [annotation]) if one is not NoneType]
 
 
-def _completed(declared: Option, name: str, annotation: Any) -> Option:
+def completed(declared: Option, name: str, annotation: Any) -> Option:
+    """The option with the fields that follow from its name and its annotation."""
     types, choices, many, values = [], (), False, None
     for member in _members(annotation):
         origin, arguments = get_origin(member), get_args(member)
@@ -159,7 +160,7 @@ class Options:
         inherited = [base.options for base in reversed(cls.__bases__) if issubclass(base, Options)]
         cls.options = {name: one for options in inherited for name, one in options.items()}
         for name, annotation in inspect.get_annotations(cls).items():
-            cls.options[name] = _completed(vars(cls)[name], name, annotation)
+            cls.options[name] = completed(vars(cls)[name], name, annotation)
 
     def __init__(self, **given: Any) -> None:
         for name in given:
