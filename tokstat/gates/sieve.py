@@ -52,7 +52,7 @@ class Sieve:
         )
         keep[repeats] = False
         self.counts["duplicate"] += len(repeats)
-        for at, message in zip(repeats[: len(messages)].tolist(), messages, strict=True):
+        for at, message in messages.items():
             self._repeats.append(Offender.at(source, rows, at, f"{message}, which was kept"))
 
     def reasons(self, report: dict[str, Any]) -> list[dict[str, Any]]:

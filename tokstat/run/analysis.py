@@ -159,10 +159,7 @@ def _flag_duplicates(summary: Summary, rows: Rows, file: int, source: Input, dup
     repeats, messages = duplicates.find(rows.digest, counted, source.name, rows.line, first_index)
     if len(repeats):
         rows.flags[repeats] |= FLAG["duplicate"]
-        examples = [
-            Example(file, int(rows.line[at]), rows.index(at), message)
-            for at, message in zip(repeats[: len(messages)].tolist(), messages, strict=True)
-        ]
+        examples = [Example(file, int(rows.line[at]), rows.index(at), text) for at, text in messages.items()]
         summary.note("duplicate", len(repeats), examples)
 
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from itertools import chain, islice
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 from tokstat.errors import TokstatError
 from tokstat.formats import absent_fields
@@ -36,13 +36,14 @@ def read_options(settings: Settings) -> ReadOptions:
     )
 
 
-class Run:
+class Run(ExitStack):
     """Finds the inputs and the tokenizer on creation, so that a mistake in either shows before any work.
 
     The pass is made inside a `with` block, whose end stops the workers.
     """
 
     def __init__(self, data: Data, settings: Settings) -> None:
+        super().__init__()
         self.settings, self.options = settings, read_options(settings)
         if data is None and not settings.has_trainer:
             raise TokstatError("name the data to read: a PATH, or a --trainer-config that lists it.")
@@ -74,7 +75,6 @@ class Run:
                 self.evaluation_files, in_memory, self.options, settings
             )
             self._notices += notices
-        self._stack = ExitStack()
 
     @property
     def notices(self) -> list[str]:
@@ -89,15 +89,9 @@ class Run:
                 return next(iter(shard.read().values), None)
         return None
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
-        self._stack.__exit__(kind, error, traceback)
-
     def closing(self, resource: C) -> C:
-        """Closed when the run ends."""
-        return self._stack.enter_context(closing(resource))
+        """Close the resource when the run ends."""
+        return self.enter_context(closing(resource))
 
     def map(
         self, work: Work[T], *, raw: bool = False, positions: bool = False

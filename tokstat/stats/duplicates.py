@@ -29,15 +29,15 @@ class Duplicates:
 
     def find(
         self, digests: Digests, among: Ints, file: str, lines: Ints, first_index: int | None
-    ) -> tuple[Ints, list[str]]:
-        """Add the records `among` a shard. Gives those that are repeats, and a message for the first few.
+    ) -> tuple[Ints, dict[int, str]]:
+        """Add the records `among` a shard. Gives the repeats, and messages for the first few by position.
 
         `first_index` is the position of the shard in a JSON array, all of which may be on one line.
         """
         repeated = self._seen.repeats(digests[among])
         repeats, new = among[repeated], among[~repeated]
         if not self._unnamed:
-            return repeats, []
+            return repeats, {}
         places = np.zeros(len(new), _PLACE)
         places["digest"], places["line"] = digests[new], lines[new]
         places["file"] = self._files.setdefault(file, len(self._files))
@@ -48,7 +48,7 @@ class Duplicates:
         try:
             self._places.seek(0, 2)
             self._places.write(places.tobytes())
-            return repeats, [f"repeats {self._place_of(digest)}" for digest in digests[named]]
+            return repeats, {at: f"repeats {self._place_of(digests[at])}" for at in named.tolist()}
         except OSError as error:
             raise TokstatError(
                 f"cannot write a temporary file: {error.strerror}. Set TMPDIR to a folder with room."
