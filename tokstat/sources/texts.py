@@ -5,7 +5,7 @@ from typing import Any
 
 from tokstat.sources.decode import bad_bytes, too_large
 from tokstat.sources.jsonl import endless
-from tokstat.sources.model import Batch, Input, NotUnicode, Raw, ReadOptions, Ready, ShardWork
+from tokstat.sources.model import Batch, Input, NotUnicode, Raw, ReadOptions, ShardWork
 from tokstat.sources.stream import Stream
 
 
@@ -26,4 +26,4 @@ def cut_text(source: Input, stream: Stream, options: ReadOptions) -> Iterator[Sh
         line += data.count(b"\n", 0, error.start) if isinstance(value, NotUnicode) else 0
     if len(data) > options.max_record_bytes:
         value = too_large(options.max_record_bytes)
-    yield Ready(Batch([value], [line], raw=Raw(records=[record])))
+    yield Batch([value], [line], raw=Raw(records=[record]))
