@@ -165,3 +165,8 @@ def test_a_mistake_is_explained_and_writes_nothing(save, tmp_path, args, message
     assert (result.exit_code, result.stdout) == (2, "")
     assert message in result.stderr
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {"a.json": STORED.read_bytes()}
+
+
+def test_the_tokens_of_pairs_are_said_to_be_one_sides(save):
+    pairs = tokstat.analyze([{"prompt": "Why?", "chosen": "Because.", "rejected": "No."}])
+    assert run(*save(pairs=pairs, chats=tokstat.analyze(CHAT))).count("a pair counts as its longer side") == 1

@@ -1,7 +1,9 @@
 """A config may be a stranger's, or broken, and nothing in it is guessed."""
 
+import importlib
 import json
 import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -136,12 +138,24 @@ TRAINER = TrainerType("house", "1.0", None, build, "house_model")
 """
 
 
-def test_a_trainer_from_an_entry_point(tmp_path, monkeypatch):
+@pytest.fixture
+def plugin(tmp_path, monkeypatch):
     Path("house_trainer.py").write_text(PLUGIN)
     (installed := Path("house_trainer-1.0.dist-info")).mkdir()
     (installed / "METADATA").write_text("Name: house-trainer\nVersion: 1.0\n")
     (installed / "entry_points.txt").write_text("[tokstat.trainers]\nhouse = house_trainer:TRAINER\n")
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(choose.TRAINERS, "_plugins", None)
+    yield importlib.import_module("house_trainer")
+    del sys.modules["house_trainer"]
+
+
+def test_a_schedule_that_the_plugin_does_not_declare_is_refused(plugin):
+    plugin.Schedule = type("HouseSchedule", (plugin.Schedule,), {})
+    with pytest.raises(tokstat.TokstatError, match="needs schedule=HouseSchedule"):
+        analyze(f"house_model: {SMOL}\n")
+
+
+def test_a_trainer_from_an_entry_point(plugin):
     figures = analyze(f"house_model: {SMOL}\n")["trainer"]
     assert [figures[key] for key in ("name", "cut", "kept", "steps")] == ["house", 2, 10, 6]

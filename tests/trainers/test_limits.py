@@ -3,8 +3,10 @@
 import pytest
 
 import tokstat
+from tests.report.examples import shown
 from tests.support import SMOL, auto_tokenizer, chat, invoke, write_jsonl
 from tests.trainers.generated import records
+from tokstat.report.build.merge import merge
 
 CHATS = records("messages", 120)
 PAIRS = [
@@ -15,6 +17,7 @@ PAIRS = [
     }
     for one in CHATS
 ]
+TEXTS = [{"text": " ".join(turn["content"] for turn in one["messages"])} for one in CHATS]
 FACTORY, SWIFT = {"template": "smollm2"}, {"template": "chatml"}
 
 
@@ -25,6 +28,7 @@ FACTORY, SWIFT = {"template": "smollm2"}, {"template": "chatml"}
         ("trl", "max_length", {"packing": True, "packing_strategy": "bfd_split"}, CHATS),
         ("trl", "max_length", {"command": "dpo"}, PAIRS),
         ("llama-factory", "cutoff_len", FACTORY | {"mask_history": True}, CHATS),
+        ("llama-factory", "cutoff_len", {"stage": "pt"}, TEXTS),
         ("axolotl", "sequence_len", {"val_set_size": 0.1}, CHATS),
         (
             "axolotl",
@@ -33,6 +37,7 @@ FACTORY, SWIFT = {"template": "smollm2"}, {"template": "chatml"}
             CHATS,
         ),
         ("ms-swift", "max_length", SWIFT | {"truncation_strategy": "left"}, CHATS),
+        ("ms-swift", "max_length", SWIFT | {"command": "grpo", "num_generations": 1}, CHATS),
         ("ms-swift", "max_length", SWIFT | {"packing": True, "packing_length": 400}, CHATS),
     ],
 )
@@ -48,7 +53,10 @@ def test_a_row_of_limits_is_the_run_with_that_limit(tmp_path, small_shards, trai
     rows = {row["max_length"]: row for row in report["limits"]}
     assert rows.keys() > {asked, 150}
     for limit, row in rows.items():
-        figures = analyze(limit)["trainer"]
+        other = analyze(limit, price_per_million=1)
+        figures, (own,) = other["trainer"], (one for one in other["limits"] if one["max_length"] == limit)
+        losses = ("tokens_lost", "trainable_lost", "samples_untrainable")
+        assert [row[key] for key in losses] == [own[key] for key in losses]
         assert [row[key] for key in ("dropped", "cut", "tokens_kept")] == [
             figures[key] for key in ("dropped", "cut", "kept")
         ]
@@ -56,6 +64,54 @@ def test_a_row_of_limits_is_the_run_with_that_limit(tmp_path, small_shards, trai
         assert (row["packs"], row["training"]["steps"]) == (
             (figures["packs"], figures["steps"]) if is_known else (None, None)
         )
+        assert row["training"]["cost"] == (other["training"]["cost"] if is_known else None)
+
+
+def test_a_limit_at_which_the_trainer_stops_elsewhere_has_no_figures():
+    records = [
+        {"input_ids": [5] * size, "labels": [5] * size, "attention_mask": [1] * size} for size in (20, 40, 90)
+    ]
+    arguments = {"sequence_len": 50, "excess_length_strategy": "raise"}
+    report = tokstat.analyze(
+        records, model=SMOL, trainer="axolotl", trainer_args=arguments, max_length=[30, 60, 100]
+    )
+    rows = {row["max_length"]: (row["dropped"], row["tokens_kept"]) for row in report["limits"]}
+    assert [rows[limit] for limit in (30, 50, 60, 100)] == [(None, None), (0, 60), (0, 60), (None, None)]
+    assert "A row of dashes cannot be known" in shown(report.data)
+
+
+@pytest.mark.parametrize(
+    ("trainer", "arguments"),
+    [
+        ("trl", {"test_split_size": 0.1}),
+        ("trl", {"max_steps": 2}),
+        ("ms-swift", SWIFT | {"lazy_tokenize": True, "max_length": 100}),
+    ],
+)
+def test_a_cost_that_depends_on_a_draw_is_said_to_be_unknown(tmp_path, trainer, arguments):
+    path = write_jsonl(tmp_path / "data.jsonl", CHATS)
+    report = tokstat.analyze(path, model=SMOL, trainer=trainer, trainer_args=arguments, price_per_million=1)
+    assert report["training"]["cost"] is None and "The cost is not known" in shown(report.data)
+
+
+@pytest.mark.parametrize("arguments", [{}, {"packing": True}, {"test_split_size": 7}])
+def test_the_limits_of_shards_add_up(tmp_path, arguments):
+    path = write_jsonl(tmp_path / "data.jsonl", CHATS)
+    options = {"model": SMOL, "trainer": "trl", "trainer_args": arguments | {"max_length": 150}}
+    options |= {"max_length": 100, "price_per_million": 1}
+    shards = [tokstat.analyze(path, shard=f"{at}/2", **options) for at in range(2)]
+    whole, merged = (
+        tokstat.analyze(path, **options),
+        merge({f"{at}": one.data for at, one in enumerate(shards)}),
+    )
+    for at, row in enumerate(whole["limits"]):
+        if row["packs"]:  # Each shard is packed apart.
+            own = (
+                one for shard in shards for one in shard["limits"] if one["max_length"] == row["max_length"]
+            )
+            assert merged["limits"][at]["packs"] == sum(one["packs"] for one in own)
+        else:
+            assert merged["limits"][at] == row
 
 
 @pytest.mark.parametrize("side", ["right", "left"])
@@ -90,6 +146,29 @@ def test_epochs_and_batch_size_win_over_the_config():
         CHATS, model=SMOL, trainer="trl", trainer_args=arguments, epochs=2, batch_size=50
     )
     assert report["trainer"]["steps"] == report["training"]["steps"] == 6
+
+
+@pytest.mark.parametrize(
+    ("trainer", "arguments", "option"),
+    [
+        ("axolotl", {"sample_packing": True, "sequence_len": 256}, "micro_batch_size"),
+        ("trl", {"command": "grpo", "gradient_accumulation_steps": 2}, "per_device_train_batch_size"),
+    ],
+)
+def test_a_batch_size_counts_packs_and_answers_as_the_configs_does(trainer, arguments, option):
+    data = CHATS if trainer == "axolotl" else [{"prompt": one["prompt"]} for one in PAIRS]
+
+    def figures(size, **options):
+        own = arguments | {option: size}
+        return tokstat.analyze(data, model=SMOL, trainer=trainer, trainer_args=own, **options)["trainer"]
+
+    configured = figures(8)
+    assert figures(4, batch_size=configured["batch_size"])["steps"] == configured["steps"]
+
+
+def test_a_fraction_of_epochs_is_a_decimal_without_a_trainer():
+    report = tokstat.analyze(CHATS[:50], model=SMOL, epochs=1.1, batch_size=1)
+    assert report["training"]["steps"] == 55
 
 
 @pytest.mark.parametrize(

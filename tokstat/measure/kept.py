@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tokstat.findings import KINDS
 from tokstat.measure.measurement import Measurement
 from tokstat.trainers.outcome import Outcome
 
@@ -11,29 +12,40 @@ _POWERS = [1 << power for power in range(4, 25)]
 """Which of them a report lists is only known after the pass."""
 
 
-def kept_sums(measured: Measurement, dataset: int, asked: Sequence[int]) -> dict[str, int]:
-    """For the summary: `trainer:DATASET:FIGURE` at the trainer's limit, and `limit:N:FIGURE` at others."""
-    own = _figures(measured, measured.outcome)
+def kept_sums(measured: Measurement, dataset: int, asked: Sequence[int], generates: bool) -> dict[str, int]:
+    """For the summary: `trainer:DATASET:FIGURE` at the trainer's limit, and `limit:N:FIGURE` at others.
+
+    A limit gets no sums if the trainer would stop at other records there, since others would be counted.
+    """
+    own, stops = _figures(measured, measured.outcome, generates), _stops(measured, measured.outcome)
     sums = {f"trainer:{dataset}:{name}": value for name, value in own.items()} | {"trainer:rows": own["rows"]}
     figures, loses_nothing = own, False
     for limit in sorted({*_POWERS, *asked}):
         if not loses_nothing:
-            figures = _figures(measured, measured.outcome.at(limit))
+            outcome = measured.outcome.at(limit)
+            figures = _figures(measured, outcome, generates) if _stops(measured, outcome) == stops else {}
             # The rules of some trainers keep a little room to spare.
             loses_nothing = limit >= 2 * measured.counted.total.max()
         sums |= {f"limit:{limit}:{name}": value for name, value in figures.items()}
     return sums
 
 
-def _figures(measured: Measurement, outcome: Outcome) -> dict[str, int]:
+def _stops(measured: Measurement, outcome: Outcome) -> set[int]:
+    """The records that the cut makes fail."""
+    errors = (one for one in outcome.findings if KINDS[one.code].severity == "error")
+    return {record for one in errors for record in measured.records[one.sequences].tolist()}
+
+
+def _figures(measured: Measurement, outcome: Outcome, generates: bool) -> dict[str, int]:
     counted, records = measured.is_counted, measured.records
     live = counted[records] & ~outcome.dropped
     skipped = sum(error.code == "trainer_skips" for error in measured.errors.values())
+    untrainable = live & (outcome.kept_trained == 0) & (not generates)
     figures = {
         "records": len(counted),
         "dropped": skipped + np.count_nonzero(counted & outcome.dropped[: len(counted)]),
         "cut": np.count_nonzero(np.bincount(records, live & outcome.cut)),
-        "untrainable": np.count_nonzero(np.bincount(records, live & (outcome.kept_trained == 0))),
+        "untrainable": np.count_nonzero(np.bincount(records, untrainable)),
         "kept": outcome.kept[live].sum(),
         "kept_trainable": outcome.kept_trained[live].sum(),
         "rows": np.count_nonzero(outcome.rows(counted) >= 0),

@@ -6,7 +6,7 @@ from tokstat.findings import KINDS
 from tokstat.report.blocks import Block, Conclusion, Paragraph, ShellCommand, paragraphs
 from tokstat.report.commands import Commands, quote
 from tokstat.report.lengths import LABEL_NAMES
-from tokstat.report.losses import ideal_limit, lengths_of, losses, recommended_limit, split_at, trainers_rows
+from tokstat.report.losses import ideal_limit, lengths_of, losses, recommended_limit, split_at
 from tokstat.report.schema import FindingEntry, FindingRemedy, ReportData, TrainerFigures
 from tokstat.report.spelling import listed, number, percent
 from tokstat.report.subject import only_prompts
@@ -89,8 +89,6 @@ def _trainer_loss(report: ReportData, trainer: TrainerFigures) -> list[str]:
     if not whole.get(key):
         key, unit, kept = "tokens_lost", "token", trainer["kept"]
     lost = whole.get(key, 0) - kept
-    if limit and limit in trainers_rows(report):  # The same figure as in the table of limits.
-        lost = losses(report, limit)[key] or 0
     if lost > 0:
         headline += f", and loses {plural(lost, unit)} ({percent(lost, whole[key])})"
     return [f"{headline}.", *more]

@@ -21,6 +21,7 @@ from tokstat.report.explorer import overlay
 from tokstat.report.losses import lengths_of, recommended_limit
 from tokstat.report.schema import ReportData
 from tokstat.report.spelling import number, percent
+from tokstat.report.subject import one_side
 from tokstat.text import excerpt, plural
 
 _SECTIONS = {
@@ -52,9 +53,9 @@ def comparison_blocks(comparison: dict[str, Any], reports: Sequence[ReportData])
                 Phrase(one["name"], "place"),
                 Phrase(f"{one['data']}, {one['model_name']}"),
             ],
-            paragraphs(*one["warnings"], tone="warning"),
+            [*paragraphs(*one["warnings"], tone="warning"), *paragraphs(one_side(report), tone="quiet")],
         )
-        for letter, one in zip(letters, comparison["reports"], strict=True)
+        for letter, one, report in zip(letters, comparison["reports"], reports, strict=True)
     ]
     counted = [report for report in reports if report["total_samples"]]
     asked = {limit for report in reports for limit in report["provenance"]["settings"]["max_length"]}

@@ -25,6 +25,7 @@ _TERMS = {
     "padded fill": "Padded fill pads every sequence to the limit.",
     "batch fill": "Batch fill pads shuffled batches to their longest sequence.",
 }
+_UNKNOWN_ROW = "A row of dashes cannot be known, as when the trainer would stop at other records there."
 
 
 def _table(columns: Mapping[str, str], rows: Sequence[Mapping[str, Any]]) -> TableBlock:
@@ -82,6 +83,8 @@ def _trainer_sentences(report: ReportData, trainer: TrainerFigures) -> Iterator[
         yield f"{plural(billed, 'billed token')} in {length}{cost}."
     elif run and run["tokens"] is not None:
         yield f"{plural(run['tokens'], 'token')} in {length}{cost}."
+    elif run and report["provenance"]["settings"]["price_per_million"] is not None:
+        yield "The cost is not known, since it depends on which rows are held out or drawn."
 
 
 def _epochs(count: float) -> str:
@@ -115,8 +118,10 @@ def limits(report: ReportData, full: bool) -> Iterator[Block]:
         return
     rows = report["limits"] if full else _nearest_limits(report)
     table = _table({"max length": "max_length", **limit_columns(report)}, rows)
+    is_unknown = any(row["tokens_kept"] is None for row in rows)
     blocks = [
         table,
+        *paragraphs(_UNKNOWN_ROW if is_unknown else "", tone="quiet"),
         Paragraph(" ".join(recommendation(report))),
         *media_advice(report),
         *_glossary(table, full),

@@ -108,7 +108,7 @@ class _ShardWork:
             summary, measured, rows, [*self.limits, recipe.model.tokenizer.context, recipe.trainer.limit]
         )
         if recipe.facts:  # What a plain cut keeps at any limit follows from the histograms.
-            summary.sums.update(kept_sums(measured, task.dataset, self.limits))
+            summary.sums.update(kept_sums(measured, task.dataset, self.limits, recipe.trainer.generates))
         for limit in {recipe.trainer.limit, *self.limits} if recipe.trainer.packing else ():
             rows.packed[limit] = measured.outcome.at(limit).rows(measured.is_counted)
         return summary, rows, value

@@ -154,4 +154,4 @@ class TrainerType:
     keys: str = ""
     """Options, between spaces, that tell its configs from those of the other trainers."""
     schedule: type[Schedule] = Schedule
-    """The class of its trainers' schedules, with which `merge` counts the steps of shards."""
+    """The class of its trainers' schedules, with which a report counts the steps."""

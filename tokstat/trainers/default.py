@@ -30,7 +30,7 @@ from tokstat.trainers.base import Dataset, Encoder, Trainer
 from tokstat.trainers.context import Context
 from tokstat.trainers.cuts import keep_first, keep_last
 from tokstat.trainers.model import Model
-from tokstat.trainers.schedule import Schedule
+from tokstat.trainers.schedule import PlainSchedule
 
 
 def build(context: Context, model: Model) -> Trainer:
@@ -39,7 +39,7 @@ def build(context: Context, model: Model) -> Trainer:
     opener = partial(_open, settings.truncate == "left")
     own, standard = partial(opener, settings.format, dict(settings.fields)), partial(opener, None, {})
     dataset = Dataset("", context.given or (), own, None, standard)
-    return Trainer("sft", [dataset], Schedule(0), notices=(*_notices(model, settings),))
+    return Trainer("sft", [dataset], PlainSchedule(0), notices=(*_notices(model, settings),))
 
 
 def _notices(model: Model, settings: CounterSettings) -> Iterator[str]:

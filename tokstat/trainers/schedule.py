@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from typing import Self
 
 from tokstat.trainers.config import Config
@@ -38,13 +39,13 @@ class Schedule:
     """Given where another record is drawn in the place of a dropped one, so that drops save no steps."""
     prompts_at_once: int | None = None
     """For GRPO, the prompts that are answered together. A smaller rest is left out."""
-    passes: int = 1
+    passes: int | Fraction = 1
     """For GRPO, the forward passes over their answers."""
 
-    def with_flags(self, epochs: float | None, batch_size: int | None) -> Self:
-        """With `--epochs` and `--batch-size`, which is the rows of a whole step, where they are given."""
-        own = replace(self, epochs=epochs, max_steps=None) if epochs else self
-        return replace(own, batch_size=batch_size, accumulation=1, devices=1) if batch_size else own
+    def with_batch_size(self, size: int) -> Self:
+        """For `--batch-size`, which is the rows, the packs or GRPO's answers in a whole step."""
+        passes = self.passes * Fraction(self.batch_size * self.devices, size)
+        return replace(self, batch_size=size, accumulation=1, devices=1, passes=passes)
 
     def epochs_for(self, rows: int) -> float:
         return self.epochs
@@ -61,6 +62,15 @@ class Schedule:
         else:
             batches = max(rows // at_once, 1) if self.drop_last else math.ceil(rows / at_once)
         return math.ceil(self.epochs * math.ceil(batches / self.accumulation))
+
+
+class PlainSchedule(Schedule):
+    """Without a named trainer, 1.1 epochs of 50 steps are 55. In transformers' floats they are 56."""
+
+    def steps(self, rows: int) -> int | None:
+        if not self.batch_size:
+            return None
+        return math.ceil(round(math.ceil(rows / self.batch_size) * self.epochs, 6))
 
 
 def read_devices(config: Config) -> int:

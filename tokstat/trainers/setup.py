@@ -4,6 +4,7 @@ import json
 from dataclasses import asdict, dataclass, replace
 
 from tokstat.backends import cache
+from tokstat.errors import TokstatError
 from tokstat.trainers import default
 from tokstat.trainers.base import Trainer, TrainerFacts, TrainerType
 from tokstat.trainers.choose import choose, version_notice
@@ -36,6 +37,11 @@ def prepare(context: Context) -> tuple[Recipe, list[str]]:
     context.settings = settings.replace(trainer=kind.name, **dict.fromkeys(_READING_OPTIONS))
     context.read_lines_as_rows()
     trainer = kind.build(config, context)
+    if (schedule := type(trainer.schedule)) is not kind.schedule:
+        raise TokstatError(
+            f"the trainer {kind.name} counts steps with {schedule.__name__}, so its TrainerType needs "
+            f"schedule={schedule.__name__}."
+        )
     model = _model_for(trainer, context)
     facts = _facts(kind, config, trainer, config.source if settings.trainer_config else None)
     notices = [*model.notices, *trainer.notices, *filter(None, [version_notice(kind)])]

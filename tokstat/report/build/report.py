@@ -58,7 +58,7 @@ def build(analysis: Analysis) -> ReportData:
     limits = {*powers_of_two(lengths), *settings["max_length"]}
     if trainer:
         own = facts["max_length"]
-        rows = [_trainer_limit(trainer, one) for one in sorted(limits | {own} - {None}) if trainer.knows(one)]
+        rows = [trainer.limit_row(one) for one in sorted(limits | {own} - {None})]
         cost = trainer.cost(own)
     else:
         rows = [_plain_limit(summary, one, training, settings["batch_size"]) for one in sorted(limits)]
@@ -182,13 +182,6 @@ def _plain_limit(summary: Summary, limit: int, training: Training, batch_size: i
     row = cast(LimitRow, judged)
     if cost := training.cost(judged["tokens_kept"], samples, samples):
         row["training"] = {**cost, "packed_steps": training.schedule.steps(judged["packs"])}
-    return row
-
-
-def _trainer_limit(trainer: TrainerReport, limit: int) -> LimitRow:
-    row = trainer.limit_row(limit)
-    if cost := trainer.cost(limit):
-        row["training"] = {**cost, "packed_steps": None if row["packs"] is None else cost["steps"]}
     return row
 
 

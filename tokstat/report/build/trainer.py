@@ -11,6 +11,9 @@ from tokstat.text import plural
 from tokstat.trainers.base import TrainerFacts
 from tokstat.trainers.rows import held_out_rows
 
+_FIGURES = [key for key in LimitRow.__annotations__ if key in {*LimitRow.__required_keys__, "dropped", "cut"}]
+"""The keys that each row of a trainer's limits has, if only as null."""
+
 
 class TrainerReport:
     def __init__(self, summary: Summary, facts: TrainerFacts, training: Training) -> None:
@@ -59,42 +62,39 @@ class TrainerReport:
             "datasets": datasets,
         }
 
-    def knows(self, limit: int) -> bool:
-        """Shards that 6e9ce36 wrote have figures only for the trainer's own limit."""
-        records = self._kept(self._datasets)["records"]
-        return limit == self._facts["max_length"] or self._sums[f"limit:{limit}:records"] == records
-
     def cost(self, limit: int | None) -> TrainingCost | None:
-        """Null tokens where some unknown part of the data is not trained on."""
-        prefix, parts = self._prefixes(limit)
-        rows, packs = self._rows(prefix)
-        tokens = self._kept(parts)["kept"] - self._sums[f"{prefix}:lost"]
-        batched = packs if self._facts["pack_capacity"] else rows
-        is_partial = self._facts["held_out"] or self._training.schedule.max_steps
-        return self._training.cost(None if is_partial else tokens, rows, batched)
+        (prefix, parts), facts, schedule = self._prefixes(limit), self._facts, self._training.schedule
+        kept, (rows, packs) = self._kept(parts), self._rows(prefix)
+        batched = packs if facts["pack_capacity"] else rows
+        # Unknown are which rows are held out, reached or drawn again, and what unmade packs would lose.
+        is_redrawn = schedule.fixed_rows is not None and kept["dropped"]
+        is_unknown = facts["held_out"] or schedule.max_steps or is_redrawn or batched is None
+        tokens = None if is_unknown else kept["kept"] - self._sums[f"{prefix}:lost"]
+        return self._training.cost(tokens, rows, batched)
 
     def limit_row(self, limit: int) -> LimitRow:
         (prefix, parts), of, sums = self._prefixes(limit), self._summary.histograms, self._sums
         kept, packs = self._kept(parts), self._rows(prefix)[1]
+        row = cast(LimitRow, dict.fromkeys(_FIGURES))
+        row |= {"max_length": limit, "samples_over": of["length"].above(limit)}
+        # Some batches have no sums for this limit: see `kept_sums`. Nor have the shards that 6e9ce36 wrote.
+        if kept["records"] < self._kept(self._datasets)["records"]:
+            return row
+        untrainable = "finding:nothing_trained" if prefix == "trainer" else f"{prefix}:untrainable"
         room = sums[f"{prefix}:pack_room"] if packs and not self._facts["held_out"] else 0
-        is_own = prefix == "trainer"
-        return {
-            "max_length": limit,
-            "samples_over": of["length"].above(limit),
+        row |= {
             "dropped": kept["dropped"],
             "cut": kept["cut"],
             "tokens_lost": of["sequence"].sum - kept["kept"],
             "trainable_lost": of["sample_trainable"].count - kept["kept_trainable"],
-            "samples_untrainable": sums["finding:nothing_trained" if is_own else f"{prefix}:untrainable"],
-            "samples_cut_in_media": None,
-            "pairs_identical": None,
-            "drop_tokens_lost": None,
-            "drop_trainable_lost": None,
+            "samples_untrainable": sums[untrainable],
             "tokens_kept": kept["kept"],
             "packs": packs,
             "pack_fill": (kept["kept"] - sums[f"{prefix}:lost"]) / room if room else None,
-            "padded_fill": None,
         }
+        if cost := self.cost(limit):
+            row["training"] = {**cost, "packed_steps": None if packs is None else cost["steps"]}
+        return row
 
     def _prefixes(self, limit: int | None) -> tuple[str, list[str]]:
         """Of the sums at a limit: those of rows and packs, and those of `KeptCounts`."""

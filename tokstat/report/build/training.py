@@ -1,19 +1,21 @@
 """Steps and cost, by the trainer's schedule and the flags that change it."""
 
+from dataclasses import replace
 from typing import Any
 
 from tokstat.report.schema import TrainingCost
 from tokstat.trainers import TRAINERS
 from tokstat.trainers.base import TrainerFacts
-from tokstat.trainers.schedule import Schedule
+from tokstat.trainers.schedule import PlainSchedule
 
 
 class Training:
     def __init__(self, facts: TrainerFacts | None, settings: dict[str, Any]) -> None:
         """`settings` are those that a report records."""
-        own = TRAINERS.load(facts["name"]).schedule(**facts["schedule"]) if facts else Schedule(0)
+        own = TRAINERS.load(facts["name"]).schedule(**facts["schedule"]) if facts else PlainSchedule(0)
         epochs, batch_size, self._price = map(settings.get, ("epochs", "batch_size", "price_per_million"))
-        self.schedule = own.with_flags(epochs, batch_size)
+        own = replace(own, epochs=epochs, max_steps=None) if epochs else own
+        self.schedule = own.with_batch_size(batch_size) if batch_size else own
         self._is_asked = (epochs, batch_size, self._price) != (None, None, None)
 
     def cost(self, tokens: int | None, rows: int, batched: int | None) -> TrainingCost | None:

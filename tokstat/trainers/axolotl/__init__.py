@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Self
 
 from tokstat.findings import Remedy
 from tokstat.sources import Selection
@@ -57,6 +58,9 @@ class AxolotlSchedule(Schedule):
 
     packs_at_once: int | None = None
     """The packs that make one batch, with packing."""
+
+    def with_batch_size(self, size: int) -> Self:
+        return replace(super().with_batch_size(size), packs_at_once=self.packs_at_once and size)
 
     def steps(self, rows: int) -> int | None:
         if self.max_steps or not rows:
