@@ -52,8 +52,10 @@ COMPLETION = 0x200
 ENDS_TRAINED_TURN, ENDS_OTHER_TURN = 0x400, 0x800
 """The content of a turn ends with it, for a trainer that looks for the end-of-turn token from there."""
 
-ITEM_SHIFT, ITEM_BITS = 12, 0xFFFFF
+ITEM_SHIFT, ITEM_BITS = 12, 0x7FFFF
 """One more than the index of a tool in the record's tools, or of a call in its message's calls."""
+EMPTY = 1 << 31
+"""Only while a chat template runs: an empty string, which becomes no segment but shows where its turn is."""
 MESSAGE_SHIFT, MESSAGE_BITS = 32, 0x7FFFFFFF
 """One more than the index of the message."""
 

@@ -8,9 +8,10 @@ import orjson
 
 from tokstat.conversation import CALLS_AS_TEXT, TOOLS_AS_TEXT, Message, ThinkTags
 from tokstat.render.base import tag_finder
-from tokstat.render.jinja.origins import DEFINITION, EMPTY, CodeRun, Copy, Origins
+from tokstat.render.jinja.origins import DEFINITION, CodeRun, Copy, Origins
 from tokstat.segments import (
     BODY,
+    EMPTY,
     ITEM_SHIFT,
     LABEL,
     LABEL_BITS,

@@ -8,12 +8,13 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from tokstat.render.jinja.definitions import Definitions
-from tokstat.render.jinja.origins import EMPTY, Origins
+from tokstat.render.jinja.origins import Origins
 from tokstat.render.jinja.runtime import GENERATION_END, GENERATION_START
 from tokstat.render.jinja.turns import TurnMarkers
 from tokstat.segments import (
     BODY,
     CLOSER,
+    EMPTY,
     HEADER,
     LABEL,
     LABEL_BITS,

@@ -13,11 +13,9 @@ from jinja2 import Undefined
 from markupsafe import Markup
 
 from tokstat.render.jinja.tojson import Remembered, at_any_depth, escaped, write_json, writer
-from tokstat.segments import LABEL, LABEL_BITS, UNATTRIBUTED
+from tokstat.segments import EMPTY, LABEL, LABEL_BITS, UNATTRIBUTED
 from tokstat.text import find
 
-EMPTY = 0x800
-"""Set in the code of an empty string, which becomes no segment but still shows where its turn is."""
 DEFINITION = LABEL["tool_definitions"]
 _PRINTABLE = (int, float, bool, type(None), list, dict, tuple, Undefined)
 
