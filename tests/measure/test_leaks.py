@@ -265,6 +265,43 @@ def test_the_other_half_of_xquad_is_clean(shared, leaks, language):
     assert len(leaks(records[610:], records[:590])[0]) < 580 / 100
 
 
+WITH_PASSAGES = {
+    "labelled": (lambda p, q: chat(f"Context: {p}\nQuestion: {q}"), None),
+    "last line": (lambda p, q: chat(f"{p}\n\n{q}"), None),
+    "alpaca": (lambda p, q: {"instruction": q, "input": p, "output": "a"}, None),
+    "columns": (lambda p, q: {"p": p, "q": q}, ["p", "q"]),
+    "list": (lambda p, q: {"turns": [q, p]}, "turns"),
+    "system": (lambda p, q: {"system": q, "prompt": "Solve it."}, None),
+    "system and passage": (lambda p, q: {"system": q, "prompt": p}, None),
+}
+
+
+@pytest.mark.parametrize(("store", "field"), WITH_PASSAGES.values(), ids=WITH_PASSAGES)
+def test_a_question_is_found_without_its_passage(shared, leaks, store, field):
+    every = xquad(shared, "ru")
+    pairs = [*dict(reversed(every)).items()][::-1][:100]
+    texts = [question + end for end in ("", " Think step by step.") for _, question in pairs]
+    clean = ["Solve it.", *(f"{passage}\n\n{question}" for passage, question in every[700:])]
+    evaluation = [store(*pair) for pair in pairs]
+    found, _ = leaks([chat(one, "Done.") for one in texts + clean], evaluation, against_field=field)
+    assert found[:200] == [*range(200)] and 200 not in found and len(found[200:]) < len(clean) / 100
+
+
+def test_a_common_question_after_another_passage_is_no_leak(leaks, gsm8k):
+    records = [chat("\n".join(one["question"].rsplit(". ", 1)), "Done.") for one in gsm8k]
+    assert len(leaks(records[3736:], records[:3736])[0]) < 3737 / 100
+
+
+def test_a_stock_instruction_or_persona_is_not_looked_for_on_its_own(leaks, gsm8k):
+    personas = [SYSTEM["content"], *["You are a tutor who explains each step to a child."] * 9]
+    evaluation = [
+        {"system": persona, "instruction": STOCK, "input": one["question"], "output": "1"}
+        for persona, one in zip(personas, gsm8k, strict=False)
+    ]
+    texts = [STOCK, *personas[:2], gsm8k[0]["question"]]
+    assert leaks([chat(one, "Done.") for one in texts], evaluation)[0] == [3]
+
+
 def test_chat_sets_are_clean(shared, tmp_path, gsm8k):
     corpus = shared / "corpus"
     evaluation = [{"prompt": STOCK + one["question"] + end} for one in gsm8k[:1000] for end in SUFFIXES]

@@ -15,10 +15,12 @@ from tokstat.conversation import MediaRef, Message
 from tokstat.errors import RecordError, TokstatError
 from tokstat.formats import Parser, strings
 from tokstat.measure.measurement import Measurement
+from tokstat.roles import PREAMBLE_ROLES
 from tokstat.samples import Document, Side, TokenIds, messages_of
 from tokstat.stats.excerpts import Excerpt, choose_excerpts, stock_threshold
 from tokstat.stats.leaks import LeakIndex
-from tokstat.stats.letters import SHORT, SPECIFIC, letters, normalize
+from tokstat.stats.letters import LINE_END, QUESTION_MARK, SHORT, SPECIFIC, TINY, letters, normalize
+from tokstat.stats.variants import MOST_VARIANTS
 
 MediaNames = tuple[str, ...]
 _CHARACTERS_AT_ONCE = 1 << 18
@@ -27,8 +29,18 @@ _RECORDS_AT_ONCE = 200
 _PARTLY_READ = ("unread_column", "dropped_content")
 
 
+class EvaluationRecord(NamedTuple):
+    side: Side
+    columns: list[str]
+    """The texts that its prompt was joined from."""
+    place: str
+
+
 class _Prompt(NamedTuple):
     turns: list[bytes]
+    parts: list[bytes]
+    """Each is looked for on its own too, unless other prompts share it."""
+    system: bytes
     media: MediaNames
     place: str
 
@@ -66,14 +78,48 @@ def _media_name(ref: MediaRef) -> str:
     return xxh3_64_hexdigest(source if isinstance(source, bytes) else ascii(source or ref).encode())
 
 
-def _normalize_prompts(records: Iterable[tuple[Side, str]]) -> Iterator[_Prompt]:
+def _normalize_prompts(records: Iterable[EvaluationRecord]) -> Iterator[_Prompt]:
     records = iter(records)
     while chunk := list(islice(records, _RECORDS_AT_ONCE)):
-        texts = [prompt_texts(side) for side, _ in chunk]
-        turns = iter(normalize([text for own in texts for text in own]))
-        for (side, place), own in zip(chunk, texts, strict=True):
+        texts = [(prompt_texts(side), columns, _system_texts(side)) for side, columns, _ in chunk]
+        normalized = iter(normalize([text for kinds in texts for own in kinds for text in own]))
+        for (side, _, place), kinds in zip(chunk, texts, strict=True):
+            turns, parts, system = ([*filter(letters, islice(normalized, len(own)))] for own in kinds)
             media = tuple(map(_media_name, side.media))
-            yield _Prompt([*filter(letters, islice(turns, len(own)))], media, place)
+            yield _Prompt(turns, parts, LINE_END.join(system), media, place)
+
+
+def _system_texts(side: Side) -> list[str]:
+    return [_said(one) for one in messages_of(side) if one["role"] in PREAMBLE_ROLES]
+
+
+def _weigh_systems(prompts: list[_Prompt]) -> Iterator[_Prompt]:
+    """A system prompt that differs from row to row is a part, or the question if the turns are stock."""
+    rows = {(one.system, *one.turns) for one in prompts}
+    uses = Counter(text for row in rows for text in set(row))
+    differs = len({row[0] for row in rows} - {b""}) > max(len(rows) // 2, 1)
+    stock = min(len(rows) // 2, MOST_VARIANTS)
+    for one in prompts:
+        if one.system and not one.media:
+            least = min(map(uses.__getitem__, one.turns), default=0)
+            if least > max(uses[one.system], stock):
+                one = one._replace(turns=[one.system])
+            elif differs or least >= stock_threshold(len(rows)):
+                one.parts.append(one.system)
+        yield one
+
+
+def _choose_parts(prompts: list[_Prompt]) -> dict[bytes, str]:
+    """The place of each part that is rare in the set, and says enough by itself."""
+    rows = {(*one.turns, *one.parts): one for one in reversed(prompts) if one.parts and not one.media}
+    uses = Counter(part for one in rows.values() for part in set(one.parts))
+    return {
+        part: one.place
+        for one in rows.values()
+        for part in one.parts
+        if uses[part] < stock_threshold(len(rows))
+        and len(letters(part)) >= (TINY if QUESTION_MARK in part else SHORT)
+    }
 
 
 @dataclass
@@ -89,10 +135,11 @@ class Evaluation:
     """The places of records that have nothing to look for."""
 
     @classmethod
-    def of(cls, records: Iterable[tuple[Side, str]]) -> "Evaluation":
-        """From each record and its place."""
-        places, with_media, without_prompt = _choose_turns(_normalize_prompts(records))
-        return cls(choose_excerpts([*places]), [*places.values()], with_media, without_prompt)
+    def of(cls, records: Iterable[EvaluationRecord]) -> "Evaluation":
+        prompts = [*_weigh_systems([*_normalize_prompts(records)])]
+        (turns, with_media, without_prompt), parts = _choose_turns(prompts), _choose_parts(prompts)
+        excerpts = choose_excerpts([*turns], [*parts])
+        return cls(excerpts, [*turns.values(), *parts.values()], with_media, without_prompt)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Evaluation, (self.excerpts, self.places, self.with_media, [])
@@ -146,7 +193,7 @@ def _choose_turns(
     uses = Counter(turn for prompt in distinct.values() for turn in set(prompt.turns))
     places: dict[bytes, str] = {}
     with_media = {}
-    for turns, media, place in distinct.values():
+    for turns, _, _, media, place in distinct.values():
         # Worked examples and follow-ups such as "Go on" recur more often than a question in variants does.
         most = max(min(map(uses.__getitem__, turns), default=0), stock_threshold(len(distinct)) - 1)
         own = [turn for turn in turns if uses[turn] <= most]

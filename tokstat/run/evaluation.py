@@ -10,7 +10,7 @@ from typing import Any
 from tokstat.errors import RecordError, TokstatError
 from tokstat.formats import UnknownShape, lookup, make_parser, strings
 from tokstat.formats.dialects import holds_turns
-from tokstat.measure.leaks import Evaluation, prompt_texts
+from tokstat.measure.leaks import Evaluation, EvaluationRecord, prompt_texts
 from tokstat.run.inputs import memory_inputs
 from tokstat.run.reading import Reading
 from tokstat.samples import Document, Side, TokenIds
@@ -50,13 +50,13 @@ class _PromptReader:
         is_told = settings.format or settings.fields
         self._as_the_data = make_parser(settings.format, settings.fields) if is_told else None
 
-    def read(self, source: Input, options: ReadOptions) -> Iterator[tuple[Side, str]]:
-        """Each record and its place."""
+    def read(self, source: Input, options: ReadOptions) -> Iterator[EvaluationRecord]:
         has_prompt, count, partly_read, example = False, 0, Counter[int](), None
         for value, place in _values(source, options, self._in_memory):
             count += 1
             try:
-                side = self._parse(value)
+                named = self._named_texts(value)
+                side = self._parse(value) if named is None else Document("\n".join(named), "text")
             except RecordError as error:
                 cause = error.cause if isinstance(error, UnknownShape) else error
                 raise TokstatError(f"--against {place}: {cause}. {_advice(value)}") from error
@@ -69,7 +69,8 @@ class _PromptReader:
             ):
                 partly_read[hash(tuple(texts))] += 1
                 example = {key: item for key, item in value.items() if item not in texts}
-            yield side, place
+            columns = named or _joined_columns(value, texts)
+            yield EvaluationRecord(side, [one for one in columns if one not in texts], place)
         if not has_prompt:
             raise TokstatError(
                 f"--against {source.name} holds no prompt. "
@@ -81,25 +82,35 @@ class _PromptReader:
                 f"{plural(len(partly_read), 'prompt')}, and text in another column. {_advice(example)}"
             )
 
-    def _parse(self, value: Any) -> Side:
+    def _named_texts(self, value: Any) -> list[str] | None:
+        """Those in the columns of `--against-field`, if the record has any of these."""
         if isinstance(value, RecordError):
             raise value
         named = {path: cell for path in self._paths if (cell := lookup(value, path)) is not None}
         self.unseen -= named.keys()
-        if named:
-            texts = [
-                prompt_texts(self._detect({"messages": cell}).sides[0])
-                if holds_turns(cell)
-                else strings(cell)
-                for cell in named.values()
-            ]
-            return Document("\n".join(text for own in texts for text in own), "text")
+        texts = (
+            prompt_texts(self._detect({"messages": cell}).sides[0]) if holds_turns(cell) else strings(cell)
+            for cell in named.values()
+        )
+        return [text for own in texts for text in own] if named else None
+
+    def _parse(self, value: Any) -> Side:
         if self._as_the_data:  # An evaluation set is seldom stored like the data, so that is only tried.
             with suppress(RecordError):
                 return self._as_the_data(value).sides[0]
         if isinstance(side := self._detect(value).sides[0], TokenIds):
             raise RecordError("the record holds token ids, and only text can be looked for")
         return side
+
+
+def _joined_columns(value: Any, texts: list[str]) -> list[str]:
+    """The columns that were joined into a turn, as Alpaca's instruction and input are."""
+    return [
+        cell
+        for cell in (value.values() if isinstance(value, Mapping) else ())
+        if isinstance(cell, str)
+        and any(text.startswith(f"{cell}\n") or text.endswith(f"\n{cell}") for text in texts)
+    ]
 
 
 def _advice(value: Any) -> str:

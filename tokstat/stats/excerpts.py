@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from enum import Enum
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from tokstat.stats.letters import LINE_END, QUESTION_MARK, SHORT, SPECIFIC, TINY, sentences
@@ -24,6 +24,8 @@ class Fills(Enum):
     SENTENCE = 1
     LINE = 2
     TEXT = 3
+    OPENING = 4
+    """A sentence that starts in the first `SPECIFIC` letters of the text."""
 
 
 class Excerpt(NamedTuple):
@@ -44,6 +46,8 @@ class _Sentence(NamedTuple):
 
 
 Passage = list[_Sentence]
+_Chosen = dict[tuple[bytes, Fills | None, bytes], int]
+"""The prompt of each excerpt."""
 
 
 def stock_threshold(prompts: int) -> int:
@@ -51,20 +55,27 @@ def stock_threshold(prompts: int) -> int:
     return 2 if prompts == 2 else 3
 
 
-def choose_excerpts(prompts: Sequence[bytes]) -> list[Excerpt]:
-    """From normalized prompts, which must all differ and have letters. Each excerpt is listed once."""
-    numbers = join_variants(prompts)
-    uses = Counter(key for prompt in numbers for key in {hash(one) for one, _ in sentences(prompt)})
-    chooser = _Chooser(len(numbers))
-    for prompt, number in numbers.items():
-        chooser.add(number, [_Sentence(one, marks, uses[hash(one)]) for one, marks in sentences(prompt)])
-    return chooser.finish()
+def choose_excerpts(*sets: Sequence[bytes]) -> list[Excerpt]:
+    """From sets of normalized prompts, which are numbered on from one into the next.
+
+    Those of a set must all differ and have letters. Each excerpt is listed once.
+    """
+    chosen: _Chosen = {}
+    for prompts, first in zip(sets, accumulate(map(len, sets), initial=0), strict=False):
+        numbers = join_variants(prompts)
+        uses = Counter(key for prompt in numbers for key in {hash(one) for one, _ in sentences(prompt)})
+        chooser = _Chooser(len(numbers), chosen)
+        for prompt, number in numbers.items():
+            passage = [_Sentence(one, marks, uses[hash(one)]) for one, marks in sentences(prompt)]
+            chooser.add(first + number, passage)
+        chooser.finish()
+    return [Excerpt(text, number, fills, beside) for (text, fills, beside), number in chosen.items()]
 
 
 class _Chooser:
-    def __init__(self, prompts: int) -> None:
+    def __init__(self, prompts: int, chosen: _Chosen) -> None:
         self._prompts, self._stock_from = prompts, stock_threshold(prompts)
-        self._chosen: dict[tuple[bytes, Fills | None, bytes], int] = {}
+        self._chosen = chosen
         self._stock: set[bytes] = set()
         """The sentences that some prompt has around a question or an input of its own."""
         self._shared: dict[tuple[bytes, ...], tuple[Passage, int, bool]] = {}
@@ -99,14 +110,25 @@ class _Chooser:
             self._choose(number, question, max((one.letters for one in before + after), key=len, default=b""))
         else:  # A word or a number is only a leak with all that stands around it.
             self._choose(number, question, b"".join(one.letters for one in prompt) * bool(before or after))
-        # A passage that no other prompt shares is followed by a label and the question.
-        labels = [at for at, one in enumerate(question[:-1]) if self._is_label(one)]
-        if labels and _size(question[: labels[-1]]) >= SPECIFIC:
-            last = question[labels[-1] + 1 :]
-            if _size(last) >= TINY:
-                self._chosen.setdefault(
-                    (_marked(last), Fills.LINE if _asks(last) else Fills.TEXT, b""), number
-                )
+        self._choose_lines(number, question)
+
+    def _choose_lines(self, number: int, own: Passage) -> None:
+        """A passage that no other prompt shares has its question after a label, or in a line at one end."""
+        if not (ends := [at + 1 for at, one in enumerate(own[:-1]) if LINE_END in one.marks]):
+            return
+        labels = [end for end in ends if self._is_label(own[end - 1])]
+        first, last = own[: ends[0]], own[(labels or ends)[-1] :]
+        for line, is_labelled in [(last, bool(labels)), *[(first, False)] * _asks(first[-1:])]:
+            size, is_question = _size(line), is_labelled or _asks(line)
+            if _size(own) - size < SPECIFIC or size < (TINY if is_question else SHORT):
+                continue
+            if is_question and size >= SPECIFIC:
+                self._choose(number, line)
+                continue
+            # After another passage, the same few words are another question.
+            self._chosen.setdefault((_marked(line), Fills.OPENING, b""), number)
+            if is_labelled and _asks(line):
+                self._chosen.setdefault((_marked(line), Fills.LINE, b""), number)
 
     def _is_label(self, sentence: _Sentence) -> bool:
         is_common = sentence.uses >= max(self._stock_from, self._prompts // 10)
@@ -144,15 +166,12 @@ class _Chooser:
             key = _marked(passage), Fills.LINE if size >= TINY and not rest else Fills.TEXT, rest
         self._chosen.setdefault(key, number)
 
-    def finish(self) -> list[Excerpt]:
+    def finish(self) -> None:
         for passage, number, is_whole in self._shared.values():
             if min(passage, key=lambda one: one.uses).letters not in self._stock:
                 self._choose(number, passage)
             elif is_whole:
                 self._chosen.setdefault((_marked(passage), Fills.TEXT, b""), number)
-        return [
-            Excerpt(text, number, fills, beside) for (text, fills, beside), number in self._chosen.items()
-        ]
 
 
 def _size(passage: Passage) -> int:

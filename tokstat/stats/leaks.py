@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from tokstat.arrays import Ints
 from tokstat.stats.excerpts import Excerpt, Fills, stock_threshold
-from tokstat.stats.letters import LINE_END, MARKS, QUESTION_MARK, TINY, letters, sentences
+from tokstat.stats.letters import LINE_END, MARKS, QUESTION_MARK, SPECIFIC, TINY, letters, sentences
 
 GRAM = 16
 """The letters in an n-gram: three or four words."""
@@ -80,7 +80,8 @@ class _SentenceIndex:
                     if one.fills is Fills.TEXT and one.beside not in bare:
                         continue
                     wanted, bounds = letters(one.text), line_ends if one.fills is Fills.LINE else ends
-                    if any(bare.startswith(wanted, at) and at + len(wanted) in bounds for at in bounds):
+                    starts = [at for at in bounds if at < SPECIFIC] if one.fills is Fills.OPENING else bounds
+                    if any(bare.startswith(wanted, at) and at + len(wanted) in bounds for at in starts):
                         yield holder, Match(1.0, len(wanted), one.prompt)
 
 

@@ -13,10 +13,12 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from tokstat.stats.letters import SHORT, TINY, letters
 
+MOST_VARIANTS = 32
+
 
 def most_variants(prompts: int) -> int:
     """A set has more questions than each has variants, so wording that more prompts share is stock."""
-    return min(max(isqrt(prompts), 2), 32)
+    return min(max(isqrt(prompts), 2), MOST_VARIANTS)
 
 
 def join_variants(prompts: Sequence[bytes]) -> dict[bytes, int]:
