@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import tokstat
-from tests.support import SMOL, chat, write_jsonl
+from tests.support import SMOL, chat, invoke, read_jsonl, write_jsonl
 from tokstat.trainers.loader import Loader
 
 pytestmark = pytest.mark.filterwarnings(
@@ -38,12 +38,8 @@ def lines(*records):
 
 
 CASES = {
-    "None": ("a.csv", "prompt,completion\nAny?,None\nWhich?,N/A\nWho?,Me\n", 2, "None and N/A"),
-    "007": ("a.csv", "prompt,completion\nAgent?,007\n", 1, "007 as numbers"),
-    "an empty cell": ("a.csv", "prompt,completion\nAny?,\nWho?,Me\n", 1, "empty cells"),
     "numbers among words": ("a.csv", "prompt,completion\nAgent?,007\nWho?,Me\n", 0, None),
     "unread cells": ("a.csv", "id,note,prompt,completion\n007,N/A,Who?,Me\n", 0, None),
-    "dates": ("a.jsonl", lines({"prompt": "When?", "completion": "2024-01-02"}), 1, "as dates"),
     "a date among words": ("a.jsonl", lines(chat("When?", "2024-01-02")), 0, None),
     "unread values": (
         "a.jsonl",
@@ -69,6 +65,32 @@ def test_just_the_records_that_the_loader_changes_are_estimates(qwen3, name, tex
     assert tokstat.analyze(name, model=qwen3)["estimated_samples"] == 0
     tokstat.filter(name, output=f"kept.{name}", **options)
     assert "".join(Path(f"kept.{name}").read_text().split()) == "".join(text.split())
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("a.csv", "prompt,completion\nAny?,None\nWhich?,N/A\nWho?,Me\n", "None and N/A"),
+        ("a.csv", "prompt,completion\nAgent?,007\nNext?,008\n", "007 as numbers"),
+        ("a.csv", "prompt,completion\nAny?,\nWho?,Me\n", "empty cells"),
+        ("a.jsonl", lines({"prompt": "When?", "completion": "2024-01-02"}), "as dates"),
+    ],
+)
+def test_a_completion_that_is_no_text_once_loaded_stops_the_trainer(qwen3, name, text, cause):
+    Path(name).write_text(text)
+    broken = sum(type(row["completion"]) is not str for row in loaded(name))
+    options = {"trainer": "trl", "model": qwen3}
+    (rule,) = (one for one in tokstat.check(name, **options)["rules"] if one["rule"] == "trainer_stops")
+    assert rule["offender_count"] == broken > 0 and cause in rule["offenders"][0]["message"]
+    assert cause in invoke("expand", name, "--trainer", "trl", "-m", qwen3).stderr
+    summary = tokstat.filter(name, output="kept.jsonl", rejected="rejected.jsonl", **options)
+    assert summary["rejected"] == len(read_jsonl("rejected.jsonl")) == broken
+
+
+def test_numbers_after_a_start_of_words_do_not_stop_the_trainer(qwen3, small_shards):
+    Path("a.csv").write_text("prompt,completion\nWho?,Me\n" + f"{'Well? ' * 20},007\n" * 500)
+    assert loaded("a.csv")[-1]["completion"] == "007"
+    assert tokstat.filter("a.csv", output="kept.csv", trainer="trl", model=qwen3, workers=1)["kept"] == 501
 
 
 @pytest.mark.parametrize("at", [0, 9])

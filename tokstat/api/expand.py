@@ -7,7 +7,7 @@ from typing import Any
 from tokstat.errors import RecordError, TokstatError
 from tokstat.formats import absent_fields
 from tokstat.measure.counter import TokenCounter, open_counter
-from tokstat.measure.loaded_values import mark_estimates
+from tokstat.measure.loaded_values import mark_changed
 from tokstat.measure.view import inspect, mark_budget
 from tokstat.run.reading import Reading, StoredRecord
 from tokstat.run.runner import Run
@@ -119,12 +119,12 @@ def _as_listed(run: Run) -> Run:
 def _view(run: Run, record: StoredRecord, index: int, side: str | None) -> dict[str, Any]:
     task, batch, name = record.task, record.batch, record.source.name
     counter = open_counter(run.recipe)
+    batch.notices = []
+    mark_changed(counter, batch, task.folder, task.dataset, task.first)
     try:
-        view = _describe(run, counter, record.value, side, task.folder, task.dataset)
+        view = _describe(run, counter, batch.values[record.at], side, task.folder, task.dataset)
     except RecordError as error:
         raise TokstatError(f"{name}:{record.line}: {error}") from error
-    batch.notices = []
-    mark_estimates(counter, batch, task.folder, task.dataset)
     if record.at in batch.estimated:
         view |= {"exact": False, "notices": [*view["notices"], *(f"{name}: {one}" for one in batch.notices)]}
     return view | {"file": name, "line": record.line, "index": index}

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import compress
-from operator import ne
 from typing import Any
 
+from tokstat.errors import RecordError
 from tokstat.measure.counter import TokenCounter
 from tokstat.sources import Batch
 from tokstat.text import excerpt
@@ -15,26 +15,40 @@ from tokstat.trainers.loader import Change
 Outcomes = Callable[[list[Any]], list[Any]]
 
 
-def mark_estimates(counter: TokenCounter, batch: Batch, folder: str | None, dataset: int) -> None:
-    """Adds to the batch's `estimated` and `notices`. Its values stay as they are stored."""
+def mark_changed(
+    counter: TokenCounter, batch: Batch, folder: str | None, dataset: int, sets_types: bool
+) -> None:
+    """Makes a record an estimate, or an error where the trainer cannot use the value that it would get.
+
+    `sets_types` says that the batch starts its dataset, which is where the loader infers the columns' types.
+    """
     if not (loader := counter.recipe.trainer.loader):
         return
     outcomes = partial(_outcomes, counter, folder, dataset)
     kinds: dict[tuple[str, ...], list[int]] = {}
+    errors: dict[int, RecordError] = {}
     for change in loader.changes(batch.values, batch.container):
         kinds = kinds or _by_filled_columns(batch.values)
         name, differing = str(change.keys[0]), list[int]()
+        cause = f"in {excerpt(name)!r}, the trainer's loader {change.cause}"
         for places in kinds.values():
             if _reads(outcomes, batch.values[places[0]], name):
                 loaded = dict(_changed(batch.values, places, change))
                 before, after = outcomes([batch.values[at] for at in loaded]), outcomes([*loaded.values()])
-                differing += compress(loaded, map(ne, before, after))
+                for at, old, new in zip(loaded, before, after, strict=True):
+                    if type(new) is str and type(old) is not str and (sets_types or not change.by_column):
+                        code = new if new == "trainer_skips" else "trainer_stops"
+                        errors[at] = RecordError(f"{cause}; store the data as Parquet", code)
+                    elif new != old:
+                        differing.append(at)
         if differing:
             batch.estimated = sorted({*batch.estimated, *differing})
             batch.notices.append(
-                f"in {excerpt(name)!r}, the trainer's loader {change.cause}. Such records are "
-                "counted as stored, which is an estimate. Parquet keeps values as they are."
+                f"{cause}. Such records are counted as stored, which is an estimate. "
+                "Parquet keeps values as they are."
             )
+    if errors:
+        batch.values = [errors.get(at, value) for at, value in enumerate(batch.values)]
 
 
 def _by_filled_columns(records: list[Any]) -> dict[tuple[str, ...], list[int]]:

@@ -26,6 +26,8 @@ class Task:
     """The positions of the records that are wanted, unless all are."""
     last: bool = False
     """Nothing after these records is wanted, so damage after them does not matter."""
+    first: bool = False
+    """Its records are the whole of its dataset's first shard."""
 
     def split(self) -> Iterator["Task"]:
         """The tasks that take this one's place, if a worker has found its shard `TooLarge`."""
@@ -108,11 +110,13 @@ class Reading:
         self, part: tuple[int, int] | None = None, most: int | None = None, positions: bool = False
     ) -> Iterator[Task]:
         """For `--shard` and `--max-samples`. With `positions`, `first_index` is true in a part too."""
-        return (task for task, _ in self._pieces(self._planned(part, positions), most, False))
+        return (
+            task for task, _ in _mark_first(self._pieces(self._planned(part, positions), most, False), part)
+        )
 
     def records(self) -> Iterator[StoredRecord]:
         """In this process. Damage to a file ends them with an error."""
-        for task, whole in self._pieces(self._planned(None, False), None, True):
+        for task, whole in _mark_first(self._pieces(self._planned(None, False), None, True), None):
             assert whole is not None
             batch = task.select(whole)
             source, lines_before, _, _ = self.advance(task, batch, len(whole.values))
@@ -185,3 +189,14 @@ class Reading:
                         return
                     left -= len(taken)
                 yield task, batch
+
+
+def _mark_first(
+    pieces: Iterable[tuple[Task, Batch | None]], part: tuple[int, int] | None
+) -> Iterator[tuple[Task, Batch | None]]:
+    """A later part of a run starts within a dataset."""
+    previous = None
+    for task, batch in pieces:
+        starts = not (part and part[0]) if previous is None else task.dataset != previous
+        yield replace(task, first=starts and task.take is None), batch
+        previous = task.dataset

@@ -9,7 +9,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from tokstat.backends import cache
 from tokstat.measure.counter import TokenCounter, open_counter
-from tokstat.measure.loaded_values import mark_estimates
+from tokstat.measure.loaded_values import mark_changed
 from tokstat.run.reading import Task
 from tokstat.sources import Batch
 from tokstat.trainers.setup import Recipe
@@ -84,6 +84,6 @@ def _run(job: Job[T], task: Task) -> Reply[T]:
     batch = task.shard.read(job.raw)
     span = len(batch.values)
     batch = task.select(batch)
-    mark_estimates(_local.counter, batch, task.folder, task.dataset)
+    mark_changed(_local.counter, batch, task.folder, task.dataset, task.first)
     value, size = job.work(_local.counter, batch, task), len(batch.values)
     return Reply(value, span, replace(batch, values=[None] * size if job.raw else [], lines=[]))

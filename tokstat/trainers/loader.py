@@ -35,6 +35,8 @@ class Change(NamedTuple):
     convert: Callable[[Any], Any]
     cause: str
     """Goes on from "the loader"."""
+    by_column: bool = True
+    """It only happens if the rest of the column is like this batch."""
 
     def apply(self, value: Any, depth: int = 0) -> Any:
         """A record as it would be loaded. The stored one is left as it is."""
@@ -72,9 +74,11 @@ class Loader:
     def _cells(self, name: str, cells: set[str]) -> Iterator[Change]:
         missing = cells & _MISSING if self.na_filter else set()
         if "" in missing:
-            yield Change((name,), _replacing({"": None}), "reads empty cells as missing values")
+            yield Change((name,), _replacing({"": None}), "reads empty cells as missing values", False)
         if words := dict.fromkeys(missing - {""}):
-            yield Change((name,), _replacing(words), "reads cells such as None and N/A as missing values")
+            yield Change(
+                (name,), _replacing(words), "reads cells such as None and N/A as missing values", False
+            )
         if not (filled := cells - missing):
             return
         if all(map(_NUMBER.fullmatch, filled)):
