@@ -276,11 +276,13 @@ WITH_PASSAGES = {
 }
 
 
-@pytest.mark.parametrize(("store", "field"), WITH_PASSAGES.values(), ids=WITH_PASSAGES)
-def test_a_question_is_found_without_its_passage(shared, leaks, store, field):
-    every = xquad(shared, "ru")
+@pytest.mark.parametrize("kind", WITH_PASSAGES)
+def test_a_question_is_found_without_its_passage(shared, leaks, kind):
+    (store, field), every = WITH_PASSAGES[kind], xquad(shared, "ru")
     pairs = [*dict(reversed(every)).items()][::-1][:100]
-    texts = [question + end for end in ("", " Think step by step.") for _, question in pairs]
+    # Without a label or a question mark, a line is only found as a sentence.
+    suffix = f"{'.' * (kind == 'last line')} Think step by step."
+    texts = [question + end for end in ("", suffix) for _, question in pairs]
     clean = ["Solve it.", *(f"{passage}\n\n{question}" for passage, question in every[700:])]
     evaluation = [store(*pair) for pair in pairs]
     found, _ = leaks([chat(one, "Done.") for one in texts + clean], evaluation, against_field=field)

@@ -79,12 +79,14 @@ def test_just_the_records_that_the_loader_changes_are_estimates(qwen3, name, tex
 def test_a_completion_that_is_no_text_once_loaded_stops_the_trainer(qwen3, name, text, cause):
     Path(name).write_text(text)
     broken = sum(type(row["completion"]) is not str for row in loaded(name))
-    options = {"trainer": "trl", "model": qwen3}
-    (rule,) = (one for one in tokstat.check(name, **options)["rules"] if one["rule"] == "trainer_stops")
-    assert rule["offender_count"] == broken > 0 and cause in rule["offenders"][0]["message"]
-    assert cause in invoke("expand", name, "--trainer", "trl", "-m", qwen3).stderr
-    summary = tokstat.filter(name, output="kept.jsonl", rejected="rejected.jsonl", **options)
-    assert summary["rejected"] == len(read_jsonl("rejected.jsonl")) == broken
+    flags, every = (name, "--trainer", "trl", "-m", qwen3), broken == len(loaded(name))
+    checked = invoke("check", *flags)
+    assert checked.exit_code == (2 if every else 1) and cause in " ".join(checked.output.split())
+    assert cause in invoke("expand", *flags).stderr
+    if not every:
+        invoke("filter", *flags, "-o", "kept.jsonl", "--rejected", "rejected.jsonl")
+        assert read_jsonl("kept.jsonl") == [{"prompt": "Who?", "completion": "Me"}]
+        assert len(read_jsonl("rejected.jsonl")) == broken
 
 
 def test_numbers_after_a_start_of_words_do_not_stop_the_trainer(qwen3, small_shards):

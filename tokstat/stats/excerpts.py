@@ -114,7 +114,10 @@ class _Chooser:
 
     def _choose_lines(self, number: int, own: Passage) -> None:
         """A passage that no other prompt shares has its question after a label, or in a line at one end."""
-        if not (ends := [at + 1 for at, one in enumerate(own[:-1]) if LINE_END in one.marks]):
+        ends = [at + 1 for at, one in enumerate(own[:-1]) if LINE_END in one.marks]
+        while ends and _size(own[ends[-1] :]) < TINY:  # The colon of 4:51 starts no line.
+            ends.pop()
+        if not ends:
             return
         labels = [end for end in ends if self._is_label(own[end - 1])]
         first, last = own[: ends[0]], own[(labels or ends)[-1] :]
