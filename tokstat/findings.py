@@ -186,7 +186,15 @@ KINDS: dict[str, Kind] = {
         "warning", "Cut by the trainer", "shorten", "Raise its limit, or shorten the records."
     ),
     "nothing_trained": Kind(
-        "warning", "Kept with nothing to train", "filter", "Raise the limit, or check the mask."
+        "warning", "Nothing to train", "shorten", "The limit leaves only the prompt: raise it.", blocking=True
+    ),
+    "never_stops": Kind(
+        "warning",
+        "The model will not stop",
+        "configure",
+        "Make the token that ends a reply the model's EOS, in the tokenizer and in generation_config.json, "
+        "or train with a template that ends replies with the EOS.",
+        blocking=True,
     ),
     "end_of_turn_cut": Kind(
         "warning", "The end-of-turn token is cut", "shorten", "The model learns not to stop: raise the limit."
@@ -195,13 +203,67 @@ KINDS: dict[str, Kind] = {
         "warning",
         "The end-of-turn token is not trained",
         "configure",
-        "The model does not learn to stop: check the mask.",
+        "The model does not learn to stop. Use a template whose generation tags include the end of the turn.",
+        blocking=True,
+    ),
+    "labels_shifted": Kind(
+        "warning",
+        "The labels are shifted",
+        "repair",
+        "A transformers model shifts them itself, and would learn to skip a token: do not shift them.",
+        blocking=True,
+    ),
+    "padding_trained": Kind(
+        "warning", "Padding is trained", "repair", "Set the labels of the padding to -100.", blocking=True
+    ),
+    "unknown_id": Kind(
+        "warning",
+        "An id is outside the vocabulary",
+        "configure",
+        "Another tokenizer made these ids. Pass that one as --model, or tokenize the data again.",
+        blocking=True,
     ),
     "header_cut": Kind(
         "warning", "A prompt is cut before its assistant header", "shorten", "Raise the limit."
     ),
     "double_bos": Kind(
-        "warning", "Two BOS tokens", "repair", "Remove the BOS from the text: the tokenizer adds one."
+        "warning",
+        "Two BOS tokens",
+        "repair",
+        "Remove the BOS from the text, or tokenize it with add_special_tokens=False: the tokenizer adds one.",
+        blocking=True,
+    ),
+    "double_eos": Kind(
+        "warning",
+        "Two end tokens",
+        "repair",
+        "One is in the data, and another is added. Pass the messages in the place of their rendering, or "
+        "let the text end with its EOS and no newline.",
+    ),
+    "ends_in_cue": Kind(
+        "warning",
+        "A trained text ends in the cue for a reply",
+        "repair",
+        "The model learns an empty reply. Render with add_generation_prompt=False.",
+    ),
+    "foreign_markers": Kind(
+        "warning",
+        "Another model's chat format",
+        "repair",
+        "The model will be served with other markers. Store messages, or render them with its own template.",
+    ),
+    "prompt_not_prefix": Kind(
+        "warning",
+        "Training does not begin as the prompt does",
+        "configure",
+        "The model is trained on another context than it generates from. Store each reply with the reasoning "
+        "that the cue opens, or use a template that begins a stored reply as it does the cue.",
+    ),
+    "format_differs": Kind(
+        "warning",
+        "The trainer's format is not the model's template",
+        "configure",
+        "Choose the format that is this model's, or serve the model with the one that it is trained on.",
     ),
     "little_room": Kind(
         "warning", "The prompt leaves little room to generate", "configure", "Raise the limit."
@@ -216,6 +278,12 @@ KINDS: dict[str, Kind] = {
     "loss_on_prompt": Kind(
         "info", "Prompts are trained too", "configure", "Unless that is meant, mask them."
     ),
+    "already_rendered": Kind(
+        "info",
+        "Already in the model's chat format",
+        "configure",
+        "It is counted as it is. Keep its markers, and let no trainer apply the template to it again.",
+    ),
     "assumed_media": Kind("info", "Media size assumed", "configure", "These counts are estimates."),
     "unattributed": Kind(
         "info",
@@ -224,6 +292,45 @@ KINDS: dict[str, Kind] = {
         "The total is exact, but the template rewrites this content.",
     ),
 }
+
+_NO_LABELS = Remedy(
+    "repair",
+    "Every label is -100, so the loss is zero or NaN. Fix the code that makes the mask: often the marker "
+    "that it searches for is not in the ids.",
+)
+_NO_REPLY = Remedy(
+    "configure", "The mask leaves nothing, whatever the limit: check the roles and the messages' loss flags."
+)
+_NO_TEXT = Remedy("filter", "There is no text to train: fill or drop these records.")
+CAUSES: dict[str, Remedy] = {
+    **{
+        f"{code}:{origin}": remedy
+        for code in ("nothing_trained", "trainer_drops")
+        for origin, remedy in dict(
+            labels=_NO_LABELS, messages=_NO_REPLY, strings=_NO_TEXT, text=_NO_TEXT
+        ).items()
+    },
+    "never_stops:no_end": Remedy("repair", "Append the token that ends a turn to each reply, and train it."),
+    "end_of_turn_cut:labels": Remedy(
+        "repair", "These rows seem to have been cut at a limit: tokenize them again with a higher one."
+    ),
+    "end_of_turn_untrained:labels": Remedy(
+        "repair",
+        "The model does not learn to stop. Give the end of each reply its label. If the pad token is the "
+        "EOS, mask padding by position and not by id, or use another pad token.",
+    ),
+    "loss_on_prompt:labels": Remedy("repair", "Unless that is meant, set their labels to -100."),
+    "loss_on_prompt:text": Remedy(
+        "repair",
+        "All of a text is trained. To mask the prompts, store messages, or a prompt and a completion.",
+    ),
+    "prompt_not_prefix:strings": Remedy(
+        "repair",
+        "The end of the prompt and the start of the completion make one token. Move the prompt's last space "
+        "to the start of the completion, or end the prompt with a newline.",
+    ),
+}
+"""By `CODE:CAUSE`, where a kind's usual remedy would not help."""
 
 FLAG = {code: 1 << bit for bit, code in enumerate(KINDS)}
 """Each code's bit in a record's set of findings. Never stored."""

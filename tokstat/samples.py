@@ -24,6 +24,13 @@ class TokenIds(SideBase):
     labels: list[int] | None
     shape: str
 
+    def is_shifted(self) -> bool:
+        """Whether each label is the id of the next position, and not of its own."""
+        places = zip(self.labels or (), self.ids, self.ids[1:], strict=False)
+        trained = [place for place in places if place[0] != IGNORED]
+        moved = sum(label != own for label, own, _ in trained)
+        return moved > 1 and all(label == following for label, _, following in trained)
+
 
 Side = Conversation | Document | TokenIds
 """What the model reads as one sequence."""

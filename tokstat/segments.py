@@ -94,6 +94,8 @@ class Segments:
     """The prompt alone, as the model gets it for generating, where a figure or a mask depends on that."""
     judged_length: int | None = None
     """The length that the trainer holds against its limit, if that is not the sequence's own."""
+    verbatim: bool = False
+    """It is a conversation's own strings, joined without a template."""
 
     @classmethod
     def of(cls, pieces: Sequence[Piece], *, estimate: bool = False, marked: bool = False) -> "Segments":

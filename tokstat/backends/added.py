@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from itertools import count
+from itertools import count, groupby
 
 from tokstat.backends.base import Backend, Cuts, Encoding, Tokens
 from tokstat.segments import TokenRun
@@ -30,6 +30,13 @@ class WithTokens(Backend):
 
     def spell(self, ids: list[int]) -> list[TokenRun]:
         return self._backend.spell(ids)
+
+    def decode(self, ids: list[int]) -> str:
+        texts = {token: text for text, token in self._ids.items()}
+        return "".join(
+            "".join(map(texts.__getitem__, run)) if is_own else self._backend.decode([*run])
+            for is_own, run in groupby(ids, texts.__contains__)
+        )
 
     def encode(self, text: str) -> Encoding:
         ids: list[int] = []

@@ -86,6 +86,21 @@ class Tokens:
         place, others = {index: at for at, index in enumerate(chosen)}, self.ids
         self.ids = lambda index: new.ids(place[index]) if index in place else others(index)
 
+    def at(self, positions: Ints) -> Ints:
+        """The ids at some positions among all the tokens of the batch, without copying the others."""
+        ends = np.cumsum(self.counts)
+        text = np.searchsorted(ends, positions, "right")
+        inside = positions - (ends - self.counts)[text]
+        if self.flat is None or not len(self.flat[0]):
+            ids, others = np.zeros_like(positions), np.arange(len(positions))
+        else:
+            ids = self.flat[0].take(self.flat[1][text] + inside, mode="clip").astype(np.int64)
+            others = np.flatnonzero(np.isin(text, [*self.redone])) if self.redone else text[:0]
+        ids[others] = [
+            self.ids(one)[at] for one, at in zip(text[others].tolist(), inside[others], strict=True)
+        ]
+        return ids
+
     def occurrences(self, token: int) -> Ints:
         """How often each text has this id."""
         found = np.zeros(len(self.counts), np.int64)
@@ -104,6 +119,10 @@ class Backend(ABC):
 
     def count(self, text: str) -> int:
         return len(self.encode(text).ids)
+
+    def decode(self, ids: list[int]) -> str:
+        """With the special tokens. Empty if the backend has no vocabulary."""
+        return ""
 
     def chat_ids(self, messages: list[Any], tools: list[Any] | None, **arguments: Any) -> list[int] | None:
         """A conversation's ids, for a tokenizer that does more than render and encode."""
@@ -193,6 +212,8 @@ class Resolved:
     """The processor's files that the model has, or may have, and that could not be put in `folder`."""
     spells_chat: bool = False
     """The backend answers `spell` too: the model has Mistral's prompt format, and no template."""
+    stop_ids: tuple[int, ...] | None = None
+    """Where generation stops, as generation_config.json says. None without that file."""
 
 
 def refusal(text: str, error: BaseException) -> RecordError:

@@ -89,6 +89,9 @@ class FastBackend(Backend):
     def encode(self, text: str) -> Encoding:
         return self._reference.encode(text)
 
+    def decode(self, ids: list[int]) -> str:
+        return self._reference.decode(ids)
+
     def count(self, text: str) -> int:
         tokens = self.tokenize([text], None)
         if tokens.errors:

@@ -27,7 +27,7 @@ _PROCESSOR = (
     "video_preprocessor_config.json",
     "chat_template.json",
 )
-FILES = (*_ESSENTIAL, *_VOCABULARIES, *_PROCESSOR)
+FILES = (*_ESSENTIAL, *_VOCABULARIES, *_PROCESSOR, "generation_config.json", "sentence_bert_config.json")
 _MEDIA_SETTING = re.compile("processor_class|vision|visual|image|audio|mel_bins|thinker")
 
 

@@ -38,6 +38,9 @@ class TransformersBackend(Backend):
             raise refusal(text, error) from error
         return Encoding(encoding["input_ids"], encoding.get("offset_mapping"))
 
+    def decode(self, ids: list[int]) -> str:
+        return str(self._tokenizer.decode(ids, clean_up_tokenization_spaces=False))
+
     def chat_ids(self, messages: list[Any], tools: list[Any] | None, **arguments: Any) -> list[int]:
         try:
             # An override may have other defaults, as Kimi's has, or ignore what it is asked for.
@@ -71,8 +74,7 @@ def resolve(request: Request) -> Resolved:
     only_tekken = tekken.is_file() and not (path / "tokenizer.json").exists()
     facts = _MISTRAL if only_tekken else _facts(path, request, load)
     if facts == _MISTRAL:
-        resolved = mistral.resolve(model, tekken, request.reference, request.templated)
-        resolved = replace(resolved, folder=str(folder) if folder else None, context=_context(folder, None))
+        resolved = _in_folder(mistral.resolve(model, tekken, request.reference, request.templated), folder)
     else:
         resolved = _resolved(model, facts, partial(_open, load), folder)
     default = (
@@ -139,14 +141,29 @@ def _resolved(
     key, folder = facts["cache_key"], folder and folder.absolute()
     open_backend = partial(stored.open_engine, key, facts["engine"]) if key else open_whole
     resolved = Resolved("transformers", name, open_backend, "template", versions=_versions(), **facts)
-    context, notices = _context(folder, resolved.context), resolved.notices + cache.notices()
-    return replace(resolved, context=context, folder=str(folder) if folder else None, notices=notices)
+    return _in_folder(replace(resolved, notices=resolved.notices + cache.notices()), folder)
+
+
+def _in_folder(resolved: Resolved, folder: Path | None) -> Resolved:
+    """With what the model's own files say, which workers on other machines cannot read."""
+    stops = hub.read_json(folder / "generation_config.json").get("eos_token_id") if folder else None
+    stop_ids = tuple(one for one in (stops if isinstance(stops, list) else [stops]) if type(one) is int)
+    context = _context(folder, resolved.context)
+    return replace(
+        resolved, folder=str(folder) if folder else None, context=context, stop_ids=stop_ids or None
+    )
 
 
 def _context(folder: Path | None, tokenizer_limit: Any) -> int | None:
     config: Any = hub.read_json(folder / "config.json") if folder else {}
     config = config.get("text_config") or config
-    limits = (config.get("max_position_embeddings"), config.get("n_positions"), tokenizer_limit)
+    embedder = hub.read_json(folder / "sentence_bert_config.json") if folder else {}
+    limits = (
+        embedder.get("max_seq_length"),  # sentence-transformers cuts there, whatever the model could take.
+        config.get("max_position_embeddings"),
+        config.get("n_positions"),
+        tokenizer_limit,
+    )
     # transformers writes 1e30 for "no limit".
     return next((limit for limit in limits if isinstance(limit, int) and 0 < limit < 10**9), None)
 

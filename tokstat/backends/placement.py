@@ -39,7 +39,11 @@ class ByteBackend(Backend):
     """For a tokenizer that gives only ids. The offsets follow from the bytes that each id spells."""
 
     def __init__(self, encode: Callable[[str], list[int]], spellings: list[bytes]) -> None:
-        self._encode, self._widths = encode, width_table(spellings)
+        self._encode, self._spellings, self._widths = encode, spellings, width_table(spellings)
+
+    def decode(self, ids: list[int]) -> str:
+        known = (self._spellings[token] for token in ids if token < len(self._spellings))
+        return b"".join(known).decode(errors="replace")
 
     def encode(self, text: str) -> Encoding:
         try:

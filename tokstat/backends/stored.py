@@ -23,6 +23,9 @@ class TokenizersBackend(Backend):
             raise refusal(text, error) from error
         return Encoding(encoding.ids, encoding.offsets)
 
+    def decode(self, ids: list[int]) -> str:
+        return str(self._tokenizer.decode(ids, skip_special_tokens=False))
+
 
 def store(serialized: bytes, loaded: Any, reference: Backend, versions: dict[str, str]) -> dict[str, Any]:
     """Cache a pipeline, and return the fields of `Resolved` that this decides. There are none if only

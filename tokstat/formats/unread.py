@@ -32,6 +32,8 @@ _PROSE = re.compile(r"\S\s+\S|[\u0e00-\u109f\u1780-\u17ff\u3040-\u9fff]")
 _TEMPLATE_LENGTH = 400
 """About the most that a prompt template adds to a turn."""
 _LOGS = ("batch", "opentelemetry", "trajectory", "atif", "claude-code")
+_FOR_THE_REWARD = ("extra_info", "reward_model")
+"""verl's columns beside a prompt, which the model is not meant to see."""
 _MAX_COMPARED = 32
 _MAX_DEPTH = 12
 _NUMBERS = frozenset((int, float, bool))
@@ -59,6 +61,8 @@ def check_unread(sample: Sample, record: Record, spare: Spare, prefix: str = "")
         value = record[key]
         kind = type(value)
         if kind in _SCALARS or (kind is str and len(value) < minimum):
+            continue
+        if key in _FOR_THE_REWARD and sample.sides[0].shape == "prompt-only":
             continue
         if kind is not dict and kind is not list:
             value = loose_json(value)

@@ -19,7 +19,9 @@ from tokstat.measure.label_checks import check_labels
 from tokstat.measure.measurement import Measurement
 from tokstat.measure.rendering import Rendering
 from tokstat.measure.rows import flag_findings, make_rows
+from tokstat.measure.serving import ServedFormat
 from tokstat.measure.stored_reasoning import StoredReasoning
+from tokstat.measure.stored_turns import RENDERED
 from tokstat.samples import Document
 from tokstat.settings import CounterSettings
 from tokstat.sources import ReadOptions
@@ -76,7 +78,7 @@ class TokenCounter:
             )
         special = {*filter(str.strip, tokenizer.special_tokens)} - {*model.media.tokens, *model.tags}
         self._checks = Checks(model.tags, special)
-        self._rendering = Rendering(model, self.backend, own, self._checks.special)
+        self._rendering = Rendering(recipe, self.backend, own, self._checks.special)
         self._encoders: dict[tuple[int, bool], Encoder] = {}
         self.encoder(0)  # A template that cannot be used shows at once.
 
@@ -151,19 +153,22 @@ class TokenCounter:
         `standard` records are in the shapes that tokstat writes, whatever the options say of the input.
         """
         with self._lock:
-            encoder = self.encoder(dataset, standard)
+            encoder, served = self.encoder(dataset, standard), self._served
             result = self._rendering.render_batch(values, folder, encoder)
         self._tokenize(result)
         result.outcome = outcome = Outcome.of(result.counted, encoder, self.recipe.trainer)
         for sequence, finding in self._checks.run(result.sides, result.counted.turns):
-            result.add_finding(sequence, finding)
-        for code, sequences, describe in outcome.findings:
+            # The markers of a prompt that is rendered already are meant as control tokens.
+            if finding.code != "special_token" or RENDERED not in result.sequences[sequence].findings:
+                result.add_finding(sequence, finding)
+        for code, sequences, describe, _ in outcome.findings:
             for sequence in sequences.tolist() if KINDS[code].severity == "error" else ():
                 result.errors.setdefault(result.record_of(sequence), RecordError(describe(sequence), code))
         result.batch_findings += outcome.findings
-        if facts := self.recipe.facts:
-            result.batch_findings += check_labels(outcome, self._bos, self.recipe.trainer.generates)
-            result.estimates += range(len(result.sequences) if facts["estimates"] else 0)
+        result.batch_findings += check_labels(outcome, self._rendering.control, self.recipe.trainer)
+        result.batch_findings += served.check(result.counted) if served else ()
+        if self.recipe.is_estimate:
+            result.estimates += range(len(result.sequences))
         return result
 
     def _tokenize(self, result: Measurement) -> None:
@@ -185,9 +190,13 @@ class TokenCounter:
                 result.add_finding(sequence, Finding("unknown_tokens", message))
 
     @cached_property
-    def _bos(self) -> int | None:
-        (ids,) = self._rendering.setup.encode([self.recipe.model.tokens.get("bos_token", "")])
-        return ids[0] if len(ids) == 1 else None
+    def _served(self) -> ServedFormat | None:
+        name, setup = self.recipe.trainer.prompt_format, self._rendering.setup
+        return (
+            ServedFormat(name, self.encoder(0).render, setup, self.backend)
+            if name and setup.templates
+            else None
+        )
 
 
 # So that `help` and editors show the options.

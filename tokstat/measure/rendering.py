@@ -9,24 +9,29 @@ from tokstat.backends import Backend
 from tokstat.conversation import Conversation
 from tokstat.errors import RecordError
 from tokstat.findings import Finding
+from tokstat.measure.control_tokens import ControlTokens
 from tokstat.measure.digest import digest
 from tokstat.measure.measurement import Measurement
 from tokstat.measure.splicing import splice
+from tokstat.measure.stored_turns import StoredTurns
 from tokstat.media.expander import Expanded
 from tokstat.render import Placeholders, RenderSetup
 from tokstat.render.base import reconcile
-from tokstat.samples import Document, Pair, Sample, Side
+from tokstat.render.markers import TAG_STARTS
+from tokstat.samples import Document, Pair, Sample, Side, TokenIds
 from tokstat.segments import Segments
 from tokstat.trainers.base import Encoder
-from tokstat.trainers.model import Model
+from tokstat.trainers.setup import Recipe
 
 _NOTHING = Segments.of([])
 
 
 class Rendering:
-    def __init__(self, model: Model, backend: Backend, own: Backend, special: re.Pattern[str] | None) -> None:
+    def __init__(
+        self, recipe: Recipe, backend: Backend, own: Backend, special: re.Pattern[str] | None
+    ) -> None:
         """`own` is the model's tokenizer, and `backend` the same with any tokens that had to be added."""
-        tokenizer = model.tokenizer
+        model, tokenizer = recipe.model, recipe.model.tokenizer
         self._expander = expander = model.media.open()
 
         def encode(texts: list[str]) -> list[list[int]]:
@@ -55,6 +60,8 @@ class Rendering:
             chat_ids=own.chat_ids if tokenizer.own_chat else None,
             spell=own.spell if tokenizer.spells_chat else None,
         )
+        self.control = ControlTokens(recipe, encode)
+        self._turns = StoredTurns(self.setup, self.control)
 
     def render_batch(self, values: list[Any], folder: str | None, encoder: Encoder) -> Measurement:
         size, (read, render, _, _) = len(values), encoder
@@ -69,6 +76,8 @@ class Rendering:
                 sample = value if type(value) in (Conversation, Document) else read(value)
                 for side in sample.sides:
                     segments, expanded = side.rendered or render(side), None
+                    if segments.verbatim or type(side) is not Conversation:
+                        segments = self._with_turns(side, segments)
                     if has_placeholders or side.media:
                         segments, expanded = self._expand(segments, side, folder)
                     rendered.append((side, segments, expanded))
@@ -82,6 +91,12 @@ class Rendering:
                     index, Finding("lone_surrogate", "the text holds half of a surrogate pair")
                 )
         return result
+
+    def _with_turns(self, side: Side, segments: Segments) -> Segments:
+        if isinstance(side, TokenIds):
+            return self._turns.label_ids(side, segments)
+        text = side.text if isinstance(side, Document) else side.messages[0]["content"]
+        return self._turns.label_text(side, segments) if text[:1] in TAG_STARTS else segments
 
     def _expand(self, segments: Segments, side: Side, folder: str | None) -> tuple[Segments, Expanded | None]:
         expanded = self._expander.expand(segments.text, side.media, folder)

@@ -154,7 +154,7 @@ def flag_findings(
     for index, findings in measured.findings.items():
         for finding in () if index in measured.errors else findings:
             add(index, finding)
-    for code, sequences, describe in measured.batch_findings:
+    for code, sequences, describe, _ in measured.batch_findings:
         if not len(sequences := sequences[rows.total[measured.records[sequences]] >= 0]):
             continue
         records, first = np.unique(measured.records[sequences], return_index=True)

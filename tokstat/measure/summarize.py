@@ -64,6 +64,9 @@ def summarize(
             for at in sorted(found)[:EXAMPLES]
         ]
         summary.note(code, len(found), examples)
+    for code, sequences, _, cause in measured.batch_findings:
+        if cause and (count := np.count_nonzero(good[np.unique(measured.records[sequences])])):
+            summary.sums[f"cause:{code}:{cause}"] += int(count)
     for index in np.argsort(-rows.total, kind="stable")[:EXAMPLES].tolist():
         if good[index]:
             summary.longest.append(LongestRecord(-int(rows.total[index]), file, batch.lines[index], index))
@@ -109,9 +112,13 @@ def _add_sums(summary: Summary, measured: Measurement, rows: Rows, shown: Bools,
     for shape, count in Counter(map(attrgetter("shape"), sides)).items():
         sums[f"shape:{shape}"] = count
     # What says which tokens are trainable.
-    marked = compress(sides, map(attrgetter("marked"), compress(measured.sequences, kept)))
+    sequences = [*compress(measured.sequences, kept)]
     sources = Counter(
-        "data" if type(one) is TokenIds else "template" for one in marked if type(one) is not Document
+        "data" if type(one) is TokenIds or segments.verbatim else "template"
+        for one, segments in compress(
+            zip(sides, sequences, strict=True), map(attrgetter("marked"), sequences)
+        )
+        if type(one) is not Document
     )
     sources["inferred"] = len(sides) - sources.total()
     sums.update({f"source:{source}": count for source, count in sources.items()})
@@ -136,7 +143,7 @@ def _add_positions(summary: Summary, measured: Measurement, rows: Rows, from_end
         total = counted.total[owner]
         return Spans(owner, total - end, total - start) if from_end else Spans(owner, start, end)
 
-    owner, start, end = positions(measured.outcome.trained.spans())
+    owner, start, end = positions(measured.outcome.trained.spans)
     of["trainable_start"], of["trainable_end"] = Histogram(start), Histogram(end)
     first = np.full(len(records), NEVER)
     np.minimum.at(first, owner, start)

@@ -13,12 +13,14 @@ from tokstat.errors import TokstatError
 from tokstat.findings import Finding
 from tokstat.measure.measurement import Measurement
 from tokstat.notices import CONVERSATION, relevant
-from tokstat.samples import messages_of
+from tokstat.samples import TokenIds, messages_of
 from tokstat.segments import LABELS, PART_BITS, PARTS, SPLIT, message_of
 from tokstat.trainers.setup import Recipe
 
 # transformers' `mm_token_type_ids`.
 _MEDIA_TYPES: dict[str, int] = {kind: number for number, kind in enumerate(MODALITIES, 1)}
+_LONGEST_CHARACTER = 16
+"""In tokens, of a run that each end inside a character."""
 
 
 def _token_texts(backend: Backend, text: str) -> Iterator[str]:
@@ -26,6 +28,23 @@ def _token_texts(backend: Backend, text: str) -> Iterator[str]:
     before = backend.tokenize([text], Cuts(np.arange(len(text) + 1), np.array([0, len(text) + 1]))).before
     ends = np.searchsorted(before, np.arange(1, backend.count(text) + 1)).tolist()
     return (text[start:end] for start, end in pairwise([0, *ends[:-1], len(text)] if ends else []))
+
+
+def _decoded_texts(backend: Backend, ids: list[int], size: int) -> Iterator[str]:
+    """Each token's share of the decoded text. A character goes to the token that completes it."""
+    start = done = 0
+    for at, token in enumerate(ids):
+        if not 0 <= token < size:
+            start = done = at + 1
+            yield "\ufffd" if size else ""
+            continue
+        # How a token is spelled can depend on the one before it.
+        text = backend.decode(ids[start : at + 1])
+        if text.endswith("\ufffd") and at - done < _LONGEST_CHARACTER and at + 1 < len(ids):
+            yield ""
+        else:
+            yield text[len(backend.decode(ids[start:done])) :]
+            start, done = done, at + 1
 
 
 def inspect(
@@ -41,11 +60,10 @@ def inspect(
         raise TokstatError("--side is for preference pairs, and this record is not one.")
     sequence = int(side == "rejected" if side else measured.longest[0])
     first, tokenizer = measured.sides[0], recipe.model.tokenizer
-    findings = measured.findings.get(0, []) + [
-        Finding(code, describe(sequences[0]))
-        for code, sequences, describe in measured.batch_findings
-        if len(sequences)
-    ]
+    findings = [*measured.findings.get(0, [])]
+    for code, sequences, describe, _ in measured.batch_findings:
+        if len(sequences) and all(one.code != code for one in findings):
+            findings.append(Finding(code, describe(sequences[0])))
     present = [*measured.items(sequence), *[CONVERSATION] * bool(messages_of(first))]
     view: dict[str, Any] = {
         "file": None,
@@ -82,6 +100,10 @@ def _describe(measured: Measurement, sequence: int, backend: Backend, recipe: Re
     spelled = recipe.model.tokenizer.spells_chat and bool(messages_of(measured.sides[sequence]))
     for place, number in zip(places[::-1].tolist(), fixed[::-1], strict=True):
         texts.insert(place, backend.spell([number])[0][0] if spelled and number >= 0 else "")
+    if isinstance(side := measured.sides[sequence], TokenIds):
+        spelled = True
+        size = recipe.model.tokenizer.vocabulary_size
+        texts = [*_decoded_texts(backend, side.ids, size and size + len(recipe.model.lacking_tokens))]
     ids = [number if number >= 0 else None for number in counted.ids(sequence).tolist()]
     labels = [LABELS[label] for label in counted.label[own].repeat(counted.size[own])]
     codes = counted.codes[own].repeat(counted.size[own]).tolist()
@@ -109,7 +131,9 @@ def _describe(measured: Measurement, sequence: int, backend: Backend, recipe: Re
     sizes = [size for label, size in pieces if label in MODALITIES] or [0] * len(splices)
     marked = {(item.kind, item.media_token) for item in splices}
     text = "".join(texts) if spelled else segments.text
-    if recipe.model.method == "openai":  # The API's own layout is not public, so each text gets a line.
+    if (
+        recipe.model.method == "openai" and not spelled
+    ):  # The API's own layout is not public, so each text gets a line.
         text = "".join(f"\n{part}" if code & SPLIT else part for part, code, _ in segments.pieces() if part)
         text = text.removeprefix("\n")
     return {

@@ -1,10 +1,12 @@
 """Records without roles, which every method counts alike."""
 
+from dataclasses import replace
 from itertools import groupby
 
+from tokstat.conversation import Conversation
 from tokstat.render.base import Placeholders, RenderSetup
 from tokstat.samples import IGNORED, Document, TokenIds
-from tokstat.segments import LABEL, MARKED, TEMPLATE, Piece, Segments, pack
+from tokstat.segments import LABEL, MARKED, TEMPLATE, Piece, Segments, content_code, pack
 
 _TEXT = LABEL["text"]
 _BARE = pack([_TEXT | MARKED])
@@ -27,6 +29,18 @@ def _with_placeholders(side: Document, placeholders: Placeholders) -> str:
         if placeholder not in text or not (pattern and pattern.fullmatch(f"<{kind}>")):
             text = text.replace(f"<{kind}>", placeholder)
     return text
+
+
+def joined(side: Conversation, setup: RenderSetup) -> Segments:
+    """A prompt and any completion that are rendered already. The completion is trained."""
+    pieces: list[Piece] = [
+        (message["content"], content_code(at, message["role"]) | MARKED * at, ())
+        for at, message in enumerate(side.messages)
+    ]
+    # Whoever generates from a rendered prompt adds no BOS to the one that it has.
+    has_bos = len(pieces) == 1 and pieces[0][0].startswith(setup.named_tokens.get("bos_token") or "\0")
+    before, after = (("", TEMPLATE, () if has_bos else ids) for ids in (setup.prefix, setup.suffix))
+    return replace(Segments.of([before, *pieces, after], marked=True), verbatim=True)
 
 
 def tokenized(side: TokenIds) -> Segments:

@@ -1,17 +1,23 @@
 """A tokenized batch as masks and cuts see it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
 from tokstat.arrays import Ints
 from tokstat.backends.base import Backend
-from tokstat.samples import Side
+from tokstat.conversation import Conversation
+from tokstat.samples import Side, TokenIds
 from tokstat.segments import MESSAGE_SHIFT, Segments
 from tokstat.tokens.counted import Counted, SegmentColumns
 from tokstat.tokens.spans import Bools
 from tokstat.tokens.turns import Turns
+
+Origin = Literal["messages", "strings", "text", "labels"]
+"""What a sequence was made from: messages through a template, a prompt and a completion that were joined,
+a document, or token ids with their labels. A fault's remedy often depends on it."""
 
 
 class TokenBatch(Counted):
@@ -41,6 +47,21 @@ class TokenBatch(Counted):
         keys = [sequence << MESSAGE_SHIFT | index + 1 for sequence, index in messages]
         return np.isin(self.owner << MESSAGE_SHIFT | self.codes >> MESSAGE_SHIFT, keys)
 
+    def is_answered(self, sequence: int) -> bool:
+        """False for a prompt whose completion is yet to be generated, whatever replies it quotes."""
+        side = self.sides[sequence]
+        return side is not None and side.shape != "prompt-only"
+
+    def origin(self, sequence: int) -> Origin:
+        if isinstance(side := self.sides[sequence], Conversation):
+            return "strings" if self.sequences[sequence].verbatim else "messages"
+        return "labels" if isinstance(side, TokenIds) else "text"
+
+    def by_origin(self, sequences: Ints) -> Iterator[tuple[Origin, Ints]]:
+        origins = [*map(self.origin, sequences.tolist())]
+        for origin in dict.fromkeys(origins):
+            yield origin, sequences[[one == origin for one in origins]]
+
     @cached_property
     def _counted_prompts(self) -> tuple[Counted, dict[int, int]]:
         """The sides of a pair can share one object, which is then tokenized once."""
@@ -48,9 +69,17 @@ class TokenBatch(Counted):
         numbers = {key: at for at, key in enumerate(distinct)}
         return Counted(SegmentColumns([*distinct.values()]), self._backend), numbers
 
-    def prompt_ids(self, sequence: int) -> Ints:
-        counted, numbers = self._counted_prompts
-        return counted.ids(numbers[id(self.prompts[sequence])])
+    @cached_property
+    def shared_with_prompt(self) -> Ints:
+        """For each sequence, the tokens before the first that its `Segments.prompt` does not have."""
+        lengths = np.zeros(len(self.total), np.int64)
+        for at, segments in self.prompts.items():
+            counted, numbers = self._counted_prompts
+            prompt, whole = counted.ids(numbers[id(segments)]), self.ids(at)
+            shorter = min(len(prompt), len(whole))
+            differences = np.flatnonzero(prompt[:shorter] != whole[:shorter])
+            lengths[at] = differences[0] if len(differences) else shorter
+        return lengths
 
     @cached_property
     def prompt_total(self) -> Ints:

@@ -124,7 +124,11 @@ class Counted:
             np.add.reduceat(sizes * own, self.first[:-1]) for sizes in (self._characters, self._text_size)
         ]
 
-    def spans(self, chosen: Bools) -> Spans:
+    def has(self, chosen: Bools) -> Bools:
+        """For each sequence, whether it has one of the chosen segments."""
+        return np.logical_or.reduceat(chosen, self.first[:-1])
+
+    def spans(self, chosen: Bools | Ints) -> Spans:
         """The tokens of the chosen segments."""
         return Spans(self.owner[chosen], self.start[chosen], self.end[chosen])
 
@@ -184,7 +188,28 @@ class Counted:
                 done = text + 1
             parts.append(flat[first[done] : first[-1]])
         ids = np.concatenate(parts, dtype=np.int64, casting="unsafe")
-        if not (fixed := [*chain.from_iterable(filter(None, map(attrgetter("fixed"), self.sequences)))]):
+        if self.size is self._text_size:
             return ids
-        places = starts(self._text_size)[:-1].repeat(self.size - self._text_size)
-        return np.insert(ids, places, [*chain.from_iterable(fixed)])
+        fixed, places = self._fixed
+        return np.insert(ids, places - np.arange(len(places)), fixed)
+
+    @cached_property
+    def _fixed(self) -> tuple[Ints, Ints]:
+        """The ids that have no text, and their positions in `all_ids`."""
+        each = chain.from_iterable(filter(None, map(attrgetter("fixed"), self.sequences)))
+        ids = np.fromiter(chain.from_iterable(each), np.int64)
+        return ids, starts(self._text_size)[:-1].repeat(self.size - self._text_size) + np.arange(len(ids))
+
+    def ids_at(self, positions: Ints) -> Ints:
+        """As `all_ids[positions]`, and far quicker for a few."""
+        if self.size is self._text_size:
+            return self._tokens.at(positions)
+        fixed, places = self._fixed
+        earlier = np.searchsorted(places, positions)
+        is_fixed = np.searchsorted(places, positions, "right") > earlier
+        ids = np.zeros_like(positions)
+        ids[is_fixed], ids[~is_fixed] = (
+            fixed[earlier[is_fixed]],
+            self._tokens.at((positions - earlier)[~is_fixed]),
+        )
+        return ids

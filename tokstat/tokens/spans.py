@@ -51,6 +51,7 @@ class TokenSet:
         """For each sequence."""
         return np.diff(self._before(self._offsets))
 
+    @cached_property
     def spans(self) -> Spans:
         """In order, apart, and not empty."""
         start, end = self._start[self._start < self._end], self._end[self._start < self._end]

@@ -126,6 +126,12 @@ class Trainer:
     """The trainer refuses a smaller dataset."""
     generates: bool = False
     """The records are prompts, and what is trained is generated from them."""
+    infers_labels: bool = False
+    """It stands for a trainer that is not known, which may take a record for a prompt, or add an EOS."""
+    stop_tokens: tuple[str, ...] = ()
+    """The trained model stops at these, besides its own."""
+    prompt_format: str | None = None
+    """The name of the format in which it writes prompts, if it does not use the model's template."""
     billed: bool = False
     """Each kept token is paid for in each epoch."""
     dated: bool = False
@@ -135,7 +141,7 @@ class Trainer:
     media_preset: str = "hf"
     processor_args: Mapping[str, Any] = field(default_factory=dict)
     remedies: Mapping[str, Remedy] = field(default_factory=dict)
-    """By a finding's code, in the trainer's own options."""
+    """By a finding's code, or by `CODE:CAUSE`, in the trainer's own options."""
     notices: tuple[str, ...] = ()
     loader: Loader | None = None
     """None if the trainer reads its files without `datasets`."""

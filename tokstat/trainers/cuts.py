@@ -16,6 +16,8 @@ class BatchFinding(NamedTuple):
     code: str
     sequences: Ints
     describe: Callable[[int], str]
+    cause: str = ""
+    """Chooses among the remedies of a code that has several: see `tokstat.findings.CAUSES`."""
 
 
 class Kept(NamedTuple):

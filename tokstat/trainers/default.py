@@ -11,6 +11,8 @@ from tokstat.conversation import Conversation
 from tokstat.formats import make_parser
 from tokstat.notices import CONVERSATION, NoticeAbout
 from tokstat.render import RenderSetup, open_renderer
+from tokstat.render.documents import joined
+from tokstat.render.markers import TAG_STARTS, ChatMarkers
 from tokstat.samples import Side
 from tokstat.segments import (
     BODY,
@@ -32,6 +34,8 @@ from tokstat.trainers.cuts import keep_first, keep_last
 from tokstat.trainers.model import Model
 from tokstat.trainers.schedule import PlainSchedule
 
+_MAY_BE_STRINGS = frozenset(("prompt-completion", "prompt-only", "preference", "kto", "fields"))
+
 
 def build(context: Context, model: Model) -> Trainer:
     settings = context.settings
@@ -39,7 +43,7 @@ def build(context: Context, model: Model) -> Trainer:
     opener = partial(_open, settings.truncate == "left")
     own, standard = partial(opener, settings.format, dict(settings.fields)), partial(opener, None, {})
     dataset = Dataset("", context.given or (), own, None, standard)
-    return Trainer("sft", [dataset], PlainSchedule(0), notices=(*_notices(model, settings),))
+    return Trainer("sft", [dataset], PlainSchedule(0), infers_labels=True, notices=(*_notices(model, settings),))
 
 
 def _notices(model: Model, settings: CounterSettings) -> Iterator[str]:
@@ -64,10 +68,19 @@ def _notices(model: Model, settings: CounterSettings) -> Iterator[str]:
 
 def _open(from_end: bool, format: str | None, fields: Mapping[str, str], setup: RenderSetup) -> Encoder:
     render = open_renderer(setup)
+    markers = ChatMarkers(setup, render)
 
     def render_with_cue(side: Side) -> Segments:
+        if side.shape not in _MAY_BE_STRINGS or not isinstance(side, Conversation):
+            return render(side)
+        prompt = side.messages[0]["content"]
+        is_marked_up = type(prompt) is str and prompt[:1] in TAG_STARTS and _is_strings(side)
+        if is_marked_up and markers.opens(prompt):
+            return joined(side, setup)
         segments = render(side)
-        if side.shape == "prompt-only" and setup.method == "template" and isinstance(side, Conversation):
+        if is_marked_up:
+            segments.findings += markers.foreign(prompt)
+        if side.shape == "prompt-only" and setup.method == "template":
             own = side.template_args or {}
             arguments = {**setup.arguments, **own}
             if not (arguments.get("add_generation_prompt") or arguments.get("continue_final_message")):
@@ -75,6 +88,12 @@ def _open(from_end: bool, format: str | None, fields: Mapping[str, str], setup: 
         return segments
 
     return Encoder(make_parser(format, fields), render_with_cue, _mask, keep_last if from_end else keep_first)
+
+
+def _is_strings(side: Conversation) -> bool:
+    """Whether it was stored as a prompt and a completion, and not as messages, which are always templated."""
+    is_plain = side.stored_messages is None and not (side.tools or side.media)
+    return is_plain and [one["role"] for one in side.messages] in (["user"], ["user", "assistant"])
 
 
 def _mask(batch: TokenBatch) -> Spans:

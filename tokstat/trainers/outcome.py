@@ -64,5 +64,13 @@ class Outcome:
         return self.kept_tokens.flags(sequence), labelled & self.trained.flags(sequence)
 
     @cached_property
+    def touched(self) -> Bools:
+        """For each segment, false if it surely has no trained token. That is quicker than counting them."""
+        batch, runs = self.batch, self.trained.spans
+        first, last = np.full(len(batch.total), NO_LIMIT), np.zeros_like(batch.total)
+        first[runs.owner[::-1]], last[runs.owner] = runs.start[::-1], runs.end
+        return (batch.end > first[batch.owner]) & (batch.start < last[batch.owner])
+
+    @cached_property
     def kept_tokens(self) -> TokenSet:
         return TokenSet(self.batch.offset, self._spans)

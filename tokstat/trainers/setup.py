@@ -25,6 +25,11 @@ class Recipe:
     facts: TrainerFacts | None = None
     """None for the default trainer, of which a report says nothing."""
 
+    @property
+    def is_estimate(self) -> bool:
+        """The trainer's config has something that tokstat does not follow."""
+        return bool(self.facts and self.facts["estimates"])
+
 
 def prepare(context: Context) -> tuple[Recipe, list[str]]:
     """The recipe, and what the user should be told about it."""

@@ -13,6 +13,7 @@ from tokstat.errors import RecordError, TokstatError, describe
 from tokstat.findings import Finding
 from tokstat.render.base import RenderSetup
 from tokstat.render.jinja.compiler import Compiled, compile_template
+from tokstat.render.jinja.cue import unusual_cue
 from tokstat.render.jinja.definitions import Definitions
 from tokstat.render.jinja.fields import Marker, has_text, spellings
 from tokstat.render.jinja.forms import PRINTED_PART, Forms, Probe
@@ -69,6 +70,8 @@ class ChatTemplate:
         self.forms = Forms(probe, setup)
         bos = setup.named_tokens.get("bos_token", "")
         markers = TurnMarkers(probe, self._probe(True), self.forms.content, setup.special, bos)
+        is_prompt = variables.get("add_generation_prompt") or variables.get("continue_final_message")
+        self._cue = None if is_prompt else unusual_cue(probe, self._probe(True), self.forms.content, setup)
         self._arrange = Layouts(
             source.origins, markers, lambda: Definitions(probe, self.forms.content), not setup.reference
         ).arrange
@@ -147,6 +150,8 @@ class ChatTemplate:
             if layout.absent or layout.unattributed
             else ()
         )
+        if self._cue and given and given[-1].get("role") == "assistant":
+            findings += self._cue.check("".join(texts))
         return Segments(texts, layout.codes, None, findings, False, self._tagged)
 
     def _lost_lists(

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import Any, cast
 
 from tokstat.conversation import MODALITIES
-from tokstat.findings import KINDS, Remedy
+from tokstat.findings import CAUSES, KINDS, Remedy
 from tokstat.notices import CONVERSATION, relevant
 from tokstat.report.build.lengths import breakdown_by_length, curves_to_store
 from tokstat.report.build.media_limits import judge_media_limits
@@ -231,13 +231,26 @@ def _reasoning(summary: Summary, budgets: list[int]) -> ReasoningFigures | None:
     }
 
 
+def _remedy(code: str, count: int, summary: Summary, own: dict[str, list[Any]]) -> Remedy:
+    """That of the commonest cause, with the advice for each of the others."""
+    usual = Remedy(*own.get(code, KINDS[code].remedy))
+    causes = {key: records for key, records in summary.named("cause").items() if key.startswith(f"{code}:")}
+    causes[code] = count - sum(causes.values())
+    first, *others = (
+        Remedy(*own[key]) if key in own else CAUSES.get(key, usual)
+        for key in sorted(causes, key=lambda key: -causes[key])
+        if causes[key] > 0
+    )
+    return first._replace(advice=" ".join(dict.fromkeys(one.advice for one in (first, *others))))
+
+
 def _findings(summary: Summary, names: list[str], remedies: dict[str, list[Any]]) -> list[FindingEntry]:
     """`remedies` are the trainer's own."""
     entries: list[FindingEntry] = []
     for code, kind in KINDS.items():
         if not (count := summary.sums[f"finding:{code}"]):
             continue
-        action, advice, options = Remedy(*remedies.get(code, kind.remedy))
+        action, advice, options = _remedy(code, count, summary, remedies)
         examples = [(one, _index(summary, one)) for one in summary.examples[code]]
         flags = next((one.flags for one, _ in examples if one.flags), ())
         entries.append(
@@ -258,4 +271,5 @@ def _findings(summary: Summary, names: list[str], remedies: dict[str, list[Any]]
                 ],
             }
         )
-    return entries
+    # After the errors come the faults that ruin a run.
+    return sorted(entries, key=lambda one: (one["severity"] != "error", not KINDS[one["code"]].blocking))

@@ -36,7 +36,14 @@ _REMEDIES = limit_remedies("sequence_len") | {
     "trainer_drops": Remedy(
         "shorten", "Raise sequence_len, or set excess_length_strategy: truncate.", {"sequence_len": None}
     ),
-    "nothing_trained": setting("Check roles_to_train and roles, or raise sequence_len."),
+    **dict.fromkeys(
+        ("nothing_trained:messages", "trainer_drops:messages"),
+        setting("The mask leaves nothing: check roles_to_train and roles.", roles_to_train=None),
+    ),
+    "never_stops": setting(
+        "Set eos_token under special_tokens to the token that ends the template's replies.",
+        special_tokens=None,
+    ),
     "end_of_turn_untrained": setting(
         "Set eot_tokens to the template's end of turn, and train_on_eos: turn.",
         eot_tokens=None,
@@ -131,6 +138,7 @@ def build(config: Config, context: Context) -> Trainer:
         packing,
         held_out=held_out,
         added_tokens=(*added,),
+        stop_tokens=(renamed.get("eos_token", ""),),
         remedies=_REMEDIES,
         loader=Loader(),
     )

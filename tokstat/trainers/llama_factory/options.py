@@ -53,6 +53,13 @@ _PIXELS = ("image_min_pixels", "image_max_pixels", "video_min_pixels", "video_ma
 _REMEDIES = limit_remedies("cutoff_len") | {
     "loss_on_prompt": setting("Set train_on_prompt to false.", train_on_prompt=False),
     "double_bos": Remedy("repair", "Remove the BOS token from the data, since `template` adds it."),
+    "never_stops": setting("Set `template` to the one for this model.", template=None),
+    "end_of_turn_untrained": setting("Set `template` to the one for this model.", template=None),
+    "format_differs": setting(
+        "Set `template` to the one for this model, or see default_system. Otherwise serve the model with "
+        "the format that it is trained on.",
+        template=None,
+    ),
     "trainer_skips": setting("Fix the record, or its dataset's `columns` and `tags` in dataset_info.json."),
     "dropped_content": setting(
         "See `columns` in dataset_info.json; for reasoning, enable_thinking and preserve_thinking."
@@ -117,6 +124,8 @@ def build(config: Config, context: Context) -> Trainer:
             token for token in dict.fromkeys(added) if token not in model.tokenizer.added_tokens
         ),
         dated=bool(prompt and writes_date(prompt, rules.tools_for(prompt))),
+        stop_tokens=(tokens["eos_token"], *(prompt.stop_words if prompt else ())),
+        prompt_format=name if stage != "pt" else None,
         remedies=_REMEDIES,
         notices=tuple(notices),
         loader=Loader(parses_arrays=False),

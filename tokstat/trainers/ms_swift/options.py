@@ -67,8 +67,12 @@ _UNSUPPORTED = """
 """
 _REMEDIES = limit_remedies("max_length") | {
     "trainer_drops": Remedy("shorten", "Raise max_length, or set truncation_strategy.", {"max_length": None}),
-    "nothing_trained": Remedy(
-        "shorten", "Raise max_length, or see loss_scale and the messages' `loss`.", {"max_length": None}
+    "nothing_trained:messages": setting("See loss_scale, and the messages' `loss`.", loss_scale=None),
+    "never_stops": setting("Set `template` to the one for this model.", template=None),
+    "format_differs": setting(
+        "Set `template` to the one for this model, or see `system`. Otherwise serve the model with the "
+        "format that it is trained on.",
+        template=None,
     ),
     "end_of_turn_cut": Remedy(
         "shorten", "Raise max_length, or set truncation_strategy to delete.", {"max_length": None}
@@ -126,6 +130,8 @@ def build(config: Config, context: Context) -> Trainer:
         generates=stage == "grpo",
         dated=writes_date(prompt, rules.tools),
         added_tokens=added,
+        stop_tokens=(*prompt.stop_words, prompt.end.strip()),
+        prompt_format=name if rules.chat and not jinja else None,
         remedies=_REMEDIES,
         notices=tuple(notices),
         loader=loader(datasets, context),

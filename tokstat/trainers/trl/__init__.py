@@ -55,9 +55,13 @@ _REMEDIES = limit_remedies("max_length") | {
     "end_of_turn_untrained": setting(
         "Set chat_template_path to a template whose generation tags include it.", chat_template_path=None
     ),
-    "loss_on_prompt": setting(
-        "Set assistant_only_loss: true, or completion_only_loss: true.", assistant_only_loss=True
+    "never_stops": setting("Set eos_token to the token that ends the template's replies.", eos_token=None),
+    "never_stops:no_end": setting(
+        "End each reply with the EOS: in the data, or in the template that chat_template_path names.",
+        chat_template_path=None,
     ),
+    "loss_on_prompt": setting("Set assistant_only_loss: true.", assistant_only_loss=True),
+    "loss_on_prompt:strings": setting("Set completion_only_loss: true.", completion_only_loss=True),
     "dropped_content": Remedy("repair", "Rename the roles to user and assistant, or set chat_template_path."),
     "little_room": setting(
         "Raise vllm_max_model_length, or lower max_completion_length.", vllm_max_model_length=None
@@ -225,7 +229,12 @@ def _sft(
         raise config.error(
             "padding_free", "is on without packing, which TRL refuses unless max_length is null"
         )
-    return options, replace(trainer, packing=packing, notices=notices)
+    remedies = dict(trainer.remedies)
+    if "completion" in sample and not options.completion_only:
+        remedies["loss_on_prompt"] = remedies["loss_on_prompt:strings"]
+    elif options.completion_only:  # The prompts that are left lie inside the completion.
+        remedies["loss_on_prompt:strings"] = Remedy("repair", "Move all but the last reply to the prompt.")
+    return options, replace(trainer, packing=packing, notices=notices, stop_tokens=(eos,), remedies=remedies)
 
 
 def _grpo(config: Config, model: Model, options: TrlOptions, trainer: Trainer) -> tuple[TrlOptions, Trainer]:

@@ -9,7 +9,6 @@ from tokstat.segments import COMPLETION, LABEL, SPLIT
 from tokstat.tokens.batch import TokenBatch
 from tokstat.tokens.spans import Bools, Spans, TokenSet
 from tokstat.trainers.base import marked, nothing
-from tokstat.trainers.completions import prompt_lengths
 from tokstat.trainers.cuts import NO_LIMIT, BatchFinding, Kept, keep_all, keep_first, keep_last
 from tokstat.trainers.trl.options import TrlOptions
 
@@ -24,7 +23,7 @@ class Labels:
             return nothing(batch)
         if options.completion_only:
             start, apart = (
-                prompt_lengths(batch),
+                batch.shared_with_prompt.copy(),
                 batch.spans(batch.codes & (COMPLETION | SPLIT) == COMPLETION | SPLIT),
             )
             start[apart.owner] = apart.start

@@ -1,0 +1,150 @@
+"""Whether the model learns to end its replies."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from tokstat.backends.base import Ints
+from tokstat.measure.control_tokens import ControlTokens
+from tokstat.samples import TokenIds
+from tokstat.segments import BODY, CLOSER, HEADER, PART_BITS, REPLY, TEMPLATE, message_of
+from tokstat.tokens.spans import Bools, Spans
+from tokstat.trainers.cuts import BatchFinding
+from tokstat.trainers.outcome import Outcome
+
+_ENDING = 4
+"""A token that ends a turn is looked for among this many at the end of each segment."""
+
+
+def check_replies(outcome: Outcome, control: ControlTokens, infers_labels: bool) -> Iterator[BatchFinding]:
+    batch = outcome.batch
+    if not (batch.codes & REPLY).any():
+        return
+    doubtful = (outcome.cut | _has_open_run(outcome, control)) & ~outcome.dropped
+    if doubtful.any():
+        replies = _Replies(outcome, doubtful)
+        yield from replies.check_ends(control, infers_labels)
+        yield from replies.check_cuts() if outcome.cut.any() else ()
+
+
+def _has_open_run(outcome: Outcome, control: ControlTokens) -> Bools:
+    """Rules out most sequences: each run of trained tokens ends in a stop token, or in one and a newline."""
+    batch, runs = outcome.batch, outcome.trained.spans
+    for back in (2, 1) if control.stops else ():
+        ids = batch.ids_at(batch.offset[runs.owner] + np.maximum(runs.end - back, runs.start))
+        runs = runs.where(~np.isin(ids, control.stops))
+    return np.bincount(runs.owner, minlength=len(batch.total)) > 0
+
+
+def _fills_a_limit(side: TokenIds) -> bool:
+    """Saved ids do not say where they were cut, but limits are round numbers."""
+    return len(side.ids) % 128 == 0 or len(side.ids) % 500 == 0
+
+
+class _Replies:
+    """The segments of some sequences in groups. A reply is one, with the template's text that follows it."""
+
+    def __init__(self, outcome: Outcome, sequences: Bools) -> None:
+        self._outcome, batch = outcome, outcome.batch
+        self._at = at = np.flatnonzero(sequences[batch.owner] & (batch.end > batch.start))
+        self._spans, codes = batch.spans(at), batch.codes[at]
+        is_reply, message = codes & REPLY > 0, message_of(codes)
+        self._part = np.where(is_reply, codes & PART_BITS, 0)
+        goes_on = (np.diff(message) == 0) & (np.diff(self._part) >= 0) & is_reply[:-1]
+        follows = np.where(is_reply[1:], goes_on, batch.label[at[1:]] == TEMPLATE)
+        opens = np.append(True, ~follows | (np.diff(self._spans.owner) > 0))[: len(at)]
+        self._group = np.cumsum(opens) - 1
+        self._owner, self._message = self._spans.owner[opens], message[opens]
+        self._size = self._spans.end - self._spans.start
+        self._trained = outcome.trained.within(self._spans)
+
+    def _any(self, segments: Ints | Bools) -> Bools:
+        """For each group, whether it has one of these segments."""
+        return np.bincount(self._group[segments], minlength=len(self._owner)) > 0
+
+    def _has(self, part: int, counts: Ints) -> Bools:
+        return self._any((self._part == part) & (counts > 0))
+
+    def _in_sequence(self, groups: Bools) -> Bools:
+        """For each group, whether its sequence has one of these."""
+        return np.isin(self._owner, self._owner[groups])
+
+    def _finding(
+        self, code: str, groups: Bools, words: Callable[[int], str], cause: str = ""
+    ) -> BatchFinding:
+        found = np.flatnonzero(groups)
+
+        def describe(sequence: int) -> str:
+            group = found[np.searchsorted(self._owner[found], sequence)]
+            number = self._message[group] + 1
+            return f"{f'turn {number}' if number else 'the reply'} {words(group)}"
+
+        return BatchFinding(code, np.unique(self._owner[found]), describe, cause)
+
+    def _last_tokens(self) -> tuple[Ints, Ints, Bools]:
+        """The segment and the id of the last few tokens of each segment, and whether each is trained."""
+        batch, (owner, start, end) = self._outcome.batch, self._spans
+        positions = end[:, None] - np.arange(_ENDING, 0, -1)
+        segment, column = np.nonzero(positions >= start[:, None])
+        own, at = owner[segment], positions[segment, column]
+        trained = self._outcome.trained.within(Spans(own, at, at + 1)) > 0
+        return segment, batch.ids_at(batch.offset[own] + at), trained
+
+    def check_ends(self, control: ControlTokens, infers_labels: bool) -> Iterator[BatchFinding]:
+        batch = self._outcome.batch
+        learned, has_closer = self._has(BODY, self._trained), self._has(CLOSER, self._size)
+        untrained = learned & has_closer & ~self._has(CLOSER, self._trained)
+        if control.stops:
+            segment, ids, trained = self._last_tokens()
+            part = self._part[segment]
+            closes = (part == CLOSER) & np.isin(ids, [*control.texts])
+            stops = np.isin(ids, control.stops) | (closes & (not control.knows_all_stops))
+            stops &= part != HEADER
+            # A template such as GLM's has no closer, and the model stops at the next turn's header.
+            ends = self._any(segment[stops & trained])
+            untrained |= learned & self._any(segment[stops & (part > 0)])
+            untrained &= ~ends
+            unended = learned & ~self._in_sequence(learned & (ends | self._any(segment[stops & (part > 0)])))
+            if unended.any():
+                closers = dict(zip(self._group[segment[closes]][::-1], ids[closes][::-1], strict=True))
+                yield from self._never_stops(unended, has_closer, closers, control, infers_labels)
+        for cause, sequences in batch.by_origin(np.unique(self._owner[untrained])):
+            own = untrained & np.isin(self._owner, sequences)
+            yield self._finding("end_of_turn_untrained", own, lambda _: "is trained without its end", cause)
+
+    def _never_stops(
+        self,
+        unended: Bools,
+        has_closer: Bools,
+        closers: dict[int, int],
+        control: ControlTokens,
+        infers_labels: bool,
+    ) -> Iterator[BatchFinding]:
+        batch, cut = self._outcome.batch, np.zeros_like(unended)
+        for group in np.flatnonzero(unended).tolist():
+            side = batch.sides[at := int(self._owner[group])]
+            if isinstance(side, TokenIds):
+                cut[group] = not has_closer[group] and _fills_a_limit(side)
+                unended[group] = has_closer[group] or side.labels is not None
+            elif infers_labels:  # The real trainer may add an end to a text, or to a reply that has none.
+                unended[group] = (
+                    has_closer[group] and batch.origin(at) == "messages" and batch.is_answered(at)
+                )
+        stops = " or ".join(map(control.name, control.stops))
+
+        def wrong_end(group: int) -> str:
+            end = control.name(closers[group]) if group in closers else "ordinary text"
+            return f"ends in {end}, and generation stops only at {stops}"
+
+        yield self._finding("end_of_turn_cut", unended & cut, lambda _: "is cut before its end", "labels")
+        yield self._finding("never_stops", unended & has_closer, wrong_end)
+        unended &= ~cut & ~self._in_sequence(unended & has_closer)
+        yield self._finding("never_stops", unended, lambda _: f"does not end in {stops}", "no_end")
+
+    def check_cuts(self) -> Iterator[BatchFinding]:
+        kept = self._outcome.kept_tokens.within(self._spans)
+        begun = self._has(BODY, kept)
+        endless = begun & self._has(CLOSER, self._trained) & ~self._has(CLOSER, kept)
+        yield self._finding("end_of_turn_cut", endless, lambda _: "is cut before its end")
+        headless = self._has(HEADER, self._size - kept) & (begun | ~self._in_sequence(begun))
+        yield self._finding("header_cut", headless, lambda _: "loses its assistant header")

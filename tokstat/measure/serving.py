@@ -1,0 +1,61 @@
+"""Whether a trainer's own prompt format is the one that the model will be served with."""
+
+from collections.abc import Callable, Iterator
+from os.path import commonprefix
+
+import numpy as np
+
+from tokstat.backends import Backend
+from tokstat.conversation import Conversation
+from tokstat.errors import RecordError
+from tokstat.render import RenderSetup, open_template
+from tokstat.segments import LABEL, REPLY, Segments
+from tokstat.text import excerpt
+from tokstat.tokens.batch import TokenBatch
+from tokstat.tokens.counted import Counted, SegmentColumns
+from tokstat.trainers.cuts import BatchFinding
+
+_QUESTION = {"role": "user", "content": "Hello"}
+_REPLY = {"role": "assistant", "content": "Hi"}
+_SYSTEM = {"role": "system", "content": "Be brief."}
+
+
+class ServedFormat:
+    """Compares the two on a probe with a system prompt and on one without, so no record is rendered twice."""
+
+    def __init__(
+        self, name: str, render: Callable[[Conversation], Segments], setup: RenderSetup, backend: Backend
+    ) -> None:
+        self._name, self._render, self._backend, self._tags = name, render, backend, setup.tags
+        self._serve = open_template(setup, setup.templates, {"add_generation_prompt": True})
+        self._differences = [self._difference([_QUESTION]), self._difference([_SYSTEM, _QUESTION])]
+
+    def _difference(self, prompt: list[dict[str, str]]) -> str | None:
+        try:
+            served = self._serve(Conversation([*prompt], "openai"))
+            trained = self._render(Conversation([*prompt, _REPLY], "openai"))
+        except RecordError:  # There is nothing to compare, as for a template without system prompts.
+            return None
+        # Whether a reply opens with reasoning depends on the record, and a space goes with its first word.
+        text = served.text.partition(self._tags.open)[0].partition(self._tags.close)[0].rstrip()
+        served = Segments.of([(text, LABEL["text"], ())])
+        counted = Counted(SegmentColumns([served, trained]), self._backend)
+        wanted, ids = counted.ids(0).tolist(), counted.ids(1).tolist()
+        if ids[: len(wanted)] == wanted:
+            return None
+        ours, theirs = self._backend.decode(ids), self._backend.decode(wanted)
+        if ours.startswith(theirs):
+            return f"the format {self._name} splits the prompt into other tokens than the model's template"
+        start = len(commonprefix([ours, theirs]))
+        start = max(ours.rfind("<", 0, start + 1), 0)
+        return (
+            f"the format {self._name} writes {excerpt(ours[start:])!r} "
+            f"where the model's template has {excerpt(theirs[start:])!r}"
+        )
+
+    def check(self, batch: TokenBatch) -> Iterator[BatchFinding]:
+        if any(self._differences):
+            has_system = (batch.breakdown[:, LABEL["system"]] > 0).astype(np.int64)
+            differs = np.array([*map(bool, self._differences)])[has_system]
+            found = np.flatnonzero(differs & batch.has(batch.codes & REPLY > 0))
+            yield BatchFinding("format_differs", found, lambda at: self._differences[has_system[at]] or "")

@@ -1,0 +1,30 @@
+"""Faults that only token ids made elsewhere can have."""
+
+import numpy as np
+
+from tokstat.findings import Finding
+from tokstat.measure.control_tokens import ControlTokens
+from tokstat.samples import IGNORED, TokenIds
+from tokstat.text import plural
+
+_LEAST_PADDING = 3
+"""Where the pad token is the EOS, one ends the sequence and two are `double_eos`."""
+
+
+def check_ids(side: TokenIds, control: ControlTokens) -> tuple[list[Finding], bool]:
+    """The findings, and whether the model is to learn these very ids, so that their turns can be judged."""
+    ids = np.array(side.ids, np.int64)
+    if (size := control.vocabulary_size) and len(unknown := ids[(ids < 0) | (ids >= size)]):
+        return [Finding("unknown_id", f"it has the id {unknown[0]}, and the highest is {size - 1}")], False
+    if side.labels is None:
+        return [], True
+    labels = np.array(side.labels, np.int64)
+    trained = labels != IGNORED
+    if (trained & (labels != ids)).any():  # Shifted, or for a task such as masked language modelling.
+        finding = Finding("labels_shifted", "each label is the id of the next position")
+        return [finding] * side.is_shifted(), False
+    is_pad = ids == control.pad
+    padding = np.logical_and.accumulate(is_pad) | np.logical_and.accumulate(is_pad[::-1])[::-1]
+    if (count := np.count_nonzero(padding & trained)) >= _LEAST_PADDING:
+        return [Finding("padding_trained", f"the loss is taken on {plural(count, 'pad token')}")], True
+    return [], True
