@@ -302,13 +302,12 @@ _NO_REPLY = Remedy(
     "configure", "The mask leaves nothing, whatever the limit: check the roles and the messages' loss flags."
 )
 _NO_TEXT = Remedy("filter", "There is no text to train: fill or drop these records.")
+_UNTRAINED = {"labels": _NO_LABELS, "messages": _NO_REPLY, "strings": _NO_TEXT, "text": _NO_TEXT}
 CAUSES: dict[str, Remedy] = {
     **{
         f"{code}:{origin}": remedy
         for code in ("nothing_trained", "trainer_drops")
-        for origin, remedy in dict(
-            labels=_NO_LABELS, messages=_NO_REPLY, strings=_NO_TEXT, text=_NO_TEXT
-        ).items()
+        for origin, remedy in _UNTRAINED.items()
     },
     "never_stops:no_end": Remedy("repair", "Append the token that ends a turn to each reply, and train it."),
     "end_of_turn_cut:labels": Remedy(

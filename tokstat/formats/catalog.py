@@ -116,6 +116,12 @@ _ANSWERED = (*EXTRAS, RESPONSE_KEYS, REASONING_KEYS, ("history",))
 _REJECTED_MEDIA = _each("rejected_images", "rejected_videos", "rejected_audios")
 
 INPUT_IDS = Shape(("input_ids",), tokenized.input_ids)
+_PAIR_IDS = Shape(tokenized.CHOSEN_ID_KEYS, tokenized.pair_ids, fits=_value(tokenized.holds_ids))
+_COMPLETION_IDS = _PAIR_IDS._replace(keys=tokenized.COMPLETION_ID_KEYS, read=tokenized.completion_ids)
+_TOKENS = _PAIR_IDS._replace(
+    keys=("tokens",), read=tokenized.input_ids, needs=lambda layout: "text" not in layout.names
+)
+TOKEN_SHAPES = (INPUT_IDS, _PAIR_IDS, _COMPLETION_IDS, _TOKENS)
 _PAIR = Shape(
     (*CHOSEN_KEYS, *REJECTED_KEYS),
     pairs.preference,
@@ -160,6 +166,8 @@ def _empty_instruction(record: Record, layout: KeyLayout, key: str, has: Has) ->
 
 SHAPES = (
     INPUT_IDS,
+    _PAIR_IDS,
+    _COMPLETION_IDS,
     _PAIR,
     _CHAT._replace(keys=TURN_KEYS[:2]),
     _CHAT._replace(keys=TURN_KEYS[2:], fits=_is_structured),  # These are also common names for prose.
@@ -191,6 +199,7 @@ SHAPES = (
     _PROMPT,
     _PROMPT._replace(keys=("input",), fits=_empty_instruction),
     _PROMPT._replace(keys=PROMPT_KEYS[1:-1], fits=_is_lone_question),
+    _TOKENS,
 )
 """In the order in which they are tried. A request that wraps one of them comes next, and `TEXT` last."""
 

@@ -65,7 +65,7 @@ class Detector:
 
     def spare(self, shape: Shape, layout: KeyLayout, key: str) -> Spare:
         """Of several columns that compete for one place, any may be left unread."""
-        if shape is catalog.INPUT_IDS:  # Text beside the ids is what they were made from.
+        if shape in catalog.TOKEN_SHAPES:  # Text beside the ids is what they were made from.
             return ()
         groups = [layout.present(group) for group in shape.takes]
         read = {key, *self._named, *(group[0] for group in groups if len(group) == 1)}

@@ -1,30 +1,91 @@
-"""Records that are already tokenized."""
+"""Records that are already tokenized, with the masks that trainers save beside the ids."""
 
 from itertools import compress
 from typing import Any
 
 from tokstat.errors import RecordError
+from tokstat.findings import Finding
 from tokstat.formats.layout import KeyLayout
 from tokstat.formats.values import Record, filled, loose_json, structure
-from tokstat.samples import IGNORED, TokenIds
+from tokstat.samples import IGNORED, Pair, TokenIds
+from tokstat.text import plural
 
-LOSS_MASK_KEYS = ("completion_mask", "assistant_masks", "loss_mask")
+LOSS_MASK_KEYS = ("completion_mask", "assistant_masks", "loss_mask", "token_mask", "response_mask", "weights")
+_SPELLINGS = ("{}_input_ids", "{}_ids", "input_ids_{}")
+CHOSEN_ID_KEYS, COMPLETION_ID_KEYS, _PROMPT_ID_KEYS = (
+    tuple(spelling.format(part) for spelling in _SPELLINGS) for part in ("chosen", "completion", "prompt")
+)
+ID_KEYS = ("input_ids", *CHOSEN_ID_KEYS, *COMPLETION_ID_KEYS, "tokens")
+"""The columns that mark a record of token ids."""
+_FLAGS = (int, bool, float)
+
+
+def holds_ids(stored: Any) -> bool:
+    """Other columns of such names hold a count, words, or the ids of documents."""
+    return isinstance(values := loose_json(stored), list) and bool(values) and type(values[0]) is int
 
 
 def input_ids(record: Record, layout: KeyLayout, key: str) -> TokenIds:
-    ids = read_ids(record[key], key)
-    labels = None
-    # A single label is a class, which says nothing of the tokens.
-    if filled(stored := loose_json(record.get("labels"))) and isinstance(stored, list):
-        labels = _numbers(stored, "labels", len(ids))
-    for name in LOSS_MASK_KEYS:
-        if (mask := _mask(record, name, len(ids))) is not None:
-            labels = [label if on else IGNORED for label, on in zip(labels or ids, mask, strict=True)]
-    if (mask := _mask(record, "attention_mask", len(ids))) is not None and 0 in mask:
-        if not any(mask):
-            raise RecordError("'attention_mask' marks every token as padding")
-        ids, labels = list(compress(ids, mask)), labels and list(compress(labels, mask))
+    side = _labelled(record, key)
+    if key == "tokens" and side.labels and side.is_shifted():  # torchtune's models do not shift the labels.
+        side.labels = [IGNORED, *side.labels[:-1]]
+    return _without_padding(side, record, key)
+
+
+def completion_ids(record: Record, layout: KeyLayout, key: str) -> TokenIds:
+    """A sequence, or what follows the record's prompt if that has a column of its own."""
+    side = _without_padding(_labelled(record, key), record, key)
+    if (name := next((name for name in _PROMPT_ID_KEYS if filled(record.get(name))), None)) is None:
+        return side
+    prompt = _without_padding(TokenIds(read_ids(record[name], name), None, side.shape), record, name).ids
+    if side.ids[: len(prompt)] != prompt:
+        side.ids, side.labels = prompt + side.ids, [IGNORED] * len(prompt) + (side.labels or side.ids)
+    elif side.labels is None:
+        side.labels = [IGNORED] * len(prompt) + side.ids[len(prompt) :]
+    return side
+
+
+def pair_ids(record: Record, layout: KeyLayout, key: str) -> Pair:
+    if not filled(record.get(other := key.replace("chosen", "rejected"))):
+        raise RecordError(f"the record has {key!r}, and no {other!r}")
+    return Pair(completion_ids(record, layout, key), completion_ids(record, layout, other))
+
+
+def _beside(key: str, name: str) -> str:
+    """The column that goes with the ids in `key`, as `chosen_labels` does with `chosen_input_ids`."""
+    return name if key == "tokens" else key.replace("input_ids" if "input_ids" in key else "ids", name)
+
+
+def _labelled(record: Record, key: str) -> TokenIds:
+    ids, labels = read_ids(record[key], key), None
+    # A single label is a class, and a single weight is the record's: they say nothing of the tokens.
+    if filled(stored := loose_json(record.get(name := _beside(key, "labels")))) and isinstance(stored, list):
+        labels = _numbers(stored, name, len(ids))
+    masks = [
+        _mask(record, name, len(ids))
+        for name in LOSS_MASK_KEYS
+        if key in ("input_ids", "tokens")
+        and (name != "weights" or type(loose_json(record.get(name))) is list)
+    ]
+    if key == "tokens" and labels is None and (hidden := _mask(record, "mask", len(ids))):
+        masks.append([not one for one in hidden])  # torchtune marks what is not trained.
+    for mask in filter(None, masks):
+        labels = [label if on else IGNORED for label, on in zip(labels or ids, mask, strict=True)]
     return TokenIds(ids, labels, "input_ids")
+
+
+def _without_padding(side: TokenIds, record: Record, key: str) -> TokenIds:
+    mask = _mask(record, name := _beside(key, "attention_mask"), len(side.ids))
+    if mask is None or 0 not in mask:
+        return side
+    if not any(mask):
+        raise RecordError(f"{name!r} marks every token as padding")
+    if trained := sum(
+        not on and label != IGNORED for on, label in zip(mask, side.labels or (), strict=False)
+    ):
+        side.findings = (Finding("padding_trained", f"the loss is taken on {plural(trained, 'pad token')}"),)
+    side.ids, side.labels = [*compress(side.ids, mask)], side.labels and [*compress(side.labels, mask)]
+    return side
 
 
 def read_ids(stored: Any, key: str) -> list[int]:
@@ -37,7 +98,11 @@ def read_ids(stored: Any, key: str) -> list[int]:
 
 
 def _mask(record: Record, key: str, length: int) -> list[int] | None:
-    return _numbers(record[key], key, length, (int, bool, float)) if filled(record.get(key)) else None
+    if not filled(record.get(key)):
+        return None
+    # verl's `response_mask` covers only the response, with which the sequence ends.
+    missing = length - len(_numbers(record[key], key, None, _FLAGS)) if key == "response_mask" else 0
+    return [0] * missing + _numbers(record[key], key, length - max(missing, 0), _FLAGS)
 
 
 def _numbers(stored: Any, key: str, length: int | None = None, types: tuple[type, ...] = (int,)) -> list[int]:

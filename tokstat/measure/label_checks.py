@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tokstat.backends.base import Ints
+from tokstat.arrays import Ints
 from tokstat.measure.control_tokens import ControlTokens
 from tokstat.measure.reply_checks import check_replies
 from tokstat.segments import BODY, HEADER, LABELS, PART_BITS, REPLY, TEMPLATE, message_of

@@ -14,6 +14,7 @@ from xxhash import xxh3_64_hexdigest
 from tokstat.conversation import MediaRef, Message
 from tokstat.errors import RecordError, TokstatError
 from tokstat.formats import Parser, strings
+from tokstat.formats.tokenized import ID_KEYS
 from tokstat.measure.measurement import Measurement
 from tokstat.roles import PREAMBLE_ROLES
 from tokstat.samples import Document, Side, TokenIds, messages_of
@@ -226,7 +227,7 @@ def _source_texts(stored: Any, parse: Parser) -> list[str]:
     """The text beside a record's token ids, which they were made from."""
     columns = stored if isinstance(stored, Mapping) else {}
     with suppress(RecordError):
-        sample = parse({key: value for key, value in columns.items() if key != "input_ids"})
+        sample = parse({key: value for key, value in columns.items() if key not in ID_KEYS})
         if texts := [text for side in sample.sides for text in _all_texts(side)]:
             return texts
     raise TokstatError(

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from tokstat.backends.base import Ints
+from tokstat.arrays import Ints
 from tokstat.measure.control_tokens import ControlTokens
 from tokstat.samples import TokenIds
 from tokstat.segments import BODY, CLOSER, HEADER, PART_BITS, REPLY, TEMPLATE, message_of
@@ -97,7 +97,10 @@ class _Replies:
         if control.stops:
             segment, ids, trained = self._last_tokens()
             part = self._part[segment]
-            closes = (part == CLOSER) & np.isin(ids, [*control.texts])
+            # Among token ids without known markers, a closer is part of the reply.
+            closes = ((part == CLOSER) | (self._message[self._group[segment]] < 0)) & np.isin(
+                ids, [*control.texts]
+            )
             stops = np.isin(ids, control.stops) | (closes & (not control.knows_all_stops))
             stops &= part != HEADER
             # A template such as GLM's has no closer, and the model stops at the next turn's header.

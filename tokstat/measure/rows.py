@@ -163,11 +163,9 @@ def flag_findings(
         # Only the first messages are ever shown.
         found[code] = dict.fromkeys(records.tolist(), Finding(code, "")) | found[code]
     if context:
-        for index in np.flatnonzero(rows.total > context).tolist():
-            add(
-                index,
-                Finding("over_context", f"{rows.total[index]:,} tokens, and the model takes {context:,}"),
-            )
+        needed = np.maximum(rows.total, rows.prompt)  # A bare prompt has its cue.
+        for index in np.flatnonzero(needed > context).tolist():
+            add(index, Finding("over_context", f"{needed[index]:,} tokens, and the model takes {context:,}"))
     for code, by_record in found.items():
         rows.flags[[*by_record]] |= FLAG[code]
     return found

@@ -25,6 +25,6 @@ def check_ids(side: TokenIds, control: ControlTokens) -> tuple[list[Finding], bo
         return [finding] * side.is_shifted(), False
     is_pad = ids == control.pad
     padding = np.logical_and.accumulate(is_pad) | np.logical_and.accumulate(is_pad[::-1])[::-1]
-    if (count := np.count_nonzero(padding & trained)) >= _LEAST_PADDING:
+    if (count := int((padding & trained).sum())) >= _LEAST_PADDING:
         return [Finding("padding_trained", f"the loss is taken on {plural(count, 'pad token')}")], True
     return [], True

@@ -138,6 +138,10 @@ def _add_positions(summary: Summary, measured: Measurement, rows: Rows, from_end
     of["sample_tokens"] = Histogram(sample_length[live], counted.total[live])
     of["sample_trainable"] = Histogram(sample_length[live], measured.trainable[live])
 
+    if bare := [at for at in measured.bare_prompts if live[at] and at in measured.prompts]:
+        lengths = np.append(counted.prompt_total[bare], counted.total[bare])
+        of["cue"] = Histogram(lengths, np.repeat([1, -1], len(bare)))
+
     def positions(spans: Spans) -> Spans:
         owner, start, end = spans.where(live[spans.owner])
         total = counted.total[owner]

@@ -1,7 +1,7 @@
 """Finding the turns of a chat that is already rendered, as text or as token ids."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
@@ -26,12 +26,13 @@ from tokstat.segments import (
     message_of,
     turn_code,
 )
+from tokstat.text import any_of
 
-TAG_STARTS = frozenset("<[ \n")
+TAG_STARTS = frozenset("<[〈 \n")
 """A text that begins with any other character is no rendered chat."""
 _END, _THINK, _ANSWER, _BETWEEN = "end", "think", "answer", "between"
 """What a marker can stand for, apart from the header of a role."""
-_TAG_AND_SPACE = re.compile(r"([<\[]\S+)(\s*)")
+_TAG_AND_SPACE = re.compile(r"([<\[〈]\S+)(\s*)")
 _FAMILIES = re.compile(
     r"\s*(?:<[^<>\s]{1,30}>\s*|\[gMASK]){0,2}?"
     r"(\[INST]|\[SYSTEM_PROMPT]|<start_of_turn>|<｜User｜>"
@@ -60,27 +61,17 @@ class Stretch(NamedTuple):
 class TurnFinder:
     """Searches a string for markers. It is a text, or has one character for each token id."""
 
-    def __init__(self, markers: Iterable[tuple[str, str, str]]) -> None:
-        """Each marker comes with the white space that may follow it, and with what it stands for."""
-        longest_first = sorted((one for one in markers if one[0]), key=lambda one: -len(one[0]))
-        self._meanings = [(marker, meaning) for marker, _, meaning in longest_first]
-        self.pattern = re.compile(
-            "|".join(f"{re.escape(marker)}(?:{re.escape(space)})?" for marker, space, _ in longest_first)
-            or "(?!)"
-        )
-        self._known: dict[str, str] = {}
-
-    def _meaning(self, found: str) -> str:
-        if found not in self._known:
-            self._known[found] = next(one for marker, one in self._meanings if found.startswith(marker))
-        return self._known[found]
+    def __init__(self, meanings: dict[str, str]) -> None:
+        """What each marker stands for."""
+        self._meanings = meanings
+        self.pattern = any_of(meanings) or re.compile("(?!)")
 
     def stretches(self, string: str) -> list[Stretch]:
         """The whole string in order, or nothing if it has no header of a user or an assistant."""
         stretches: list[Stretch] = []
         index, turn, content, is_chat = -1, 0, LABEL["text"], False
         for found in self.pattern.finditer(string):
-            meaning = self._meaning(found[0])
+            meaning = self._meanings[found[0]]
             if meaning in (_THINK, _ANSWER) and not turn & REPLY:
                 continue
             stretches.append(Stretch(found.start(), content))
@@ -135,15 +126,18 @@ class ChatMarkers:
         """For each, the white space after it and what it stands for. The first meaning wins."""
         written, named, tags = self._written, self._setup.named_tokens, self._setup.tags
         markers = {tags.open: ("\n", _THINK), tags.close: ("\n\n", _ANSWER)}
+        # A turn without a header, such as Mistral's reply, begins where the one before it ends.
+        reply, user = (written("chat", at, HEADER) or written("chat", at - 1, CLOSER) for at in (1, 2))
+        opening = self._probes["chat"].text.partition(user)[0] if user else ""
         for text, meaning in (
-            (written("chat", 2, HEADER), "user"),
-            # Mistral's replies have no header, and begin where the question ends.
-            (written("chat", 1, HEADER) or written("chat", 0, CLOSER), "assistant"),
+            (user, "user"),
+            (reply, "assistant"),
+            (reply + written("chat", 1, BODY).partition("probe")[0], "assistant"),  # With gpt-oss's channel.
             *((written("chat", index, CLOSER), _END) for index in (1, 3, 0)),
             (written("system", 0, HEADER), "system"),
             (written("system", 0, CLOSER), _END),
             (named.get("eos_token", ""), _END),
-            (written("system", -1, 0), _BETWEEN),
+            (opening, _BETWEEN),
             *((named.get(name, ""), _BETWEEN) for name in ("bos_token", "pad_token")),
         ):
             # Only the first word counts, since a template can go on with a date or a default prompt.
@@ -155,19 +149,18 @@ class ChatMarkers:
 
     @cached_property
     def in_text(self) -> TurnFinder:
-        return TurnFinder((marker, *rest) for marker, rest in self._markers.items())
+        each = self._markers.items()
+        return TurnFinder({marker + end: meaning for marker, (space, meaning) in each for end in ("", space)})
 
     @cached_property
     def in_ids(self) -> TurnFinder:
-        return TurnFinder(self._encoded())
-
-    def _encoded(self) -> Iterator[tuple[str, str, str]]:
+        meanings = {}
         for marker, (space, meaning) in self._markers.items():
-            bare, spaced = map(as_characters, self._setup.encode([marker, marker + space]))
-            if spaced.startswith(bare):
-                yield bare, spaced[len(bare) :], meaning
-            else:  # The marker is ordinary text, whose end joins the space.
-                yield from ((bare, "", meaning), (spaced, "", meaning))
+            # White space can join the marker's last token, and is split in another way before a word.
+            bare, spaced, followed = self._setup.encode([marker, marker + space, f"{marker}{space}x"])
+            forms = (bare, spaced, followed[:-1] if space else bare)
+            meanings |= dict.fromkeys(map(as_characters, forms), meaning)
+        return TurnFinder(meanings)
 
     def opens(self, text: str) -> bool:
         """Whether a text is a chat in this format. One that only quotes markers does not begin with one."""

@@ -6,7 +6,7 @@ from tokstat.findings import KINDS
 from tokstat.report.blocks import Block, Conclusion, Paragraph, ShellCommand, paragraphs
 from tokstat.report.commands import Commands, quote
 from tokstat.report.lengths import LABEL_NAMES
-from tokstat.report.losses import ideal_limit, lengths_of, losses, recommended_limit, split_at
+from tokstat.report.losses import ideal_limit, needed_lengths, losses, recommended_limit, split_at
 from tokstat.report.schema import FindingEntry, FindingRemedy, ReportData, TrainerFigures
 from tokstat.report.spelling import listed, number, percent
 from tokstat.report.subject import only_prompts
@@ -24,7 +24,7 @@ def chosen_limit(report: ReportData) -> int:
 def answer(report: ReportData) -> Conclusion:
     """For a report that has samples."""
     limit, trainer = chosen_limit(report), report.get("trainer")
-    over = lengths_of(report).above(limit)
+    over = needed_lengths(report).above(limit)
     headline, *details = _trainer_loss(report, trainer) if trainer else _limit_loss(report, limit)
     loses = trainer["cut"] + trainer["dropped"] if trainer else over
     if loses and over and (not trainer or trainer["max_length"]):
@@ -32,7 +32,20 @@ def answer(report: ReportData) -> Conclusion:
         commands = _lower_media(report, limit) or make_fit(report, limit)
     else:
         commands = [*_error_commands(report)][:1]
+    if fault := next((one for one in report["findings"] if _ruins_every_record(report, one)), None):
+        title, seen = KINDS[fault["code"]].title, fault["examples"][0]["message"]
+        first = f"In the first, {seen}. {fault['advice']}".replace("`", "")
+        blocks: list[Block] = [
+            Paragraph(first),
+            *finding_command(report, fault),
+            Paragraph(" ".join([headline, *details])),
+        ]
+        return Conclusion(f"{title}, in every record ({fault['code']}).", "warning", [*blocks, *commands])
     return Conclusion(headline, "warning" if loses else "good", [*paragraphs(" ".join(details)), *commands])
+
+
+def _ruins_every_record(report: ReportData, finding: FindingEntry) -> bool:
+    return finding["code"] in KINDS and KINDS[finding["code"]].blocking and is_of_setup(report, finding)
 
 
 def _limit_loss(report: ReportData, limit: int) -> list[str]:
@@ -74,7 +87,7 @@ def _trainer_loss(report: ReportData, trainer: TrainerFigures) -> list[str]:
     ]
     packing = trainer["lost_in_packing"]
     more = [f"Packing throws {plural(packing, 'token')} away."] * bool(packing)
-    if not acts and limit and (over := lengths_of(report).above(limit)):
+    if not acts and limit and (over := needed_lengths(report).above(limit)):
         return [
             f"{opening} cuts and drops nothing, though {over:,} of {plural(records, 'record')} exceed it.",
             *more,
@@ -210,8 +223,14 @@ def finding_command(report: ReportData, finding: FindingEntry) -> list[ShellComm
     return set_aside(report, finding)
 
 
+def is_of_setup(report: ReportData, finding: FindingEntry) -> bool:
+    """Whether every record has a fault whose cure lies elsewhere, so that no filter can help."""
+    is_everywhere = finding["count"] >= report["total_samples"] and finding["severity"] != "error"
+    return is_everywhere and _remedy(finding)["action"] in ("configure", "repair")
+
+
 def set_aside(report: ReportData, finding: FindingEntry) -> list[ShellCommand]:
-    if _remedy(finding)["action"] == "supply":  # The fault is no record's.
+    if _remedy(finding)["action"] == "supply" or is_of_setup(report, finding):  # The fault is no record's.
         return []
     commands = Commands(report)
     purpose = "To set it aside" if finding["count"] == 1 else "To set them all aside, in a file of their own"
@@ -220,7 +239,7 @@ def set_aside(report: ReportData, finding: FindingEntry) -> list[ShellCommand]:
 
 def recommendation(report: ReportData) -> list[str]:
     """The recommended limit, and why it is that."""
-    ideal, limit, lengths = ideal_limit(report), recommended_limit(report), lengths_of(report)
+    ideal, limit, lengths = ideal_limit(report), recommended_limit(report), needed_lengths(report)
     kept = percent(lengths.count - lengths.above(limit), lengths.count)
     if limit < ideal:
         lost, whole = losses(report, limit).get("tokens_lost"), losses(report, 0).get("tokens_lost")

@@ -18,7 +18,7 @@ from tokstat.report.blocks import (
     paragraphs,
 )
 from tokstat.report.explorer import overlay
-from tokstat.report.losses import lengths_of, recommended_limit
+from tokstat.report.losses import needed_lengths, recommended_limit
 from tokstat.report.schema import ReportData
 from tokstat.report.spelling import number, percent
 from tokstat.report.subject import one_side
@@ -86,7 +86,7 @@ def _headline(reports: Sequence[ReportData], at: int, limit: int) -> str:
     if tokens != before:
         amount = percent(abs(tokens - before), before) if before else f"{tokens:,}"
         change = f"{amount} {'more' if tokens > before else 'fewer'} tokens than A"
-    over, over_before = (lengths_of(one).above(limit) for one in (reports[at], reports[0]))
+    over, over_before = (needed_lengths(one).above(limit) for one in (reports[at], reports[0]))
     long = f"{plural(over, 'sample')} over {limit:,} against A's {over_before:,}"
     return f"{_letter(at)} has {change}, and {long}."
 

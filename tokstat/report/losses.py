@@ -21,6 +21,11 @@ def stored_curves(report: ReportData) -> dict[str, Histogram]:
     }
 
 
+def needed_lengths(report: ReportData) -> Histogram:
+    """The limit that each sample needs. For a prompt, that includes the cue for its reply."""
+    return stored_curves(report)["samples_over"]
+
+
 def has_single_sequences(report: ReportData) -> bool:
     """Then the tokens that a limit loses follow from the samples' lengths."""
     if "loss_curves" in report:
@@ -51,7 +56,7 @@ def trainers_rows(report: ReportData) -> dict[int, LimitRow]:
 
 def ideal_limit(report: ReportData) -> int:
     """The smallest that keeps 99% of the samples whole, whatever the model's context."""
-    return max(keeps_whole(lengths_of(report), 99) or 0, 1)
+    return max(keeps_whole(needed_lengths(report), 99) or 0, 1)
 
 
 def recommended_limit(report: ReportData) -> int:

@@ -18,7 +18,7 @@ from tokstat.report.blocks import (
 )
 from tokstat.report.explorer import explorer
 from tokstat.report.findings import findings
-from tokstat.report.losses import lengths_of, losses, recommended_limit
+from tokstat.report.losses import losses, needed_lengths, recommended_limit
 from tokstat.report.schema import ReportData
 from tokstat.report.spelling import percent
 from tokstat.report.subject import gaps, only_prompts, title
@@ -82,7 +82,7 @@ def _totals(report: ReportData, full: bool) -> Iterator[tuple[str, str, str]]:
         yield f"{trainable:,}", "trainable", f"{percent(trainable, tokens)}, {source}"
     if full and (samples := report["total_samples"]):
         limit = recommended_limit(report)
-        whole = percent(samples - lengths_of(report).above(limit), samples)
+        whole = percent(samples - needed_lengths(report).above(limit), samples)
         yield f"{limit:,}", "as the recommended limit", f"keeps {whole} whole"
 
 

@@ -27,6 +27,14 @@ def keeps_whole(lengths: Histogram, percent: int) -> int | None:
     return lengths.ranked(-(-lengths.count * percent // 100) - 1) if lengths.count else None
 
 
+def with_cues(summary: Summary, name: str) -> Histogram:
+    """Lengths as a limit is held against them: a prompt that is yet to be answered has its cue."""
+    own, cue = summary.histograms[name], summary.histograms["cue"]
+    moved = cue.weights * cue.values if name == "sample_tokens" else cue.weights
+    both = Histogram(np.append(own.values, cue.values), np.append(own.weights, moved))
+    return Histogram(both.values[both.weights != 0], both.weights[both.weights != 0])
+
+
 def loss_curves(summary: Summary) -> dict[str, Histogram]:
     """For each figure of a limit, the weighted positions from which `loss_at` gives it at any limit."""
     of = summary.histograms
@@ -38,13 +46,13 @@ def loss_curves(summary: Summary) -> dict[str, Histogram]:
     trainable.add(moved("trainable_start", sign=-1))
     media.add(moved("media_start", by=1, sign=-1))
     return {
-        "samples_over": of["length"],
-        "tokens_lost": of["sequence"],
+        "samples_over": with_cues(summary, "length"),
+        "tokens_lost": with_cues(summary, "sequence"),
         "trainable_lost": trainable,
         "samples_untrainable": moved("first_trainable", by=1),
         "samples_cut_in_media": media,
         "pairs_identical": moved("pair_common", by=1),
-        "drop_tokens_lost": of["sample_tokens"],
+        "drop_tokens_lost": with_cues(summary, "sample_tokens"),
     }
 
 
@@ -54,7 +62,7 @@ def loss_at(name: str, curve: Histogram, limit: int) -> int:
 
 def judge_limit(summary: Summary, limit: int, batch_size: int | None) -> dict[str, Any]:
     of = summary.histograms
-    sequences = of["sequence"]
+    sequences = with_cues(summary, "sequence")
     kept = sequences.sum - sequences.excess(limit)
     packs = count_packs(sequences, limit)
     row: dict[str, Any] = {

@@ -64,6 +64,7 @@ class Summary:
 
     length                        each sample's length, which for a pair is its longer side's
     sequence                      each sequence's length: a pair has two
+    cue                           for each bare prompt, 1 at its length with the cue and -1 at that without
     sample_tokens                 by sample length, the tokens of all its sequences
     sample_trainable              by sample length, their trainable tokens
     trainable_start, _end         the positions of each run of trainable tokens

@@ -69,7 +69,8 @@ class Outcome:
         batch, runs = self.batch, self.trained.spans
         first, last = np.full(len(batch.total), NO_LIMIT), np.zeros_like(batch.total)
         first[runs.owner[::-1]], last[runs.owner] = runs.start[::-1], runs.end
-        return (batch.end > first[batch.owner]) & (batch.start < last[batch.owner])
+        touched: Bools = (batch.end > first[batch.owner]) & (batch.start < last[batch.owner])
+        return touched
 
     @cached_property
     def kept_tokens(self) -> TokenSet:

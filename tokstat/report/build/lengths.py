@@ -11,7 +11,8 @@ from tokstat.stats.summary import Summary
 def curves_to_store(summary: Summary) -> dict[str, LossCurve]:
     """Without those that follow from the samples' lengths."""
     curves, lengths = loss_curves(summary), summary.histograms["length"]
-    del curves["samples_over"]
+    if not summary.histograms["cue"].weights.any():
+        del curves["samples_over"]
     if summary.histograms["sequence"].count == lengths.count:
         del curves["tokens_lost"], curves["drop_tokens_lost"]
     stored: dict[str, LossCurve] = {}

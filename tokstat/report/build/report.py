@@ -31,7 +31,7 @@ from tokstat.run.analysis import Analysis
 from tokstat.segments import LABELS
 from tokstat.sources import is_array
 from tokstat.stats.histogram import Histogram
-from tokstat.stats.limits import judge_budget, judge_limit, keeps_whole, powers_of_two
+from tokstat.stats.limits import judge_budget, judge_limit, keeps_whole, powers_of_two, with_cues
 from tokstat.stats.summary import Example, LongestRecord, SubsetSummary, Summary
 from tokstat.text import with_index
 
@@ -52,10 +52,11 @@ def build(analysis: Analysis) -> ReportData:
     trainer = facts and TrainerReport(summary, facts, training)
     if trainer and not provenance["shard"]:
         trainer.check_size()
-    recommended, context = keeps_whole(lengths, 99), about["context_length"]
+    needed = with_cues(summary, "length")
+    recommended, context = keeps_whole(needed, 99), about["context_length"]
     only_documents = bool(shapes) and shapes.keys() <= {"text", "input_ids", "embedding"}
     present = [*summary.named("items"), *[CONVERSATION] * (not only_documents)]
-    limits = {*powers_of_two(lengths), *settings["max_length"]}
+    limits = {*powers_of_two(needed), *settings["max_length"]}
     if trainer:
         own = facts["max_length"]
         rows = [trainer.limit_row(one) for one in sorted(limits | {own} - {None})]

@@ -9,7 +9,7 @@ from functools import partial
 from tokstat.findings import Remedy
 from tokstat.render import RenderSetup, open_template
 from tokstat.render.prompts.checks import missing_tokens, writes_date
-from tokstat.render.prompts.parts import BOS, EOS
+from tokstat.render.prompts.parts import BOS, EOS, TEXT
 from tokstat.render.prompts.table import MS_SWIFT_FORMATS, PromptFormat
 from tokstat.render.prompts.tools import MS_SWIFT_TOOLS
 from tokstat.sources import Selection
@@ -130,7 +130,7 @@ def build(config: Config, context: Context) -> Trainer:
         generates=stage == "grpo",
         dated=writes_date(prompt, rules.tools),
         added_tokens=added,
-        stop_tokens=(*prompt.stop_words, prompt.end.strip()),
+        stop_tokens=(*prompt.stop_words, (prompt.end or prompt.reply).rpartition(TEXT)[2].strip()),
         prompt_format=name if rules.chat and not jinja else None,
         remedies=_REMEDIES,
         notices=tuple(notices),

@@ -95,6 +95,7 @@ class TrlReader:
     def _prompt(self, record: StoredRow) -> Sample:
         if isinstance(prompt := column(record, "prompt"), str):
             rendered = self._plain([(prompt, content_code(0, "user"), ())])
+            rendered.verbatim = True
             return Conversation([{"role": "user", "content": prompt}], "prompt-only", rendered=rendered)
         images = {key: record[key] for key in ("image", "images") if key in record}
         conversation = self._chat(message_list(prompt, "prompt"), "prompt-only", images)
