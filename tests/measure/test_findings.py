@@ -61,7 +61,7 @@ def test_a_template_that_raises_costs_one_record(assets, rows):
     found = rows(
         [turns("user", "user"), chat("a", "b")], model=SMOL, chat_template=assets / "templates/gemma3.jinja"
     )
-    assert [row["findings"] for row in found] == [["template_error"], []]
+    assert [row["findings"] for row in found] == [["template_error"], ["never_stops"]]  # Gemma's ends.
     assert "must alternate" in found[0]["error"]
 
 

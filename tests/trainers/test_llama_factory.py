@@ -107,7 +107,9 @@ THOUGHT = {"conversations": [ASKED, ANSWERED | {"value": "<think>\nWell.\n</thin
     ],
 )
 def test_surprises_are_findings(train, record, options, codes):
-    assert {*train([record], **options).findings} == codes
+    # SmolLM2's own template has a default system prompt, which these formats lack.
+    is_counted = not codes & {"trainer_skips", "trainer_stops"}
+    assert {*train([record], **options).findings} == codes | ({"format_differs"} if is_counted else set())
 
 
 def test_a_path_replaces_the_data_and_needs_no_dataset_info(train, tmp_path):

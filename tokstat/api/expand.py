@@ -1,13 +1,18 @@
-"""`expand`: finding and measuring one record."""
+"""`expand`: finding and measuring one record, or several."""
 
 import os
+import re
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice, takewhile
 from typing import Any
 
 from tokstat.errors import RecordError, TokstatError
+from tokstat.findings import KINDS, Finding
 from tokstat.formats import absent_fields
 from tokstat.measure.counter import TokenCounter, open_counter
 from tokstat.measure.loaded_values import mark_changed
+from tokstat.measure.rows import flag_findings, make_rows
 from tokstat.measure.view import inspect, mark_budget
 from tokstat.run.reading import Reading, StoredRecord
 from tokstat.run.runner import Run
@@ -15,7 +20,11 @@ from tokstat.run.selection import is_dataset
 from tokstat.settings import Settings
 from tokstat.settings.commands import ExpandSettings
 from tokstat.sources import Selection
-from tokstat.text import plural
+from tokstat.text import plural, suggest
+
+FIRST_FOUND = 20
+"""How many records `--finding` shows, unless lines are given too."""
+_NOT_A_RECORDS_OWN = ("duplicate", "leaked", "damaged_file", "too_few_examples")
 
 
 def expand_record(place: str | None, settings: ExpandSettings) -> dict[str, Any]:
@@ -49,6 +58,78 @@ def expand_record(place: str | None, settings: ExpandSettings) -> dict[str, Any]
     run = _as_listed(run)
     found = _nth(run.reading, index or 0, f"{path} has") if line is None else _at_line(run.reading, line)
     return _view(run, *found, settings.side)
+
+
+def names_several(place: str | None, settings: ExpandSettings) -> bool:
+    return settings.finding is not None or _split_range(place)[1] is not None
+
+
+def expand_records(place: str | None, settings: ExpandSettings) -> Iterator[dict[str, Any]]:
+    """The records that start in `PATH:A-B`, or that have `--finding`. One that fails has only an `error`."""
+    (path, lines), code = _split_range(place), settings.finding
+    if (
+        settings.text is not None
+        or settings.index is not None
+        or settings.image
+        or settings.video
+        or settings.audio
+    ):
+        raise TokstatError("--finding and PATH:A-B choose the records, so leave out --index and --text.")
+    if path is None and not settings.has_trainer:
+        raise TokstatError("--finding needs the data to search. Pass its path, or --trainer-config.")
+    if code is not None and code not in KINDS:
+        raise TokstatError(f"{code!r} is no finding's code.{suggest(code, KINDS)}")
+    if code in _NOT_A_RECORDS_OWN:
+        raise TokstatError(
+            f"{code} does not show in one record. See `tokstat analyze --per-sample rows.csv`."
+        )
+    if lines is not None and not lines:
+        raise TokstatError(f"{place} names no line: the first number must not be greater than the second.")
+    run = Run(path, Settings.taken_from(settings))
+    if lines and len(run.inputs) > 1:
+        raise TokstatError(f"lines belong to one file, and that path names {len(run.inputs)}. Name one.")
+    if path and len(run.inputs) == 1 and (lines or not is_dataset(path, run.settings)):
+        run = _as_listed(run)
+    counter, shown = open_counter(run.recipe), 0
+    records: Iterator[tuple[int, StoredRecord]] = enumerate(run.reading.records())
+    if lines:
+        records = takewhile(lambda one: one[1].line < lines.stop, records)
+        records = (one for one in records if one[1].line in lines)
+    for index, record in islice(_having(code, records, counter), None if lines else FIRST_FOUND):
+        shown += 1
+        try:
+            yield _measured_view(run, counter, record, index, settings.side)
+        except RecordError as error:
+            yield {"file": record.source.name, "line": record.line, "index": index, "error": str(error)}
+    if not shown and not code:
+        raise TokstatError(f"no record starts in {place}.")
+
+
+def _having(
+    code: str | None, records: Iterator[tuple[int, StoredRecord]], counter: TokenCounter
+) -> Iterator[tuple[int, StoredRecord]]:
+    """Without a code, all of them."""
+    batch, found, recipe = None, dict[int, Finding](), counter.recipe
+    for index, record in records:
+        if record.batch is not batch:
+            batch = record.batch
+            _load(counter, record)
+            if code:
+                measured = counter.measure_batch(batch.values, record.task.folder, record.task.dataset)
+                rows = make_rows(measured, recipe, False)
+                found = flag_findings(rows, measured, recipe.model.tokenizer.context, batch.notes).get(
+                    code, {}
+                )
+        if not code or record.at in found:
+            yield index, record
+
+
+def _split_range(place: str | None) -> tuple[str | None, range | None]:
+    """`PATH:A-B` as the path and its lines. A file whose own name ends like that wins."""
+    found = re.fullmatch(r"(.+):([0-9]{1,18})-([0-9]{1,18})", place or "", re.DOTALL)
+    if not found or os.path.exists(found[0]):
+        return place, None
+    return found[1], range(int(found[2]), int(found[3]) + 1)
 
 
 def _split_place(place: str) -> tuple[str, int | None]:
@@ -117,14 +198,25 @@ def _as_listed(run: Run) -> Run:
 
 
 def _view(run: Run, record: StoredRecord, index: int, side: str | None) -> dict[str, Any]:
-    task, batch, name = record.task, record.batch, record.source.name
     counter = open_counter(run.recipe)
-    batch.notices = []
-    mark_changed(counter, batch, task.folder, task.dataset, task.first)
+    _load(counter, record)
     try:
-        view = _describe(run, counter, batch.values[record.at], side, task.folder, task.dataset)
+        return _measured_view(run, counter, record, index, side)
     except RecordError as error:
-        raise TokstatError(f"{name}:{record.line}: {error}") from error
+        raise TokstatError(f"{record.source.name}:{record.line}: {error}") from error
+
+
+def _load(counter: TokenCounter, record: StoredRecord) -> None:
+    """Marks what the trainer's loader would change in the record's batch."""
+    task, record.batch.notices = record.task, []
+    mark_changed(counter, record.batch, task.folder, task.dataset, task.first)
+
+
+def _measured_view(
+    run: Run, counter: TokenCounter, record: StoredRecord, index: int, side: str | None
+) -> dict[str, Any]:
+    task, batch, name = record.task, record.batch, record.source.name
+    view = _describe(run, counter, record.value, side, task.folder, task.dataset)
     if record.at in batch.estimated:
         view |= {"exact": False, "notices": [*view["notices"], *(f"{name}: {one}" for one in batch.notices)]}
     return view | {"file": name, "line": record.line, "index": index}

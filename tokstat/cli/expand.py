@@ -1,15 +1,21 @@
 """`tokstat expand`."""
 
 import sys
-from typing import Annotated, Any
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from tokstat.cli.options import Json, flag, with_options
 from tokstat.settings.commands import ExpandSettings
 
+if TYPE_CHECKING:
+    from rich.console import Console
+
 EXAMPLES = (
     "tokstat expand data.jsonl:42 -m Qwen/Qwen3-8B --max-length 512",
+    "tokstat expand data.jsonl:1-20 -m Qwen/Qwen3-8B",
+    "tokstat expand data.jsonl -m Qwen/Qwen3-8B --finding never_stops",
     "tokstat expand data.parquet --index 0 -m Qwen/Qwen3-8B --tokens",
     "tokstat expand --trainer-config train.yaml --index 3",
     "tokstat expand --text '<image>Who?' --image a.jpg --processor opencua",
@@ -21,7 +27,9 @@ def expand(
     place: Annotated[
         str | None,
         typer.Argument(
-            metavar="PATH[:LINE]", help="The record. Default: the file's first.", show_default=False
+            metavar="PATH[:LINE]",
+            help="The record, or lines as in :1-20. Default: the file's first.",
+            show_default=False,
         ),
     ] = None,
     tokens: Annotated[bool, flag("--tokens", help="List the tokens with their ids.")] = False,
@@ -30,16 +38,48 @@ def expand(
     *,
     options: dict[str, Any],
 ) -> None:
-    """Show one record as the model sees it. Piped, that is the exact text."""
-    from tokstat.api.expand import expand_record
+    """Show records as the model sees them. Piped, one record is its exact text."""
+    from tokstat.api.expand import expand_record, expand_records, names_several
+    from tokstat.report.model import to_json
 
-    view = expand_record(place, ExpandSettings(**options))
-    if as_json:
-        from tokstat.report.model import to_json
-
-        sys.stdout.write(to_json(view))
+    settings = ExpandSettings(**options)
+    if not names_several(place, settings):
+        view = expand_record(place, settings)
+        if as_json:
+            sys.stdout.write(to_json(view))
+        else:
+            _show(view, tokens, full)
+    elif as_json:
+        sys.stdout.write(to_json([*expand_records(place, settings)]))
     else:
-        _show(view, tokens, full)
+        _show_several(expand_records(place, settings), tokens, full, settings.finding)
+
+
+def _show_several(views: Iterable[dict[str, Any]], tokens: bool, full: bool, finding: str | None) -> None:
+    """Each under its place, with its mask marked in a pipe too."""
+    from tokstat.api.expand import FIRST_FOUND
+    from tokstat.report import prompt
+    from tokstat.report.blocks import paragraphs
+    from tokstat.report.writers.terminal import make_console, show
+
+    console, notices, count = make_console(), dict[str, None](), 0
+    marking = "" if tokens else _marking(console)
+    for view in views:
+        count += 1
+        show(console, [prompt.heading(view, marking)])
+        if "error" not in view:
+            (prompt.show_tokens if tokens else prompt.show_text)(console, view, not full)
+            notices |= dict.fromkeys(view["notices"])
+        console.print()
+    if finding and not count:
+        notices[f"No record has {finding}."] = None
+    elif finding and count == FIRST_FOUND:
+        notices[f"There may be more: `tokstat analyze --per-sample rows.csv` lists every {finding}."] = None
+    show(make_console(stderr=True), paragraphs(*notices, tone="quiet"))
+
+
+def _marking(console: "Console") -> str:
+    return " (in [[ ]])" if console.color_system is None else " (underlined)"
 
 
 def _show(view: dict[str, Any], tokens: bool, full: bool) -> None:
@@ -56,10 +96,9 @@ def _show(view: dict[str, Any], tokens: bool, full: bool) -> None:
         sys.stdout.buffer.write(view["text"].encode(errors="backslashreplace"))
     sys.stdout.flush()
     if console.is_terminal or view.keys() & {"max_length", "thinking_budget", "trainer"}:
-        marking = " (in [[ ]])" if console.color_system is None else " (underlined)"
         target = console if console.is_terminal else remarks
         target.print()
-        show(target, [prompt.facts(view, marking if console.is_terminal and not tokens else "")])
+        show(target, [prompt.facts(view, _marking(console) if console.is_terminal and not tokens else "")])
     side = f"This is the {view['side']} side of a pair; see --side." if view["side"] else ""
     findings = [f"{finding['message']} [{finding['code']}]" for finding in view["findings"]]
     show(remarks, paragraphs(*view["notices"], side, tone="quiet") + paragraphs(*findings, tone="warning"))

@@ -97,10 +97,9 @@ class _Replies:
         if control.stops:
             segment, ids, trained = self._last_tokens()
             part = self._part[segment]
-            # Among token ids without known markers, a closer is part of the reply.
-            closes = ((part == CLOSER) | (self._message[self._group[segment]] < 0)) & np.isin(
-                ids, [*control.texts]
-            )
+            # Where no closer is known, as after gpt-oss's calls, it is the last token that is trained.
+            is_last = trained & ~np.append(trained[1:] & (np.diff(self._group[segment]) == 0), False)
+            closes = ((part == CLOSER) | (is_last & (part == BODY))) & np.isin(ids, [*control.texts])
             stops = np.isin(ids, control.stops) | (closes & (not control.knows_all_stops))
             stops &= part != HEADER
             # A template such as GLM's has no closer, and the model stops at the next turn's header.
@@ -109,7 +108,7 @@ class _Replies:
             untrained &= ~ends
             unended = learned & ~self._in_sequence(learned & (ends | self._any(segment[stops & (part > 0)])))
             if unended.any():
-                closers = dict(zip(self._group[segment[closes]][::-1], ids[closes][::-1], strict=True))
+                closers = dict(zip(self._group[segment[closes]], ids[closes], strict=True))
                 yield from self._never_stops(unended, has_closer, closers, control, infers_labels)
         for cause, sequences in batch.by_origin(np.unique(self._owner[untrained])):
             own = untrained & np.isin(self._owner, sequences)

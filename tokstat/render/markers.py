@@ -154,7 +154,7 @@ class ChatMarkers:
 
     @cached_property
     def in_ids(self) -> TurnFinder:
-        meanings = {}
+        meanings: dict[str, str] = {}
         for marker, (space, meaning) in self._markers.items():
             # White space can join the marker's last token, and is split in another way before a word.
             bare, spaced, followed = self._setup.encode([marker, marker + space, f"{marker}{space}x"])

@@ -6,7 +6,7 @@ from tokstat.findings import KINDS
 from tokstat.report.blocks import Block, Conclusion, Paragraph, ShellCommand, paragraphs
 from tokstat.report.commands import Commands, quote
 from tokstat.report.lengths import LABEL_NAMES
-from tokstat.report.losses import ideal_limit, needed_lengths, losses, recommended_limit, split_at
+from tokstat.report.losses import ideal_limit, losses, needed_lengths, recommended_limit, split_at
 from tokstat.report.schema import FindingEntry, FindingRemedy, ReportData, TrainerFigures
 from tokstat.report.spelling import listed, number, percent
 from tokstat.report.subject import only_prompts

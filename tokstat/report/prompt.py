@@ -86,6 +86,18 @@ def show_tokens(console: Console, view: dict[str, Any], fold: bool) -> None:
     console.print(lines, soft_wrap=True, end="")
 
 
+def heading(view: dict[str, Any], marking: str) -> Block:
+    """What comes before each of several records."""
+    place = f"{view['file']}:{view['line']}"
+    if "error" in view:
+        return Section(place, paragraphs(view["error"], tone="warning"), "not counted")
+    side = f", {view['side']} side" if view["side"] else ""
+    size = f"{plural(view['total'], 'token')}, {view['trainable']:,} trainable{marking}{side}"
+    findings = (f"{finding['message']} [{finding['code']}]" for finding in view["findings"])
+    blocks = [*paragraphs(*findings, tone="warning"), *paragraphs(*_sentences(view))]
+    return Section(place, blocks, size + ", an estimate" * (not view["exact"]))
+
+
 def facts(view: dict[str, Any], marking: str) -> Block:
     """`marking` says how `show_text` marked the trainable tokens, if it came before."""
     labels = Counter(token["label"] for token in view["tokens"])

@@ -157,6 +157,7 @@ class ExpandSettings(ReadSettings):
     side: Literal["chosen", "rejected"] | None = option(
         "chosen or rejected. Default: the longer.", NOTHING, "SIDE"
     )
+    finding: str | None = option("Show the first 20 records that have this finding.", NOTHING, "CODE")
     text: str | None = option("A prompt in the place of a record.", NOTHING, "TEXT")
     image: Sequence[str] = option("An image for --text. Repeatable.", NOTHING, "FILE")
     video: Sequence[str] = option("A video for --text. Repeatable.", NOTHING, "FILE")

@@ -43,7 +43,9 @@ def build(context: Context, model: Model) -> Trainer:
     opener = partial(_open, settings.truncate == "left")
     own, standard = partial(opener, settings.format, dict(settings.fields)), partial(opener, None, {})
     dataset = Dataset("", context.given or (), own, None, standard)
-    return Trainer("sft", [dataset], PlainSchedule(0), infers_labels=True, notices=(*_notices(model, settings),))
+    return Trainer(
+        "sft", [dataset], PlainSchedule(0), infers_labels=True, notices=(*_notices(model, settings),)
+    )
 
 
 def _notices(model: Model, settings: CounterSettings) -> Iterator[str]:
