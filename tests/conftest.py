@@ -77,6 +77,15 @@ def trainer_cases(tmp_path_factory):
     return folders
 
 
+@pytest.fixture(scope="session")
+def loaders():
+    """`load_dataset` of datasets 4.0 and of the installed release, as in `tests.loading.loader`."""
+    from tests.loading import loader
+
+    with loader("4.0") as old, loader("newest") as new:
+        yield {"4.0": old, "newest": new}
+
+
 @pytest.fixture
 def small_shards(monkeypatch):
     """Cuts even a small file into many shards, and lets them go to a pool."""

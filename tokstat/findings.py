@@ -309,6 +309,10 @@ CAUSES: dict[str, Remedy] = {
         for code in ("nothing_trained", "trainer_drops")
         for origin, remedy in _UNTRAINED.items()
     },
+    "trainer_stops:column_types": Remedy(
+        "supply",  # Leaving out the one record would not help.
+        "Store the column with one type, from the first record on. `tokstat convert` writes such a file.",
+    ),
     "never_stops:no_end": Remedy("repair", "Append the token that ends a turn to each reply, and train it."),
     "end_of_turn_cut:labels": Remedy(
         "repair", "These rows seem to have been cut at a limit: tokenize them again with a higher one."

@@ -6,7 +6,7 @@ from typing import Any
 
 from tokstat.api.analyze import make_report
 from tokstat.api.filter import output_notes
-from tokstat.api.outputs import files_read, open_outputs, record_targets
+from tokstat.api.outputs import files_read, load_rules, open_outputs, record_targets
 from tokstat.api.public import public
 from tokstat.errors import TokstatError
 from tokstat.gates.records import scope
@@ -62,7 +62,14 @@ def fit_records(data: Data, settings: FitSettings) -> tuple[dict[str, Any], Repo
         files = stack.enter_context(open_outputs([], files_read(run), [kept, rejected]))
         writers = [
             stack.enter_context(
-                open_writer(name, run.inputs, run.options, new_records=True, opener=files.open)
+                open_writer(
+                    name,
+                    run.inputs,
+                    run.options,
+                    new_records=True,
+                    loadable=load_rules(run, name) if name == kept else None,
+                    opener=files.open,
+                )
             )
             for name in (kept, rejected)
             if name

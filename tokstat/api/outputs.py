@@ -10,6 +10,7 @@ from pathlib import Path
 from tokstat.errors import TokstatError
 from tokstat.files import OutputFiles
 from tokstat.run.runner import Run
+from tokstat.sources import LoadRules
 
 Target = str | os.PathLike[str]
 _MODEL_FILES = ("tokenizer.json", "vocab.json", "*config.json", "chat_template.*")
@@ -40,6 +41,14 @@ def files_read(run: Run) -> list[Target | None]:
     data += [source.location for source in run.evaluation_files]
     model = run.settings.model if isinstance(run.settings.model, str | os.PathLike) else None
     return [*data, run.settings.chat_template, run.settings.trainer_config, model, *own]
+
+
+def load_rules(run: Run, name: str, repair_types: bool = False) -> LoadRules | None:
+    """For an output that is to be trained on. Standard output streams, so nothing in it can be refused."""
+    loader = run.recipe.trainer.loader
+    if name == "-" or (run.recipe.facts and not loader):
+        return None
+    return LoadRules(repair_types, keeps_json=not loader or loader.keeps_json)
 
 
 def open_outputs(

@@ -20,6 +20,7 @@ from tokstat.measure.summarize import SummaryOptions, summarize
 from tokstat.run.arguments import recorded_arguments
 from tokstat.run.provenance import provenance
 from tokstat.run.reading import Task
+from tokstat.run.refusals import Refusals
 from tokstat.run.runner import Run
 from tokstat.settings.shared import TokenizerLike
 from tokstat.sources import Batch, Input
@@ -119,6 +120,9 @@ def analyze_run(run: Run, own: Pass[Any]) -> Analysis:
     options = SummaryOptions(settings.truncate == "left", settings.budgets, settings.group_by, own.whole_rows)
     work = _ShardWork(own.measure, options, settings.limits, run.evaluation, own.join is not None)
     total, duplicates, logs = Summary(), Duplicates(), _row_logs(run)
+    refusals = Refusals(trainer, run.inputs, apart=len(run.paths) > 1, from_start=not settings.part)
+    # What a command writes is loaded in place of its input.
+    only_reads = own.measure is measure_records and not own.stored
     for task, place, reply in run.map(work, raw=own.stored, positions=own.whole_rows):
         summary, rows, value = reply.value
         rows.line += place.lines_before
@@ -127,6 +131,14 @@ def analyze_run(run: Run, own: Pass[Any]) -> Analysis:
         for limit, lengths in rows.packed.items():
             logs[limit].add(lengths)
         _flag_duplicates(summary, rows, task.shard.file, place.source, duplicates)
+        first_index = run.reading.records_read[task.shard.file] - reply.span
+        if (
+            only_reads
+            and reply.types
+            and (refusal := refusals.find(reply.types, task.shard, place, first_index))
+        ):
+            summary.note("trainer_stops", 1, [refusal])
+            summary.sums["cause:trainer_stops:column_types"] += 1
         total.add(summary)
         if len(total.groups) > MOST_GROUPS:
             raise TokstatError(

@@ -11,6 +11,7 @@ from tokstat.backends import cache
 from tokstat.measure.counter import TokenCounter, open_counter
 from tokstat.measure.loaded_values import mark_changed
 from tokstat.run.reading import Task
+from tokstat.run.refusals import ShardTypes, shard_types
 from tokstat.sources import Batch
 from tokstat.trainers.setup import Recipe
 
@@ -55,6 +56,8 @@ class Reply(Generic[T]):
     """How many records the shard had, of which the work may have been given only some."""
     batch: Batch
     """Without its lines and values."""
+    types: ShardTypes | None = None
+    """Those in the shard's columns, if the trainer's loader may refuse some."""
 
 
 def run_pickled(pickled: PickledJob, task: Task) -> Reply[Any]:
@@ -82,8 +85,8 @@ def _run(job: Job[T], task: Task) -> Reply[T]:
     if getattr(_local, "run_id", None) != job.run_id:
         _local.counter, _local.run_id = open_counter(job.recipe), job.run_id
     batch = task.shard.read(job.raw)
-    span = len(batch.values)
+    span, types = len(batch.values), shard_types(job.recipe.trainer, batch)
     batch = task.select(batch)
     mark_changed(_local.counter, batch, task.folder, task.dataset, task.first)
     value, size = job.work(_local.counter, batch, task), len(batch.values)
-    return Reply(value, span, replace(batch, values=[None] * size if job.raw else [], lines=[]))
+    return Reply(value, span, replace(batch, values=[None] * size if job.raw else [], lines=[]), types)

@@ -1,6 +1,7 @@
 """From stored bytes to decoded records, in shards that workers read independently."""
 
 from tokstat.sources.inputs import find_inputs, identity
+from tokstat.sources.loadable import LoadRules
 from tokstat.sources.model import Batch, Input, ReadOptions, Selection, Shard, TooLarge, is_array
 from tokstat.sources.planner import plan, plan_records
 from tokstat.sources.remote import was_replaced
@@ -9,6 +10,7 @@ from tokstat.sources.writer import Writer, open_writer
 __all__ = [
     "Batch",
     "Input",
+    "LoadRules",
     "ReadOptions",
     "Selection",
     "Shard",

@@ -7,6 +7,7 @@ import re
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property
 from itertools import chain, compress
 from typing import Any, BinaryIO
 
@@ -18,31 +19,41 @@ from tokstat.sources.headers import TableHeader
 from tokstat.sources.jsonl import long_line
 from tokstat.sources.model import BOM, MAX_RECORDS, MIB, Damage, LongLine, Raw, ReadOptions
 from tokstat.sources.sink import Sink, to_cell, to_json
+from tokstat.sources.stored_columns import StoredColumns
 from tokstat.text import plural
 
 UNPARSED = "unparsed"
 """The column for what is not a record, such as a broken line."""
+JSON = ("jsonl", "json")
+TABLES = ("parquet", "arrow", "feather")
 
 
 class Converter(Sink):
     """JSON is written as it comes. A table's columns are known only at the end, so its rows wait on disk."""
 
-    def __init__(self, file: BinaryIO, container: str, options: ReadOptions) -> None:
-        self._file, self._container, self._options = file, container, options
-        self._spool = None if container in ("jsonl", "json") else tempfile.TemporaryFile()  # noqa: SIM115
+    def __init__(
+        self, file: BinaryIO, container: str, options: ReadOptions, stored: StoredColumns, loadable: bool
+    ) -> None:
+        self._stored, self._loadable = stored, loadable
+        self._file, self.container, self._options = file, container, options
+        self._spool = None if container in JSON else tempfile.TemporaryFile()  # noqa: SIM115
         self._columns: dict[str, None] = {}
         self._count = self._unparsed = 0
         self._kept_last = False
         self.notes: list[str] = []
 
+    @cached_property
+    def json_columns(self) -> set[str]:
+        return self._stored.json_columns() if self.container in TABLES else set()
+
     def write(self, raw: Raw, keep: Sequence[bool]) -> None:
         if self._kept_last and raw.overflow:
             self._write_long([raw.overflow])
         if any(keep):
-            self.write_records(self._decode(raw, keep))
+            self.write_records(self.decode(raw, keep))
         self._kept_last = bool(keep[-1]) if len(keep) else self._kept_last
 
-    def _decode(self, raw: Raw, keep: Sequence[bool]) -> Iterator[Any]:
+    def decode(self, raw: Raw, keep: Sequence[bool]) -> Iterator[Any]:
         """The chosen records as values, or as their own text where that is JSON."""
         layout = raw.layout
         assert layout is not None
@@ -61,7 +72,7 @@ class Converter(Sink):
                     yield columns.record(split_cells(decode_row(row), layout.delimiter))
                 except RecordError:
                     yield self._unparsed_row(row.decode(errors="backslashreplace"))
-        elif layout.kind == "excel" and self._container != "excel":  # Only a workbook has number formats.
+        elif layout.kind == "excel" and self.container != "excel":  # Only a workbook has number formats.
             yield from (
                 {name: str(cell) for name, cell in row.items()} for row in compress(raw.records, keep)
             )
@@ -76,7 +87,7 @@ class Converter(Sink):
             if isinstance(record, RecordError):
                 record = self._unparsed_row(str(record))
             if self._spool:
-                row = self._as_row(record)
+                row = self.as_row(record)
                 self._columns.update(dict.fromkeys(row))
                 pickle.dump(row, self._spool)
             elif isinstance(record, LongLine):
@@ -87,7 +98,7 @@ class Converter(Sink):
             self._count += 1
 
     def _write_json(self, text: bytes) -> None:
-        if self._container == "jsonl":
+        if self.container == "jsonl":
             text = text.removeprefix(BOM) if self._count else text
             self._file.write(b"\n" * bool(self._count) + text.removesuffix(b"\n"))
             return
@@ -109,7 +120,7 @@ class Converter(Sink):
         found = decode_carefully(text, self._options.give_up_bytes)
         return found[0][0] if len(found) == 1 else RecordError("not one record")
 
-    def _as_row(self, record: Any) -> dict[str, Any]:
+    def as_row(self, record: Any) -> dict[str, Any]:
         if isinstance(record, LongLine):
             raise self._too_large()
         value = self._parse(record) if isinstance(record, bytes) else record
@@ -138,7 +149,7 @@ class Converter(Sink):
             yield rows
 
     def finish(self) -> None:
-        file, container, columns = self._file, self._container, list(self._columns)
+        file, container, columns = self._file, self.container, list(self._columns)
         rows = chain.from_iterable(self._chunks())
         cells = ([to_cell(row.get(name)) for name in columns] for row in rows)
         if container == "jsonl":
@@ -151,18 +162,16 @@ class Converter(Sink):
         elif container == "excel":
             self._write_workbook(columns, cells)
         elif container == "webdataset":
-            from tokstat.sources.webdataset import SampleCopier
+            from tokstat.sources.sample_writer import write_samples
 
-            archive = SampleCopier(file)
-            for number, row in enumerate(rows):
-                archive.add([(f"{number:09}.json", to_json(row))])
-            archive.finish()
+            write_samples(file, lambda: chain.from_iterable(self._chunks()), self._stored.text_members())
         else:
             from tokstat.sources.table_writers import write_table
 
-            if as_json := write_table(file, container, columns, self._chunks):
-                names = ", ".join(map(repr, as_json))
-                self.notes.append(f"no Arrow type holds {names} unchanged, so that is stored as JSON.")
+            columns = self._stored.with_null_columns(columns)
+            self.notes += write_table(
+                file, container, columns, self._chunks, self._stored.tables, self._loadable
+            )
         if self._unparsed:
             count = plural(self._unparsed, "record")
             self.notes.append(f"{count} could not be converted: see the column {UNPARSED!r}.")

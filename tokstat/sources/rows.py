@@ -73,7 +73,7 @@ def to_values(array: Any, limit: int) -> list[Any]:
         keys, items = (to_values(member, limit) for member in pairs.flatten())
         spans = map(slice, starts.tolist(), stops.tolist())
         values = [dict(zip(map(str, keys[span]), items[span], strict=True)) for span in spans]
-    elif _is_list(kind):
+    elif is_list(kind):
         members, starts, stops = _spans(array)
         items = to_values(members, limit)
         values = [items[span] for span in map(slice, starts.tolist(), stops.tolist())]
@@ -155,7 +155,7 @@ def _sizes(array: Any) -> np.ndarray:
     elif pa.types.is_run_end_encoded(kind):
         positions = np.arange(array.offset, array.offset + len(array))
         sizes = _sizes(array.values)[np.searchsorted(_integers(array.run_ends), positions, "right")]
-    elif _is_list(kind):
+    elif is_list(kind):
         members, starts, stops = _spans(array)
         before = np.concatenate(([0], np.cumsum(_sizes(members))))
         sizes = before[stops] - before[starts]
@@ -170,7 +170,7 @@ def _sizes(array: Any) -> np.ndarray:
     return fixed
 
 
-def _is_list(kind: Any) -> bool:
+def is_list(kind: Any) -> bool:
     lists = pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType
     return isinstance(kind, lists)
 

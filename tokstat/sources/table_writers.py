@@ -1,9 +1,9 @@
 """Writing Parquet and Arrow."""
 
 import mmap
-import sys
+import re
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, BinaryIO
 
@@ -11,15 +11,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokstat.errors import describe
-from tokstat.sources import hints
 from tokstat.sources.model import Damage, FileLayout, Raw
-from tokstat.sources.rows import cast, map_types, to_values, without_views
-from tokstat.sources.sink import Sink, to_json
+from tokstat.sources.rows import cast, map_types, without_views
+from tokstat.sources.sink import Sink
+from tokstat.sources.table_types import RowChunks, carried_metadata, choose_fields, to_array
 
-RowChunks = Callable[[], Iterator[list[dict[str, Any]]]]
-"""Each call iterates over all the rows again, a few at a time."""
-
-_NO_ARROW_TYPE = (pa.ArrowException, ValueError, TypeError, OverflowError)
+_NOT_IN_DATASETS = re.compile(r"map<|extension<arrow\.|fixed_size_binary")
 
 
 def common_schema(schema: Any) -> Any:
@@ -81,60 +78,51 @@ def _refusal() -> Iterator[None]:
         ) from error
 
 
-def write_table(file: BinaryIO, container: str, columns: list[str], chunks: RowChunks) -> list[str]:
-    """Write Python records. Returns the columns that had to be stored as JSON."""
-    types = _column_types(columns, chunks)
-    schema = pa.schema((name, types.get(name, pa.json_())) for name in columns)
-    with _refusal(), _open(file, container, schema) as writer:
-        for rows in chunks():
-            arrays = []
-            for field in schema:
-                values = [row.get(field.name) for row in rows]
-                if field.name not in types:
-                    values = [None if value is None else to_json(value).decode() for value in values]
-                arrays.append(pa.array(values, field.type))
-            writer.write_table(pa.Table.from_arrays(arrays, schema=schema))
-    return [name for name in columns if name not in types]
-
-
-def _column_types(columns: list[str], chunks: RowChunks) -> dict[str, Any]:
-    """The type of each column that comes back from Arrow as it went in.
-
-    A struct orders its keys in one way, and a number column turns 1 into 1.0. In a tool's arguments either
-    would change the text that the model sees.
-    """
-    types = dict.fromkeys(columns, pa.null())
-    for rows in chunks():
-        for name in list(types):
-            try:
-                found = pa.array([row.get(name) for row in rows]).type
-                schemas = [pa.schema([(name, kind)]) for kind in (types[name], found)]
-                types[name] = pa.unify_schemas(schemas, promote_options="permissive").types[0]
-            except _NO_ARROW_TYPE:
-                del types[name]
-    for rows in chunks():
-        for name, kind in list(types.items()):
-            if not _survives([row.get(name) for row in rows], kind):
-                del types[name]
-    return types
-
-
-def _survives(values: list[Any], kind: Any) -> bool:
-    if "struct<>" in str(kind):  # Parquet has no such type.
-        return False
+def write_table(
+    file: BinaryIO,
+    container: str,
+    columns: list[str],
+    chunks: RowChunks,
+    stored: list[FileLayout],
+    loadable: bool,
+) -> list[str]:
+    """Write Python records with the types that they had in the `stored` inputs. Returns notes."""
+    schemas = [common_schema(one.schema) if len(stored) > 1 else one.schema for one in stored]
+    schemas = [*map(without_views, schemas)]  # datasets 4.0 has no string views.
+    found = choose_fields(columns, chunks, schemas, exact=not loadable)
+    if loadable and (name := next((name for name in columns if name not in found), None)):
+        raise Damage(
+            f"no Arrow type holds {name!r} unchanged, as with empty objects or keys in several orders, "
+            "and datasets 4.0 would not load a column of JSON",
+            "Name a .jsonl file.",
+        )
+    fields = [found.get(name) or pa.field(name, pa.json_()) for name in columns]
+    metadata, disputed = carried_metadata(fields, schemas)
+    schema = pa.schema(fields, metadata or None)
+    is_stream = container == "arrow" and stored and stored[0].kind == "arrow" and not stored[0].arrow_file
+    layout = FileLayout(
+        "parquet" if container == "parquet" else "arrow", schema=schema, arrow_file=not is_stream
+    )
+    copier = TableCopier(file, layout, [], 1)
     try:
-        array = pa.array(values, kind)
-    except _NO_ARROW_TYPE:
-        return False
-    return not pa.types.is_nested(kind) or _same(values, to_values(array, sys.maxsize))
+        for rows in chunks():
+            with _refusal():
+                arrays = [to_array([row.get(field.name) for row in rows], field.type) for field in schema]
+            copier.write(Raw(records=pa.Table.from_arrays(arrays, schema=schema)), [True] * len(rows))
+    except BaseException:
+        copier.abandon()
+        raise
+    copier.finish()
+    return _notes(fields, found, disputed)
 
 
-def _same(given: Any, stored: Any) -> bool:
-    if isinstance(given, dict):
-        keys = list(given)
-        if hints.is_message(given):  # A template reads these keys by name, and takes null for absent.
-            keys = [key for key in stored if given.get(key) is not None]
-        return keys == list(stored) and all(_same(given[key], stored[key]) for key in keys)
-    if isinstance(given, list | tuple):
-        return all(_same(one, other) for one, other in zip(given, stored, strict=True))
-    return type(given) is type(stored)
+def _notes(fields: list[Any], found: Container[str], disputed: list[str]) -> list[str]:
+    notes = []
+    if names := ", ".join(repr(field.name) for field in fields if field.name not in found):
+        notes.append(f"no Arrow type holds {names} unchanged, so that is stored as JSON.")
+    newer = (field for field in fields if field.name in found and _NOT_IN_DATASETS.search(str(field.type)))
+    if names := ", ".join(repr(field.name) for field in newer):
+        notes.append(f"{names} keeps the type that it has in the input, which datasets 4.0 does not load.")
+    if names := ", ".join(map(repr, disputed)):
+        notes.append(f"the inputs give {names} different features, such as class names, so it has none.")
+    return notes

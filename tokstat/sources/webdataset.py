@@ -3,12 +3,11 @@
 import posixpath
 import re
 import tarfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import compress
-from typing import Any, BinaryIO
+from typing import Any
 
 from tokstat.errors import RecordError, describe
 from tokstat.sources import hints
@@ -16,7 +15,6 @@ from tokstat.sources.compression import SUFFIXES, decompress
 from tokstat.sources.decode import bad_bytes, decode_carefully, too_large
 from tokstat.sources.headers import known_names
 from tokstat.sources.model import MAX_RECORDS, MIB, Batch, Damage, Raw, ReadOptions, ShardWork, size_text
-from tokstat.sources.sink import Sink
 from tokstat.sources.stream import Chunks, Stream, as_utf8
 from tokstat.suffixes import MEDIA_KINDS
 from tokstat.text import plural
@@ -25,12 +23,32 @@ TarSample = list[tuple[str, bytes | None]]
 """Each member's name and content. None stands for content that was not kept."""
 
 _KIND = {suffix[1:]: kind for suffix, kind in MEDIA_KINDS.items()}
-_PATH_KEYS = {"url", "path", *(kind + ending for kind in _KIND.values() for ending in ("", "s", "_url"))}
+PATH_KEYS = {"url", "path", *(kind + ending for kind in _KIND.values() for ending in ("", "s", "_url"))}
 _DATA_FILES = {"jsonl", "ndjson", "csv", "tsv", "parquet", "arrow", "feather", "xlsx"}
 _PASSED_OVER = re.compile(r"__[^/]*__(/.*)?|(.*/)?(\.[^/]*|[^./]*)", re.DOTALL)
 """As in the webdataset library: its metadata, hidden files, and names without an extension."""
 _TEXT_OR_VERSION = re.compile(r"(v?\d+\.)*txt", re.IGNORECASE)
 _UNPACK = "Unpack it first."
+
+
+class MemberBytes(bytes):
+    """The content of a binary member, which becomes a member again when its record is written to a shard."""
+
+    extension: str
+    named: str
+    """What the sample's JSON calls it, if anything."""
+
+
+def _member(data: bytes, name: str, named: str = "") -> MemberBytes:
+    member = MemberBytes(data)
+    member.extension, member.named = _extension(name)[0], named
+    return member
+
+
+def text_extensions(samples: list[TarSample]) -> set[str]:
+    """Those of the members that can become a column of text."""
+    found = (_extension(name) for sample in samples for name, _ in sample)
+    return {extension for extension, suffix in found if suffix != "json" and suffix not in _KIND}
 
 
 def split_name(name: str) -> tuple[str, str]:
@@ -91,14 +109,14 @@ def _decode_member(name: str, data: bytes | None, options: ReadOptions) -> Any:
     if len(data := stream.peek(limit + 1)) > limit or stream.damage:
         raise RecordError(stream.damage.cause) if stream.damage else too_large(limit)
     if suffix in _KIND:
-        return data
+        return _member(data, name)
     if suffix != "json":
         try:
             return data.decode("utf-8-sig")
         except UnicodeDecodeError as error:  # An array or a tensor, unless its name says text.
             if is_text:
                 raise bad_bytes(error) from None
-            return data
+            return _member(data, name)
     found = [value for value, _ in decode_carefully(data, limit)]
     if found and isinstance(found[-1], RecordError):
         raise found[-1]
@@ -146,10 +164,10 @@ def _with_media(record: dict[str, Any], media: list[tuple[str, str, bytes]]) -> 
             return {name: place(item, name) for name, item in value.items()}
         if isinstance(value, list):
             return [place(item, key) for item in value]
-        if key in _PATH_KEYS and isinstance(value, str) and value in by_name:
+        if key in PATH_KEYS and isinstance(value, str) and value in by_name:
             kind, name, data = by_name[value]
             placed[name] = kind
-            return data
+            return _member(data, name, value)
         return value
 
     record = place(record, "") if media else record
@@ -281,27 +299,3 @@ class _ForwardFile:
     def content(self, size: int) -> bytes:
         self._position += size
         return self._stream.read_exactly(size, "the tar archive")
-
-
-class SampleCopier(Sink):
-    def __init__(self, file: BinaryIO) -> None:
-        self._file, self._last_key = file, ""
-
-    def write(self, raw: Raw, keep: Sequence[bool]) -> None:
-        for sample in compress(raw.records, keep):
-            self.add(sample)
-
-    def add(self, sample: TarSample) -> None:
-        # Shards often number their samples alike, and two neighbours with one key would read as one.
-        key = split_name(sample[0][0])[0]
-        key = self._last_key = f"{key}_" if key == self._last_key else key
-        for name, data in sample:
-            if data is None:
-                fix = "Name a .jsonl file, or raise --max-record-size."
-                raise Damage(f"{name!r} is a link, or too large to copy", fix)
-            member = tarfile.TarInfo(f"{key}.{split_name(name)[1]}")
-            member.size = len(data)
-            self._file.write(member.tobuf() + data + bytes(-len(data) % tarfile.BLOCKSIZE))
-
-    def finish(self) -> None:
-        self._file.write(bytes(2 * tarfile.BLOCKSIZE))

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
@@ -11,9 +12,11 @@ from tokstat.errors import TokstatError, describe
 from tokstat.files import Opener, atomic_write
 from tokstat.sources.compression import SUFFIXES, compressing
 from tokstat.sources.converters import Converter
+from tokstat.sources.loadable import LoadableSink, LoadRules
 from tokstat.sources.model import Batch, Damage, FileLayout, Input, ReadOptions
 from tokstat.sources.planner import layout_of
 from tokstat.sources.sink import Sink
+from tokstat.sources.stored_columns import StoredColumns
 from tokstat.sources.text_copier import TextCopier
 
 _CONTAINERS = {
@@ -30,12 +33,15 @@ def open_writer(
     options: ReadOptions,
     *,
     new_records: bool = False,
+    loadable: LoadRules | None = None,
     opener: Opener = atomic_write,
 ) -> Iterator["Writer"]:
     """The output appears only if the block ends without an exception. `-` is stdout.
 
     A name without a known suffix gets the container of the inputs, which must be alike. With
     `new_records` the writer also takes `write_records`, the inputs may differ, and such a name gets JSONL.
+
+    With `loadable`, a file of new records loads in `datasets`, or else is refused.
     """
     name = os.fspath(path)
     container, compression = _named_by(name)
@@ -44,7 +50,7 @@ def open_writer(
         stack.callback(file.flush)
         if compression:
             file = stack.enter_context(compressing(compression, file))
-        writer = Writer(name, file, container, inputs, options, new_records)
+        writer = Writer(name, file, container, inputs, options, new_records, loadable)
         try:
             yield writer
             with _writing(name):
@@ -119,7 +125,10 @@ class Writer:
         inputs: Sequence[Input],
         options: ReadOptions,
         new_records: bool,
+        loadable: LoadRules | None,
     ) -> None:
+        self._loadable = loadable
+        self._stored = StoredColumns(inputs, options)
         self._name, self._file, self._container, self._options = name, file, container, options
         self._new_records, self._inputs = new_records, len(inputs)
         self._layouts = [
@@ -132,6 +141,8 @@ class Writer:
         self._sink: Sink | None = None
         self.notes: list[str] = []
         """Warnings about how the records were stored. The list is complete once the writer is closed."""
+        self.repaired = Counter[str]()
+        """For each column, how many values `LoadRules.repair_types` has made text, once it is closed."""
 
     def write(self, batch: Batch, keep: Sequence[bool]) -> None:
         """Takes every batch in order, read with `raw=True`, also those without values."""
@@ -158,7 +169,7 @@ class Writer:
             raise ValueError("write_records takes a writer opened with new_records=True")
         with _writing(self._name):
             sink = self._open()
-            assert isinstance(sink, Converter)
+            assert isinstance(sink, Converter | LoadableSink)
             sink.write_records(records)
 
     def _open(self) -> Sink:
@@ -169,8 +180,19 @@ class Writer:
             else:
                 from_workbook = self._layouts and self._layouts[0][1].kind == "excel" and self._name != "-"
                 container = container or ("excel" if from_workbook else "jsonl")
-                self._sink = Converter(self._file, container, self._options)
+                self._sink = self._open_converter(container)
         return self._sink
+
+    def _open_converter(self, container: str) -> Sink:
+        converter = Converter(self._file, container, self._options, self._stored, bool(self._loadable))
+        if not self._loadable or container == "excel":
+            return converter
+        # The records wait beside the output, where there must be room for them anyway.
+        is_file = self._name != "-" and (os.path.isfile(self._name) or not os.path.exists(self._name))
+        folder = os.path.dirname(os.path.realpath(self._name)) if is_file else None
+        sink = LoadableSink(converter, self._options, folder, self._loadable)
+        self.repaired = sink.repaired
+        return sink
 
     def _open_copier(self, layout: FileLayout) -> Sink:
         known = [other for _, other in self._layouts]  # A pipe's layout is not known in advance.
@@ -179,7 +201,7 @@ class Writer:
 
             return TableCopier(self._file, layout, [other.schema for other in known], self._inputs)
         if layout.kind == "webdataset":
-            from tokstat.sources.webdataset import SampleCopier
+            from tokstat.sources.sample_writer import SampleCopier
 
             return SampleCopier(self._file)
         alike = len({other.encoding for other in known}) == 1 and len(known) == self._inputs

@@ -14,8 +14,8 @@ from datetime import datetime
 from itertools import chain, repeat
 from typing import Any, NamedTuple
 
-_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d(:\d\d){0,2}(Z|[+-]\d\d(:?\d\d)?)?)?")
-_NUMBER = re.compile(r"\s*[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf(inity)?)\s*", re.IGNORECASE | re.ASCII)
+from tokstat.sources.column_types import DATE, NUMBER, TOKEN_COLUMNS, Keys, change_at
+
 _FLAGS = {"true": True, "false": False}
 _MISSING = frozenset({
     "", "#N/A", "#N/A N/A", "#NA", "-1.#IND", "-1.#QNAN", "-NaN", "-nan", "1.#IND", "1.#QNAN", "<NA>", "N/A",
@@ -26,9 +26,6 @@ _MISSING = frozenset({
 _TURN_KEYS = frozenset(("role", "content", "from", "value"))
 """Templates read these by name, so their order changes nothing."""
 
-Keys = tuple[str | None, ...]
-"""The way to a value. None stands for every item of a list."""
-
 
 class Change(NamedTuple):
     keys: Keys
@@ -38,15 +35,9 @@ class Change(NamedTuple):
     by_column: bool = True
     """It only happens if the rest of the column is like this batch."""
 
-    def apply(self, value: Any, depth: int = 0) -> Any:
+    def apply(self, record: Any) -> Any:
         """A record as it would be loaded. The stored one is left as it is."""
-        if depth == len(self.keys):
-            return None if value is None else self.convert(value)
-        if (key := self.keys[depth]) is None:
-            return [self.apply(item, depth + 1) for item in value] if type(value) is list else value
-        if type(value) is dict and key in value:
-            return {**value, key: self.apply(value[key], depth + 1)}
-        return value
+        return change_at(record, self.keys, self.convert)
 
 
 @dataclass(frozen=True)
@@ -57,6 +48,8 @@ class Loader:
     """Cells such as `N/A` are missing values."""
     parses_arrays: bool = True
     """A JSON array gets the types that JSONL gets. Under datasets 4.0 its dates stay text."""
+    keeps_json: bool = True
+    """Values that have no common type are kept as JSON. datasets 4.0 refuses them."""
 
     def changes(self, records: list[Any], container: str) -> Iterator[Change]:
         is_table = container.startswith(("csv", "tsv"))
@@ -68,7 +61,7 @@ class Loader:
             column = [*map(dict.get, records, repeat(name))]
             if is_table:
                 yield from self._cells(name, set(_of_type(column, str)))
-            elif not name.endswith(("_ids", "_mask", "labels")):  # Token ids are many, and stay as they are.
+            elif not name.endswith(TOKEN_COLUMNS):  # Token ids are many, and stay as they are.
                 yield from _column((name,), column)
 
     def _cells(self, name: str, cells: set[str]) -> Iterator[Change]:
@@ -81,7 +74,7 @@ class Loader:
             )
         if not (filled := cells - missing):
             return
-        if all(map(_NUMBER.fullmatch, filled)):
+        if all(map(NUMBER.fullmatch, filled)):
             whole = not missing and all(re.fullmatch(r"\s*[+-]?\d{1,18}\s*", cell) for cell in filled)
             numbers = {cell: int(cell) if whole else float(cell) for cell in filled}
             yield Change((name,), _replacing(numbers), "reads cells such as 007 as numbers")
@@ -104,7 +97,7 @@ def _column(keys: Keys, values: list[Any]) -> Iterator[Change]:
         types.remove(type(None))
         values = [value for value in values if value is not None]
     if types == {str}:
-        if all(map(_DATE.fullmatch, values)):
+        if all(map(DATE.fullmatch, values)):
             yield Change(keys, _as_date, "reads text such as 2024-01-02 as dates")
     elif types == {int, float}:
         yield Change(keys, _as_float, "reads whole numbers as decimals, such as 1.0, beside other decimals")

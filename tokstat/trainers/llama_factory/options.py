@@ -128,7 +128,7 @@ def build(config: Config, context: Context) -> Trainer:
         prompt_format=name if stage != "pt" else None,
         remedies=_REMEDIES,
         notices=tuple(notices),
-        loader=Loader(parses_arrays=False),
+        loader=Loader(parses_arrays=False, keeps_json=False),
         **_media(config, model),
     )
 

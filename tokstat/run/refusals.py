@@ -1,0 +1,95 @@
+"""Finding the files that a trainer's loader refuses for the types in their columns."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import NamedTuple
+
+from tokstat.run.reading import ShardPlace
+from tokstat.sources import Batch, Input, Shard, is_array
+from tokstat.sources.column_types import (
+    START_BYTES,
+    ColumnTypes,
+    TypeConflict,
+    add_types,
+    column_name,
+    column_types,
+    first_conflict,
+    late_types,
+    mixed_types,
+)
+from tokstat.stats.summary import Example
+from tokstat.trainers.base import Trainer
+
+
+class ShardTypes(NamedTuple):
+    types: ColumnTypes[int]
+    lines: dict[int, int]
+    """Of the records in `types`, by their positions."""
+
+
+class _Record(NamedTuple):
+    file: int
+    line: int
+    position: int
+
+
+def shard_types(trainer: Trainer, batch: Batch) -> ShardTypes | None:
+    """A worker's part. The loader reads every record, also those that the trainer then leaves out."""
+    if not (trainer.loader and batch.container.startswith(("jsonl", "json objects", "json array"))):
+        return None
+    types = column_types(batch.values)
+    return ShardTypes(types, {at: batch.lines[at] for firsts in types.values() for at in firsts.values()})
+
+
+class Refusals:
+    """Takes the shards in input order, and gives the first refusal of each call of `load_dataset`."""
+
+    def __init__(self, trainer: Trainer, inputs: Sequence[Input], apart: bool, from_start: bool) -> None:
+        """With `apart`, each file is loaded alone. Unless `from_start`, the start of the data is unknown."""
+        self._inputs, self._from_start = inputs, from_start
+        self._keeps_json = bool(trainer.loader and trainer.loader.keeps_json)
+        self._first_files: list[int] = []
+        for selection in (one for dataset in trainer.datasets for one in dataset.selections):
+            files = range(len(self._first_files), len(self._first_files) + len(selection.inputs))
+            self._first_files += [file if apart else files.start for file in files]
+        self._refused: set[str] = set()
+        self._first_file, self._bytes, self._at_start = -1, 0, False
+        self._start: ColumnTypes[_Record] = {}
+
+    def find(self, found: ShardTypes, shard: Shard, place: ShardPlace, first_index: int) -> Example | None:
+        file, size = shard.file, shard.weight
+        if (first_file := self._first_files[file]) != self._first_file:
+            self._first_file, self._bytes, self._start, self._at_start = first_file, 0, {}, True
+        if size:  # The pieces of a shard that was split have none but the first.
+            self._at_start = self._bytes < START_BYTES or is_array(shard.container)
+        self._bytes += size
+        self._at_start &= file == first_file and self._from_start
+        if (name := self._inputs[first_file].name) in self._refused:
+            return None
+        types = self._start if self._at_start else {}
+        add_types(
+            types,
+            found.types,
+            lambda at: _Record(file, place.lines_before + found.lines[at], first_index + at),
+        )
+        conflicts: Iterator[TypeConflict[_Record]] = iter(()) if self._keeps_json else mixed_types(types)
+        if self._start and not self._at_start:
+            conflicts = chain(conflicts, late_types(self._start, types, self._keeps_json))
+        if not (conflict := first_conflict(conflicts)):
+            return None
+        self._refused.add(name)
+        at = conflict.place
+        return Example(at.file, at.line, at.position, self._message(conflict, name))
+
+    def _message(self, conflict: TypeConflict[_Record], first_name: str) -> str:
+        found = f"the column {column_name(conflict.keys)} has {conflict.found} here"
+        if other := conflict.other_place:
+            same_line = other.line == conflict.place.line
+            where = f"at index {other.position:,}" if same_line else f"in line {other.line:,}"
+            return f"datasets 4.0 refuses the file: {found}, and {conflict.expected} {where}"
+        start = (
+            "its first 10 MiB" if conflict.place.file == self._first_file else f"the start of {first_name}"
+        )
+        return (
+            f"datasets refuses the file: {found}, and takes its types from {start}, with {conflict.expected}"
+        )

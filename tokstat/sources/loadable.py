@@ -1,0 +1,252 @@
+"""Write new records into a file that `datasets` loads, in 4.0 and since, or refuse to."""
+
+import pickle
+import tempfile
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import accumulate, chain, islice
+from typing import Any, NamedTuple
+
+from tokstat.sources import hints
+from tokstat.sources.column_types import (
+    START_BYTES,
+    ColumnTypes,
+    Keys,
+    TypeConflict,
+    ValueType,
+    add_types,
+    change_at,
+    column_name,
+    column_types,
+    first_conflict,
+    late_types,
+    mixed_types,
+)
+from tokstat.sources.converters import JSON, TABLES, Converter
+from tokstat.sources.decode import decode
+from tokstat.sources.model import BOM, MIB, Damage, Raw, ReadOptions
+from tokstat.sources.sink import Sink, to_cell, to_json
+from tokstat.text import excerpt, plural
+
+_CHUNK_RECORDS = 1024
+_START_ROWS = 10_000
+"""`datasets` takes the types of a CSV file from these."""
+_READ_COLUMNS = hints.RECORD_KEYS | {"chat_template_kwargs", "response_format", "tool_choice", "kto_tag"}
+_NOT_IN_ARROW = (ValueType.HUGE, ValueType.SURROGATE)
+
+
+class LoadRules(NamedTuple):
+    """For a file that a trainer will load."""
+
+    repair_types: bool = False
+    """A column of mixed types becomes text, where that changes nothing for a trainer."""
+    keeps_json: bool = True
+    """The trainer's `datasets` may be 4.7 or newer, which loads messages and tools of mixed types."""
+
+
+class _Place(NamedTuple):
+    """Of a record in the output."""
+
+    position: int
+    start: int
+    """In bytes of JSON, and otherwise in rows."""
+    size: int
+
+
+class LoadableSink(Sink):
+    """The records wait on disk until the types of all are known."""
+
+    def __init__(
+        self, converter: Converter, options: ReadOptions, folder: str | None, rules: LoadRules
+    ) -> None:
+        self._converter, self._options, self._folder, self._rules = converter, options, folder, rules
+        self._container = converter.container
+        self.repaired = Counter[str]()
+        self.notes: list[str] = []
+        self._restart()
+
+    def _restart(self) -> None:
+        self._spool = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
+        self._types: ColumnTypes[_Place] = {}
+        self._count = self._size = 0
+
+    def write(self, raw: Raw, keep: Sequence[bool]) -> None:
+        if raw.overflow:
+            raise ValueError("a record that is too large to decode cannot go into a loadable file")
+        self.write_records(self._converter.decode(raw, keep))
+
+    def write_records(self, records: Iterable[Any]) -> None:
+        chunk: list[Any] = []
+        size = 0
+        for record in records:
+            if not (self._container in JSON and type(record) is bytes and record.startswith(b"{")):
+                record = self._converter.as_row(record.removeprefix(BOM) if type(record) is bytes else record)
+                record = to_json(record) if self._container in JSON else record
+            chunk.append(record)
+            size += len(record) if type(record) is bytes else MIB // 16  # A row may hold media.
+            if len(chunk) == _CHUNK_RECORDS or size >= 4 * MIB:
+                self._add(chunk)
+                chunk, size = [], 0
+        if chunk:
+            self._add(chunk)
+
+    def _add(self, chunk: list[Any]) -> None:
+        rows, sizes = self._rows(chunk), [1] * len(chunk)
+        if self._container in JSON:
+            sizes = [len(line) + (not line.endswith(b"\n")) for line in chunk]
+        elif self._container not in (*TABLES, "webdataset"):
+            rows = [{name: _as_read_from_csv(value) for name, value in row.items()} for row in rows]
+        starts = [*accumulate(sizes, initial=self._size)]
+        found = column_types(rows, storable=True)
+        add_types(self._types, found, lambda at: _Place(self._count + at, starts[at], sizes[at]))
+        pickle.dump(chunk, self._spool)
+        self._count, self._size = self._count + len(chunk), starts[-1]
+
+    def _rows(self, chunk: list[Any]) -> list[Any]:
+        if self._container not in JSON:
+            return chunk
+        return decode(b"".join(chunk), chunk, 0, range(len(chunk)), self._options.give_up_bytes).values
+
+    def _records(self) -> Iterator[Any]:
+        return chain.from_iterable(_chunks(self._spool))
+
+    def finish(self) -> None:
+        if self._container in (*JSON, *TABLES, "webdataset"):
+            if self._rules.repair_types:
+                self._repair()
+            self._refuse_types()
+        moved = self._to_move()
+        if moved:
+            self._converter.write_records(one for at, one in enumerate(self._records()) if at in moved)
+        self._converter.write_records(one for at, one in enumerate(self._records()) if at not in moved)
+        self._spool.close()
+        self._converter.finish()
+        self.notes += self._converter.notes
+
+    def abandon(self) -> None:
+        with suppress(OSError):
+            self._spool.close()
+        self._converter.abandon()
+
+    def _mixed_types(self) -> Iterator[Any]:
+        return (one for one in mixed_types(self._types) if one.keys[0] not in self._converter.json_columns)
+
+    def _repair(self) -> None:
+        places = sorted((one.keys for one in self._mixed_types() if self._may_be_text(one.keys)), key=len)
+        if not places:
+            return
+        with self._spool as unrepaired:
+            self._restart()
+            for chunk in _chunks(unrepaired):
+                pairs = zip(chunk, self._rows(chunk), strict=True)
+                self.write_records(self._with_text_at(places, record, row) for record, row in pairs)
+
+    def _with_text_at(self, places: list[Keys], record: Any, row: dict[str, Any]) -> Any:
+        def as_text(keys: Keys, value: Any) -> str:
+            if not isinstance(value, str):
+                self.repaired[str(keys[0])] += 1
+            return to_cell(value)
+
+        before = self.repaired.total()
+        for keys in places:
+            row = change_at(row, keys, partial(as_text, keys))
+        return row if self.repaired.total() > before else record
+
+    def _may_be_text(self, keys: Keys) -> bool:
+        """Where a trainer may read a value, only a number beside text is the same once it is text."""
+        name = str(keys[0])
+        has_turns = any((name, None, key) in self._types for key in ("role", "from"))
+        if not (has_turns or name.lower() in _READ_COLUMNS or name in self._options.fields):
+            return True
+        others = {ValueType.BOOLEAN, ValueType.LIST, ValueType.OBJECT, ValueType.BYTES}
+        return len(keys) == 1 and name not in ("label", "kto_tag") and others.isdisjoint(self._types[keys])
+
+    def _refuse_types(self) -> None:
+        escape = "With -o -, the records are written unchecked."
+        may_differ = self._rules.keeps_json and self._container not in TABLES
+        conflicts = (one for one in self._mixed_types() if not (may_differ and _is_free_form(one.keys)))
+        if conflict := first_conflict(conflicts):
+            first, second = map(self._name, (conflict.other_place, conflict.place))
+            raise Damage(
+                f"datasets 4.0 would not load it, since the column {column_name(conflict.keys)} has "
+                f"{conflict.expected} in {first}, and {conflict.found} in {second}",
+                f"Give the column one type, as `tokstat convert` does where it can. {escape}",
+            )
+        if conflict := first_conflict(self._mixed_types()):
+            self.notes.append(
+                "it loads in datasets 4.7 and newer, but not in LLaMA-Factory's 4.0: "
+                f"{column_name(conflict.keys)} has both {conflict.expected} and {conflict.found}, "
+                "and one type would change what is trained."
+            )
+        refused = _NOT_IN_ARROW + (ValueType.NOT_FINITE,) * (self._container in JSON)
+        for keys, firsts in self._types.items():
+            for value_type in () if keys[0] in self._converter.json_columns else refused:
+                if value_type in firsts:
+                    fix = "Change the value." if value_type in _NOT_IN_ARROW else "Name a .parquet file."
+                    raise Damage(
+                        f"datasets would not load it, since the column {column_name(keys)} has "
+                        f"{value_type.value} in {self._name(firsts[value_type])}",
+                        f"{fix} {escape}",
+                    )
+
+    def _name(self, place: Any) -> str:
+        """The output never appears, so a number alone would not help to find the record."""
+        record = next(islice(self._records(), place.position, None))
+        text = (record if isinstance(record, bytes) else to_json(record))[:1000].decode(errors="replace")
+        return f"record {place.position + 1:,} ({excerpt(text.strip(), 100)!r})"
+
+    def _to_move(self) -> Container[int]:
+        """The records that must come first, since `datasets` takes the types from the start of a file."""
+        if self._container not in ("jsonl", "csv", "tsv"):
+            return ()
+        limit = START_BYTES if self._container == "jsonl" else _START_ROWS - 1
+        start, later = ColumnTypes[_Place](), ColumnTypes[_Place]()
+        for keys, firsts in self._types.items():
+            for value_type, place in firsts.items():
+                (start if place.start <= limit else later).setdefault(keys, {})[value_type] = place
+        conflicts = _late_cells(start, later)
+        if self._container == "jsonl":  # Mixed types are kept as JSON only if both are at the start.
+            mixed = (one for one in self._mixed_types() if one.place.start > limit)
+            conflicts = chain(late_types(start, later, keeps_json=False), mixed)
+        if not (conflict := first_conflict(conflicts)):
+            return ()
+        needed = {place for firsts in self._types.values() for place in firsts.values()}
+        room = limit - sum(place.size for place in needed)
+        moved = sorted(place for place in needed if place.start > room)
+        cause = (
+            f"datasets takes the types of columns from the start of a file, and {column_name(conflict.keys)} "
+            f"first has {conflict.found} in record {conflict.place.position + 1:,}"
+        )
+        if sum(place.size for place in moved[:-1]) > limit:
+            raise Damage(cause, "Name a .parquet or a .json file.")
+        self.notes.append(
+            f"{plural(len(moved), 'record')} had to be moved to the front: {cause}. "
+            "A .parquet or a .json file keeps the order."
+        )
+        return {place.position for place in moved}
+
+
+def _is_free_form(keys: Keys) -> bool:
+    """A message's content, or a value inside a tool's definition or arguments."""
+    is_inside = not {"arguments", "parameters", "input_schema", "content"}.isdisjoint(keys[1:-1])
+    return is_inside or keys[-2:] == (None, "content")
+
+
+def _as_read_from_csv(value: Any) -> Any:
+    return value if type(value) in (int, float) else to_cell(value) or None
+
+
+def _late_cells(start: ColumnTypes[_Place], later: ColumnTypes[_Place]) -> Iterator[TypeConflict[_Place]]:
+    """A column of a CSV file that starts with no text is taken to hold numbers."""
+    for keys, firsts in later.items():
+        for value_type in (ValueType.NOT_NUMERAL, ValueType.FRACTION):
+            if value_type in firsts and ValueType.NOT_NUMERAL not in start.get(keys, {}):
+                yield TypeConflict(firsts[value_type], keys, value_type.value, "numbers")
+
+
+def _chunks(spool: Any) -> Iterator[list[Any]]:
+    spool.seek(0)
+    while spool.peek(1):
+        yield pickle.load(spool)
