@@ -151,7 +151,9 @@ def analyze_run(run: Run, own: Pass[Any]) -> Analysis:
         prefix = "trainer" if limit == trainer.limit else f"limit:{limit}"
         total.sums.update({f"{prefix}:{name}": figure for name, figure in log.finish()._asdict().items()})
     total.sums.update(f"field:{name}" for name in settings.fields if name not in run.reading.absent_fields)
-    return Analysis(total, _about(run))
+    about = _about(run)
+    about["notices"] += refusals.notices
+    return Analysis(total, about)
 
 
 def _row_logs(run: Run) -> dict[int | None, RowLog]:

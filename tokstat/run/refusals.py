@@ -20,6 +20,8 @@ from tokstat.sources.column_types import (
 from tokstat.stats.summary import Example
 from tokstat.trainers.base import Trainer
 
+_CANNOT_START = "The trainer cannot load this data, so the figures are for a run after it is repaired."
+
 
 class ShardTypes(NamedTuple):
     types: ColumnTypes[int]
@@ -56,6 +58,10 @@ class Refusals:
         self._first_file, self._bytes, self._at_start = -1, 0, False
         self._start: ColumnTypes[_Record] = {}
 
+    @property
+    def notices(self) -> list[str]:
+        return [_CANNOT_START] if self._refused else []
+
     def find(self, found: ShardTypes, shard: Shard, place: ShardPlace, first_index: int) -> Example | None:
         file, size = shard.file, shard.weight
         if (first_file := self._first_files[file]) != self._first_file:
@@ -86,10 +92,9 @@ class Refusals:
         if other := conflict.other_place:
             same_line = other.line == conflict.place.line
             where = f"at index {other.position:,}" if same_line else f"in line {other.line:,}"
+            where = "as well" if other == conflict.place else where
             return f"datasets 4.0 refuses the file: {found}, and {conflict.expected} {where}"
         start = (
-            "its first 10 MiB" if conflict.place.file == self._first_file else f"the start of {first_name}"
+            "the first 10 MiB" if conflict.place.file == self._first_file else f"the start of {first_name}"
         )
-        return (
-            f"datasets refuses the file: {found}, and takes its types from {start}, with {conflict.expected}"
-        )
+        return f"datasets refuses the file: {found}, and {conflict.expected} in {start}"
