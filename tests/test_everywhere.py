@@ -33,6 +33,13 @@ def count(tmp_path_factory, rows, qwen3):
     return count
 
 
+def expected(model, write, messages):
+    """Without a `system` column, Anthropic's text blocks are OpenAI's parts, and count as stored."""
+    record = write(messages)
+    is_stored = write is shapes.anthropic and "system" not in record
+    return reference_length(model, {"messages": record["messages"] if is_stored else messages})
+
+
 def lines_of(name, data, size):
     """Where each record starts, found by searching the text for its mark, which is its first key."""
     if name in ("csv", "tsv"):
@@ -53,12 +60,11 @@ def lines_of(name, data, size):
 def test_every_container(count, qwen3, name, dialogues, cut, data):
     objects = [write for shape, write in shapes.MULTI_TURN.items() if shape != "bare_list"]
     writers = st.sampled_from([shapes.openai] if name in TABLES else objects)
-    records = [{f"mark{at}": 0} | data.draw(writers)(messages) for at, messages in enumerate(dialogues)]
+    drawn = [(data.draw(writers), messages) for messages in dialogues]
+    records = [{f"mark{at}": 0} | write(messages) for at, (write, messages) in enumerate(drawn)]
     stored = CONTAINERS[name](records)
     found = count(stored, cut)
-    assert [row["total"] for row in found] == [
-        reference_length(qwen3, {"messages": one}) for one in dialogues
-    ]
+    assert [row["total"] for row in found] == [expected(qwen3, *one) for one in drawn]
     assert [row["line"] for row in found] == lines_of(name, stored, len(records))
     assert [row["index"] for row in found] == list(range(len(records)))
 
@@ -69,12 +75,10 @@ def test_every_container(count, qwen3, name, dialogues, cut, data):
 def test_every_shape_in_every_json_container(count, qwen3, name, exchange, agentic, cut):
     records = [write(exchange) for write in shapes.WRITERS.values()]
     records += [write(agentic, shapes.TOOLS) for write in shapes.AGENTIC.values()]
-    plain = reference_length(qwen3, {"messages": exchange})
+    plain = [expected(qwen3, write, exchange) for write in shapes.WRITERS.values()]
     with_tools = reference_length(qwen3, {"messages": agentic, "tools": shapes.TOOLS})
     found = count(CONTAINERS[name](records), cut)
-    assert [row["total"] for row in found] == [plain] * len(shapes.WRITERS) + [with_tools] * len(
-        shapes.AGENTIC
-    )
+    assert [row["total"] for row in found] == plain + [with_tools] * len(shapes.AGENTIC)
 
 
 @pytest.mark.parametrize("shape", [name for name in shapes.WRITERS if name != "bare_list"])
@@ -85,5 +89,5 @@ def test_every_shape_in_parquet(count, qwen3, shape, exchanges, cut):
     columns = dict.fromkeys(key for record in records for key in record)
     found = count(CONTAINERS["parquet"]([columns | record for record in records]), cut)
     assert [row["total"] for row in found] == [
-        reference_length(qwen3, {"messages": one}) for one in exchanges
+        expected(qwen3, shapes.WRITERS[shape], one) for one in exchanges
     ]

@@ -68,7 +68,6 @@ def test_text_files_on_the_hub(tmp_path):
         (REPOSITORY, {}, f"no such file or folder. For a dataset on the Hub, pass {URL}"),
         ("set/main/test-0.parquet", {"split": "train"}, "A file is read whole"),
         ("set", {"split": "train[:3]", "subset": "main", "shard": "0/2"}, "--shard cannot"),
-        ("set", {"split": "train[:3]", "subset": "main", "trainer": "trl"}, "Put the slice into its config"),
     ],
 )
 def test_nothing_is_chosen_for_the_user(path, options, words):
@@ -119,7 +118,12 @@ def test_a_file_can_be_expanded_with_the_options_of_its_run():
     result = invoke(*shlex.split("expand set/main/test-0.parquet:2 --split 'test[1:]' --subset main"))
     assert result.stdout.strip() == "main/test-0.parquet row 1"
     result = invoke(*shlex.split("expand set --split 'test[1:]' --subset main"))
-    assert result.exit_code == 2
+    assert result.stdout.strip() == reference_texts("set", name="main", split="test[1:]")[0]
+
+
+def test_a_slice_under_a_trainer(qwen3):
+    report = tokstat.analyze("set", split="train[:3]", subset="main", trainer="trl", model=qwen3, workers=1)
+    assert report["trainer"]["records"] == 3
 
 
 LOGIN = {"headers": {"Authorization": "Bearer mine"}}
