@@ -23,7 +23,7 @@ def require_records(report: ReportData) -> None:
                 f"no record could be read.{faults}" if faults else "the input holds no record."
             )
         # When every record is invalid, the shape was more likely mistaken than the data is broken.
-        if "--" not in faults and any(one["code"] == "invalid_record" for one in report["findings"]):
+        if any(one["code"] == "invalid_record" for one in report["findings"]):
             faults += "\nIf the records have another shape, say where their text is with --field or --format."
         raise TokstatError(f"none of {plural(read, 'record')} could be counted.{faults}")
 
