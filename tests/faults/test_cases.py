@@ -138,6 +138,13 @@ def test_a_format_differs_only_in_the_records_that_it_changes(qwen3):
         assert ["format_differs" in row["findings"] for row in rows] == expected
 
 
+@pytest.mark.parametrize(("setting", "is_fault"), [("turn", False), ("last", False), ("none", True)])
+def test_one_trained_end_teaches_the_model_to_stop(setting, is_fault):
+    options = {"type": "chat_template", "train_on_eos": setting}
+    row = tokstat.TokenCounter(SMOL, trainer="axolotl", trainer_args=options).measure(chat(*"abcd"))
+    assert row["findings"] == ["end_of_turn_untrained"] * is_fault
+
+
 def test_advice_follows_the_cause(tmp_path):
     path = write_jsonl(tmp_path / "d.jsonl", [{"input_ids": IDS, "labels": [-100] * 5}])
     found = findings(tokstat.analyze(path, model=SMOL, trainer="trl"))

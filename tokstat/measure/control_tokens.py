@@ -14,7 +14,7 @@ class ControlTokens:
 
     def _ids(self, tokens: Iterable[str | None]) -> dict[int, str]:
         """Of those that are one token."""
-        texts = [*filter(None, tokens)]
+        texts = [*filter(None, tokens)] if self._model.tokenizer.vocabulary_size else []
         each = self._encode(texts) if texts else []
         return {ids[0]: text for ids, text in zip(each, texts, strict=True) if len(ids) == 1}
 

@@ -7,7 +7,7 @@ import numpy as np
 from tokstat.arrays import Ints
 from tokstat.measure.control_tokens import ControlTokens
 from tokstat.samples import TokenIds
-from tokstat.segments import BODY, CLOSER, HEADER, PART_BITS, REPLY, TEMPLATE, message_of
+from tokstat.segments import BODY, CLOSER, HEADER, MARKED, PART_BITS, REPLY, TEMPLATE, message_of
 from tokstat.tokens.spans import Bools, Spans
 from tokstat.trainers.cuts import BatchFinding
 from tokstat.trainers.outcome import Outcome
@@ -20,16 +20,19 @@ def check_replies(outcome: Outcome, control: ControlTokens, infers_labels: bool)
     batch = outcome.batch
     if not (batch.codes & REPLY).any():
         return
-    doubtful = (outcome.cut | _has_open_run(outcome, control)) & ~outcome.dropped
+    doubtful = (outcome.cut | _ends_open(outcome, control)) & ~outcome.dropped
+    if infers_labels and doubtful.any():  # A method without a template knows no ends.
+        doubtful &= batch.has((batch.codes & PART_BITS == CLOSER) | (batch.codes & MARKED > 0))
     if doubtful.any():
         replies = _Replies(outcome, doubtful)
         yield from replies.check_ends(control, infers_labels)
         yield from replies.check_cuts() if outcome.cut.any() else ()
 
 
-def _has_open_run(outcome: Outcome, control: ControlTokens) -> Bools:
-    """Rules out most sequences: each run of trained tokens ends in a stop token, or in one and a newline."""
+def _ends_open(outcome: Outcome, control: ControlTokens) -> Bools:
+    """Rules out most sequences, in which one of the last two trained tokens is a stop token."""
     batch, runs = outcome.batch, outcome.trained.spans
+    runs = runs.where(np.diff(runs.owner, append=-1) != 0)
     for back in (2, 1) if control.stops else ():
         ids = batch.ids_at(batch.offset[runs.owner] + np.maximum(runs.end - back, runs.start))
         runs = runs.where(~np.isin(ids, control.stops))
@@ -91,25 +94,27 @@ class _Replies:
         return segment, batch.ids_at(batch.offset[own] + at), trained
 
     def check_ends(self, control: ControlTokens, infers_labels: bool) -> Iterator[BatchFinding]:
+        """One trained end in a sequence is enough, since some trainers train only the last by choice."""
         batch = self._outcome.batch
         learned, has_closer = self._has(BODY, self._trained), self._has(CLOSER, self._size)
-        untrained = learned & has_closer & ~self._has(CLOSER, self._trained)
+        untrained = has_closer & ~self._has(CLOSER, self._trained)
         if control.stops:
             segment, ids, trained = self._last_tokens()
-            part = self._part[segment]
+            part, group = self._part[segment], self._group[segment]
             # Where no closer is known, as after gpt-oss's calls, it is the last token that is trained.
-            is_last = trained & ~np.append(trained[1:] & (np.diff(self._group[segment]) == 0), False)
+            is_last = trained & ~np.append(trained[1:] & (np.diff(group) == 0), False)
             closes = ((part == CLOSER) | (is_last & (part == BODY))) & np.isin(ids, [*control.texts])
-            stops = np.isin(ids, control.stops) | (closes & (not control.knows_all_stops))
-            stops &= part != HEADER
-            # A template such as GLM's has no closer, and the model stops at the next turn's header.
-            ends = self._any(segment[stops & trained])
-            untrained |= learned & self._any(segment[stops & (part > 0)])
-            untrained &= ~ends
-            unended = learned & ~self._in_sequence(learned & (ends | self._any(segment[stops & (part > 0)])))
-            if unended.any():
-                closers = dict(zip(self._group[segment[closes]], ids[closes], strict=True))
+            stops = (np.isin(ids, control.stops) | (closes & (not control.knows_all_stops))) & (
+                part != HEADER
+            )
+            # GLM has no closer and stops at the next turn's header, which is in the reply's group.
+            learned &= ~self._in_sequence(self._any(self._part > 0) & self._any(segment[stops & trained]))
+            has_stop = self._any(segment[stops & (part > 0)])
+            untrained |= has_stop
+            if (unended := learned & ~self._in_sequence(learned & has_stop)).any():
+                closers = dict(zip(group[closes], ids[closes], strict=True))
                 yield from self._never_stops(unended, has_closer, closers, control, infers_labels)
+        untrained &= learned
         for cause, sequences in batch.by_origin(np.unique(self._owner[untrained])):
             own = untrained & np.isin(self._owner, sequences)
             yield self._finding("end_of_turn_untrained", own, lambda _: "is trained without its end", cause)

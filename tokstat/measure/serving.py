@@ -18,6 +18,8 @@ from tokstat.trainers.cuts import BatchFinding
 _QUESTION = {"role": "user", "content": "Hello"}
 _REPLY = {"role": "assistant", "content": "Hi"}
 _SYSTEM = {"role": "system", "content": "Be brief."}
+_CONTEXT = 20
+"""The characters that a message shows before the first difference."""
 
 
 class ServedFormat:
@@ -46,8 +48,7 @@ class ServedFormat:
         ours, theirs = self._backend.decode(ids), self._backend.decode(wanted)
         if ours.startswith(theirs):
             return f"the format {self._name} splits the prompt into other tokens than the model's template"
-        start = len(commonprefix([ours, theirs]))
-        start = max(ours.rfind("<", 0, start + 1), 0)
+        start = max(len(commonprefix([ours, theirs])) - _CONTEXT, 0)
         return (
             f"the format {self._name} writes {excerpt(ours[start:])!r} "
             f"where the model's template has {excerpt(theirs[start:])!r}"
