@@ -257,7 +257,8 @@ KINDS: dict[str, Kind] = {
         "Training does not begin as the prompt does",
         "configure",
         "The model is trained on another context than it generates from. Store each reply with the reasoning "
-        "that the cue opens, or use a template that begins a stored reply as it does the cue.",
+        "that the cue opens, or use a template that begins a stored reply as it does the cue. If it will be "
+        "served without thinking, say so, as in `--template-arg enable_thinking=false`.",
     ),
     "format_differs": Kind(
         "warning",

@@ -29,7 +29,8 @@ def measure(assets, qwen3):
         assert row["total"] == reference_length(qwen3, given_to_transformers, chat_template=source, **BOS)
         assert record == before
         assert counter.inspect(record)["exact"] == (record is given_to_transformers)
-        return row["findings"]
+        # These two judge a template against the model, and most of the templates here are not Qwen3's.
+        return [code for code in row["findings"] if code not in ("never_stops", "prompt_not_prefix")]
 
     return both
 

@@ -129,7 +129,7 @@ TOOLS = {
         ),
         (CHAT, {"loss_scale": "all"}, {"loss_on_prompt"}),
         (CHAT, {"rlhf_type": "grpo", "num_generations": 1}, set()),
-        ({"messages": [ASKED, ANSWERED] * 2}, {"template": "default"}, {"end_of_turn_untrained"}),
+        ({"messages": [ASKED, ANSWERED] * 2}, {"template": "default"}, set()),
         ({"messages": [ASKED, ANSWERED | {"role": "narrator"}]}, {}, {"trainer_skips"}),
         ({"messages": [ASKED, ANSWERED | {"role": "narrator"}]}, {"strict": True}, {"trainer_stops"}),
         (THOUGHT, {"template": "qwen3"}, set()),
@@ -139,4 +139,6 @@ TOOLS = {
     ],
 )
 def test_surprises_are_findings(train, record, options, codes):
-    assert {*train([record], **options).findings} == codes
+    # SmolLM2's own template has a default system prompt, which these formats lack.
+    is_counted = not codes & {"trainer_skips", "trainer_stops"}
+    assert {*train([record], **options).findings} == codes | ({"format_differs"} if is_counted else set())
