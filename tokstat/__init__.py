@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from tokstat.api.analyze import analyze, table
     from tokstat.api.check import check
     from tokstat.api.compare import compare
+    from tokstat.api.convert import convert
     from tokstat.api.filter import filter
     from tokstat.api.fit import fit
     from tokstat.api.mix import mix
@@ -25,6 +26,7 @@ __all__ = [
     "analyze",
     "check",
     "compare",
+    "convert",
     "filter",
     "fit",
     "mix",
@@ -37,6 +39,7 @@ _LAZY = {
     "analyze": "tokstat.api.analyze",
     "check": "tokstat.api.check",
     "compare": "tokstat.api.compare",
+    "convert": "tokstat.api.convert",
     "filter": "tokstat.api.filter",
     "fit": "tokstat.api.fit",
     "mix": "tokstat.api.mix",

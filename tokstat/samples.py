@@ -59,5 +59,18 @@ Sample = Side | Pair | Passages
 """The first of its `sides` has the record's shape and findings."""
 
 
+def kind_of_sample(sample: Sample) -> str:
+    """In the plural. Samples of different kinds have no shape in common."""
+    if isinstance(sample, Conversation):
+        return {"prompt-only": "prompts", "kto": "labelled completions"}.get(sample.shape, "conversations")
+    kinds = {
+        Pair: "preference pairs",
+        Passages: "embedding rows",
+        Document: "documents",
+        TokenIds: "token ids",
+    }
+    return kinds[type(sample)]
+
+
 def messages_of(side: Side | None) -> list[Message]:
     return side.messages if isinstance(side, Conversation) else []

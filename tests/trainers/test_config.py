@@ -116,7 +116,7 @@ def test_an_output_cannot_replace_the_config():
 
 
 PLUGIN = """
-from tokstat.formats import make_parser
+from tokstat.formats import Codec, make_parser
 from tokstat.render import open_renderer
 from tokstat.sources import Selection
 from tokstat.trainers.base import Dataset, Encoder, Trainer, TrainerType, everything
@@ -125,7 +125,7 @@ from tokstat.trainers.schedule import Schedule
 
 
 def open_encoder(setup):
-    return Encoder(make_parser(), open_renderer(setup), everything, keep_last)
+    return Encoder(Codec(make_parser()), open_renderer(setup), everything, keep_last)
 
 
 def build(config, context):

@@ -83,11 +83,6 @@ def test_a_format_for_another_tokenizer_gets_a_notice(trainer):
     assert not notices("qwen3")
 
 
-def _known_fault(trainer, name, reason):
-    mark = pytest.mark.xfail(reason=reason, raises=(AssertionError, tokstat.TokstatError), strict=True)
-    return pytest.param(trainer, name, marks=mark)
-
-
 @pytest.mark.parametrize(
     ("trainer", "name"),
     [
@@ -96,11 +91,11 @@ def _known_fault(trainer, name, reason):
         *(("ms-swift", f"{shape}-bytes") for shape in ("history", "anthropic", "orpo")),
         ("ms-swift", "qwen3-whole"),
         ("ms-swift", "pt-bytes-qwen3"),
-        _known_fault("llama-factory", "qwen3-whole", "the rewritten records have other tokens"),
-        _known_fault("llama-factory", "qwen3-dpo", "mix leaves out pairs that the trainer keeps"),
-        _known_fault("ms-swift", "sharegpt-bytes", "mix leaves out records that the trainer keeps"),
-        _known_fault("ms-swift", "qwen3-dpo", "mix draws pairs that the trainer drops"),
-        _known_fault("ms-swift", "turns-bytes", "mix cannot read this shape"),
+        ("llama-factory", "qwen3-whole"),
+        ("llama-factory", "qwen3-dpo"),
+        ("ms-swift", "sharegpt-bytes"),
+        ("ms-swift", "qwen3-dpo"),
+        ("ms-swift", "turns-bytes"),
     ],
 )
 def test_a_mixture_of_all_the_records_has_the_tokens_that_the_real_trainer_kept(
@@ -108,7 +103,7 @@ def test_a_mixture_of_all_the_records_has_the_tokens_that_the_real_trainer_kept(
 ):
     monkeypatch.chdir(trainer_cases(trainer)[name])
     recorded = load(trainer)
-    kept = [sides[0] for sides in masks(recorded["cases"][name])]  # Of a pair, mix counts the chosen side.
+    kept = [max(sides, key=len) for sides in masks(recorded["cases"][name])]  # Of a pair, the longer side.
     samples = recorded["records"] if name.startswith("pt-") else len(kept)  # Sliced documents are one row.
     options = {"trainer": trainer, "trainer_config": "config.json", "workers": 1}
     mixed = tokstat.mix({"d.jsonl": 1}, budget=samples, by="samples", output=tmp_path / "o.jsonl", **options)

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tokstat.backends.base import Backend, Encoding
-from tokstat.transform.documents import Span, split
+from tokstat.transform.documents import TextRange, split
 from tokstat.transform.offsets import token_offsets
 from tokstat.transform.trim import trim
 
@@ -20,7 +20,7 @@ class Characters(Backend):
 
 def spans(text, room, overlap=0, whole=()):
     (offsets,) = token_offsets(Characters(), [text], room)
-    return [*split(text, offsets, Span(0, len(text)), room, overlap, whole)]
+    return [*split(text, offsets, TextRange(0, len(text)), room, overlap, whole)]
 
 
 def pieces(text, *args):
@@ -57,7 +57,7 @@ def test_overlap_starts_at_a_sentence_or_a_word():
 
 
 def test_a_media_marker_is_never_cut():
-    assert pieces("abcd<image>efgh", 8, 0, [Span(4, 11)]) == ["abcd", "<image>e", "fgh"]
+    assert pieces("abcd<image>efgh", 8, 0, [TextRange(4, 11)]) == ["abcd", "<image>e", "fgh"]
 
 
 TEXTS = st.lists(st.sampled_from(["a", "word", " ", ". ", "\n", "\n\n", "雨", "。", "ที่", "👩‍👧"]), min_size=1)

@@ -33,6 +33,13 @@ def test_long_records_fill_a_part_too():
     assert 9_990 <= sizes[offered(10_000, 50, sizes=sizes)[0].draw()].sum() <= 10_000
 
 
+def test_short_and_long_records_are_drawn_alike():
+    sizes, uses = np.arange(10, 1010, 10), np.zeros(100)
+    for seed in range(200):
+        uses[offered(int(sizes.sum()) // 10, 100, seed, sizes)[0].draw()] += 1
+    assert uses.reshape(10, 10).sum(axis=1) == pytest.approx([200] * 10, rel=0.25)
+
+
 def test_every_record_is_used_before_one_is_used_again():
     sizes = SIZES[:3000]
     uses = Counter(offered(int(sizes.sum() * 2.5), 500, sizes=sizes)[0].draw().tolist())

@@ -186,12 +186,10 @@ def test_what_fits_is_copied_and_the_rest_says_where_it_came_from(tmp_path, fit)
     )
     summary, kept, rejected = fit(path, 100)
     assert (tmp_path / "fit.jsonl").read_bytes().startswith(short + b"\n") and path.read_bytes() == stored
-    messages = [
-        {"role": "system", "content": "Be brief."},
-        *chat(words(20, "human"), words(20, "gpt"))["messages"],
-    ]
     origin = {"file": str(path), "line": 2, "index": 1, "pieces": 2}
-    assert kept[1:] == [{"messages": messages, "id": 7, "fit_origin": origin | {"piece": n}} for n in (1, 2)]
+    assert kept[1:] == [
+        long | {"conversations": turns[:2], "fit_origin": origin | {"piece": n}} for n in (1, 2)
+    ]
     assert [(one["fit_origin"]["line"], one.get("unparsed"), one.get("id")) for one in rejected] == [
         (3, "{broken", None),
         (4, None, 8),
@@ -204,7 +202,6 @@ def test_what_fits_is_copied_and_the_rest_says_where_it_came_from(tmp_path, fit)
         2,
         3,
     ]
-    assert any("two shapes" in note for note in summary["notes"])
 
 
 def test_the_summary_sets_fitting_beside_truncating_and_dropping(fit, qwen3):
@@ -245,15 +242,67 @@ def test_a_pair_is_trimmed_but_never_split(fit):
     assert [*pair] == ["prompt", "chosen", "rejected", "fit_origin"] and "[...]" in pair["prompt"][2][
         "content"
     ]
-    assert pair["rejected"] == [{"role": "assistant", "content": "No."}]
+    assert pair["rejected"] == "No."
     assert rejected["prompt"] == history and "preference pair cannot be split" in rejected["fit_reason"]
 
 
 def test_a_prompt_s_replies_stay_untrained(fit):
     *prompt, completion = chat(*(words(30, f"w{at}") for at in range(8)))["messages"]
-    summary, (piece,), (rest,) = fit([{"prompt": prompt, "completion": [completion]}], 300)
-    assert [one.get("weight") for one in piece["messages"]] == [None, 0, None, None]
-    assert len(rest["messages"]) == 4 and any("weight" in note for note in summary["notes"])
+    _, (piece,), (rest,) = fit([{"prompt": prompt, "completion": [completion]}], 300)
+    assert (piece["prompt"], piece["completion"]) == (prompt[4:], [completion])
+    assert rest["messages"] == prompt[:4] and "train nothing" in rest["fit_reason"]
+
+
+def test_a_call_stays_with_a_result_from_the_environment(fit):
+    steps = [message for name in "123" for message in calls(name, words(60))]
+    steps = [one | {"role": "environment"} if one["role"] == "tool" else one for one in steps]
+    _, kept, rejected = fit([{"messages": [*chat("Look.")["messages"], *steps]}], 150, model="gpt-4o")
+    assert [piece["messages"][1:] for piece in kept] == [steps[:2], steps[2:4], steps[4:]] and not rejected
+
+
+def test_a_later_system_message_reaches_every_piece_after_it(fit):
+    turns, rule = (
+        chat(*(words(15, f"w{at}") for at in range(8)))["messages"],
+        {"role": "system", "content": "Rhyme."},
+    )
+    _, kept, _ = fit([{"messages": [*turns[:2], rule, *turns[2:]]}], 100)
+    assert [piece["messages"] for piece in kept] == [
+        turns[:2],
+        *([rule, *turns[at : at + 2]] for at in (2, 4, 6)),
+    ]
+
+
+def test_a_request_that_follows_a_rejected_reply_goes_with_it(fit):
+    _, kept, rejected = fit(
+        [chat("Hi", "Hello", "An essay?", words(200), "shorter please", "No.", "Rain?", "Yes.")], 100
+    )
+    assert [piece["messages"][0]["content"] for piece in kept] == ["Hi", "Rain?"]
+    assert [piece["messages"][0]["content"] for piece in rejected] == ["An essay?", "shorter please"]
+
+
+def test_what_cannot_fit_is_saved_beside_the_output(tmp_path):
+    options = {"tokenizer": "simple", "max_length": 50, "output": tmp_path / "fit.jsonl"}
+    assert tokstat.fit([chat("Hi", "Hello")], **options)["rejected_output"] is None
+    assert [path.name for path in tmp_path.iterdir()] == ["fit.jsonl"]
+    summary = tokstat.fit([chat("Hi", "Hello"), chat("Hi", words(99))], **options)
+    assert summary["rejected_output"] == str(tmp_path / "fit.rejected.jsonl")
+    assert read_jsonl(summary["rejected_output"])[0]["messages"][1]["content"] == words(99)
+    tokstat.fit([chat("Hi", "Hello")], **options)
+    assert read_jsonl(summary["rejected_output"]) == []
+
+
+@pytest.mark.parametrize("command", ["fit", "convert", "filter"])
+def test_media_paths_lead_to_their_files_from_another_folder(tmp_path, encodings, command):
+    shutil.copytree(SAMPLES / "media", tmp_path / "in" / "media")
+    (tmp_path / "out").mkdir()
+    path = write_jsonl(
+        tmp_path / "in" / "a.jsonl", [chat("<image>What?", "A chart.", images=["media/chart.png"])]
+    )
+    limit = {} if command == "convert" else {"max_length": 9999}
+    getattr(tokstat, command)(path, model="gpt-4o", output=tmp_path / "out" / "a.jsonl", **limit)
+    assert re.findall(r'"([^"]*.png)"', (tmp_path / "out" / "a.jsonl").read_text()) == [
+        "../in/media/chart.png"
+    ]
 
 
 @pytest.mark.parametrize("style", ["markers", "parts", "document"])

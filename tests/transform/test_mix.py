@@ -126,30 +126,124 @@ def test_the_rules_apply_before_the_draw(tmp_path):
     assert {one.get("original_source") for one in records} == {"web", None}
 
 
+FAILED = {"type": "tool_result", "tool_use_id": "1", "content": "No pier.", "is_error": True}
+USED = {"type": "tool_use", "id": "1", "name": "look", "input": {}}
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [
+        {"content": "Prose.", "text": "Prose.", "id": 1},
+        {"question": "Hi", "chosen": "Yes", "rejected": "No", "system": "Be."},
+        {"prompt": chat("2+3?")["messages"], "answer": "5"},
+        {"prompt": "Hi", "completion": "Go away.", "label": False},
+        {"prompt": "Hi", "completion": "Hello", "score": 0.5},
+        {"input_ids": [1, 2], "id": 1 << 60},
+        chat(
+            [{"type": "image"}, {"type": "text", "text": "What?"}],
+            "A chart.",
+            images=[str(SAMPLES / "media" / "chart.png")],
+        ),
+    ],
+)
+def test_sources_of_one_shape_keep_it(tmp_path, encodings, stored):
+    for name in ("c.jsonl", "d.jsonl"):
+        write_jsonl(tmp_path / name, [stored])
+    tokstat.mix({"c.jsonl": 0.5, "d.jsonl": 0.5}, model="gpt-4o", budget=2, by="samples", output="out.jsonl")
+    written = sorted(read_jsonl("out.jsonl"), key=lambda record: record["source"])
+    assert written == [stored | {"source": name} for name in ("c.jsonl", "d.jsonl")]
+
+
 @pytest.mark.parametrize(
     ("stored", "expected"),
     [
-        ({"content": "Prose.", "text": "Prose.", "id": 1}, {"text": "Prose.", "content": "Prose.", "id": 1}),
+        ({"problem": "2+3?", "solution": "Add: 5.", "answer": "5"}, chat("2+3?", "Add: 5.", answer="5")),
         (
-            {"question": "Hi", "chosen": "Yes", "rejected": "No", "system": "Be."},
+            {"instruction": "Say", "input": "it", "context": "c", "output": "It"},
+            chat("Say\nit", "It", context="c"),
+        ),
+        (
+            {"conversation": [{"input": "Hi", "output": "No", "loss": False}]},
             {
-                "prompt": [{"role": "system", "content": "Be."}, {"role": "user", "content": "Hi"}],
-                "chosen": [{"role": "assistant", "content": "Yes"}],
-                "rejected": [{"role": "assistant", "content": "No"}],
+                "messages": [
+                    *chat("Hi")["messages"],
+                    {"role": "assistant", "content": "No", "loss": False, "weight": 0},
+                ]
             },
         ),
         (
-            {"prompt": chat("2+3?")["messages"], "answer": "5"},
-            {"prompt": chat("2+3?")["messages"], "answer": "5"},
+            {"query": "Hi", "response": "Yes", "source": "web", "original_source": "book"},
+            chat("Hi", "Yes", original_source="book", original_original_source="web"),
         ),
-        ({"prompt": "Hi", "completion": "No", "label": False}, chat("Hi", "No", label=False)),
-        ({"input_ids": [1, 2], "id": 1 << 70}, {"input_ids": [1, 2], "id": 1 << 70}),
     ],
 )
-def test_each_kind_has_one_shape(tmp_path, stored, expected):
+def test_sources_of_several_shapes_become_messages_and_lose_no_column(tmp_path, stored, expected):
     write_jsonl(tmp_path / "c.jsonl", [stored])
-    tokstat.mix({"c.jsonl": 1}, budget=1, by="samples", output="out.jsonl")
-    assert read_jsonl("out.jsonl") == [expected | {"source": "c.jsonl"}]
+    tokstat.mix({"c.jsonl": 0.5, "a.jsonl": 0.5}, budget=2, by="samples", output="out.jsonl")
+    assert expected | {"source": "c.jsonl"} in read_jsonl("out.jsonl")
+
+
+def test_infinity_survives(tmp_path):
+    write_jsonl(tmp_path / "c.jsonl", [chat("Hi", "Yes", score=float("inf"))])
+    tokstat.mix({"c.jsonl": 1}, budget=1, by="samples", output="out.parquet")
+    assert pq.read_table("out.parquet")["score"].to_pylist() == [float("inf")]
+
+
+def test_a_failed_call_stays_one(tmp_path):
+    write_jsonl(tmp_path / "c.jsonl", [chat("Look.", [USED], [FAILED], "None.")])
+    tokstat.mix({"c.jsonl": 0.5, "b.csv": 0.5}, budget=2, by="samples", output="out.jsonl")
+    (record,) = (one for one in read_jsonl("out.jsonl") if one["source"] == "c.jsonl")
+    assert record["messages"][2] == {
+        "role": "tool",
+        "content": "No pier.",
+        "tool_call_id": "1",
+        "is_error": True,
+    }
+
+
+def test_arguments_get_one_type(tmp_path, qwen3):
+    for name, arguments in (("c.jsonl", {"pier": 1}), ("d.jsonl", '{"pier":2}')):
+        call = {"type": "function", "function": {"name": "look", "arguments": arguments}}
+        reply = {"role": "assistant", "content": "", "tool_calls": [call]}
+        write_jsonl(tmp_path / name, [{"messages": [*chat("Look.")["messages"], reply]}])
+    tokstat.mix({"c.jsonl": 0.5, "d.jsonl": 0.5}, model=qwen3, budget=2, by="samples", output="out.jsonl")
+    written = [
+        one["messages"][1]["tool_calls"][0]["function"]["arguments"] for one in read_jsonl("out.jsonl")
+    ]
+    assert sorted(written) == ['{"pier": 1}', '{"pier":2}']
+
+
+def test_a_source_column_that_is_trained_on_stays(tmp_path):
+    write_jsonl(tmp_path / "c.jsonl", [stored := {"source": "Bonjour", "target": "Hello"}])
+    fields = {"prompt": "source", "response": "target"}
+    tokstat.mix({"c.jsonl": 1}, fields=fields, budget=1, by="samples", output="out.jsonl")
+    assert read_jsonl("out.jsonl") == [stored | {"mix_source": "c.jsonl"}]
+
+
+def test_a_stray_record_of_another_kind_fails_the_command(tmp_path):
+    write_jsonl(tmp_path / "c.jsonl", [chat("Hi", "Yes"), chat("Ho", "No"), {"text": "Prose."}])
+    shown = invoke("mix", "c.jsonl=1", "--budget", 2, "--by", "samples", "-o", "out.jsonl")
+    assert shown.exit_code == 1 and "c.jsonl:3" in shown.stdout
+
+
+def test_frames_and_files_are_sources():
+    table = pa.Table.from_pylist([{"instruction": f"Say {at}", "output": "So."} for at in range(9)])
+    sources = {"table": (table, 0.25), "b.csv": 0.5, "list": ([chat("Hi", "Yes"), chat("Ho", "No")], "25%")}
+    tokstat.mix(sources, budget=8, by="samples", output="out.jsonl")
+    records = read_jsonl("out.jsonl")
+    assert Counter(one["source"] for one in records) == {"table": 2, "b.csv": 4, "list": 2}
+    assert {one["messages"][1]["content"] for one in records if one["source"] == "table"} == {"So."}
+    tokstat.mix([(table, 1)], budget=9, by="samples", output="out.jsonl")
+    assert sorted(one["instruction"] for one in read_jsonl("out.jsonl")) == table["instruction"].to_pylist()
+
+
+def test_only_the_chosen_split_of_a_dataset_is_drawn(tmp_path):
+    (tmp_path / "set").mkdir()
+    for split in ("train", "test"):
+        write_jsonl(tmp_path / "set" / f"{split}.jsonl", [chat(f"{split} {at}", "Yes") for at in range(6)])
+    tokstat.mix({"set": 0.5, "a.jsonl": 0.5}, split="train[2:]", budget=8, by="samples", output="out.jsonl")
+    asked = sorted(one["messages"][0]["content"] for one in read_jsonl("out.jsonl") if one["source"] == "set")
+    assert asked == [f"train {at}" for at in range(2, 6)]
 
 
 @pytest.mark.parametrize("output", ["out/deep/mix.jsonl", "mix.parquet"])

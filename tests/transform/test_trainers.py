@@ -13,17 +13,8 @@ SHAREGPT = {
 }
 INFO = {
     "stored": {"file_name": "in.jsonl", "formatting": "sharegpt"},
-    "written": {
-        "file_name": "out.jsonl",
-        "formatting": "sharegpt",
-        "columns": {"messages": "messages"},
-        "tags": {
-            "role_tag": "role",
-            "content_tag": "content",
-            "user_tag": "user",
-            "assistant_tag": "assistant",
-        },
-    },
+    "written": {"file_name": "out.jsonl", "formatting": "sharegpt"},
+    "other": {"file_name": "other.json"},
 }
 
 
@@ -56,12 +47,74 @@ def test_fit_takes_the_data_and_the_limit_from_the_config(tmp_path):
     )
 
 
-@pytest.mark.parametrize(("trainer", "ignores"), [("trl", True), ("openai", False)])
-def test_fit_warns_if_the_trainer_ignores_weights(encodings, trainer, ignores):
-    options = {"model": SMOL if trainer == "trl" else "gpt-4o", "trainer": trainer, "max_length": 170}
-    summary = tokstat.fit([chat(*TURNS)], context_turns=1, output="out.jsonl", **options)
-    assert 0 in [message.get("weight") for message in read_jsonl("out.jsonl")[-1]["messages"]]
-    assert any("ignores `weight: 0`" in note for note in summary["notes"]) == ignores
+def test_records_that_the_config_does_not_take_are_among_the_rejected(tmp_path):
+    write_jsonl(tmp_path / "in.jsonl", [SHAREGPT | {"id": at} for at in range(5)])
+    options = llama_factory(tmp_path, "stored")
+    options["trainer_args"]["max_samples"] = 2
+    tokstat.fit(None, output="out.jsonl", rejected="rest.jsonl", **options)
+    assert [[one["id"] for one in read_jsonl(name)] for name in ("out.jsonl", "rest.jsonl")] == [
+        [0, 0, 1, 1],
+        [2, 3, 4],
+    ]
+
+
+def test_each_dataset_of_a_config_gets_an_output_in_its_own_shape(tmp_path):
+    write_jsonl(tmp_path / "in.jsonl", [SHAREGPT])
+    (tmp_path / "other.json").write_text(json.dumps([alpaca := {"instruction": "Hi", "output": "Hello"}]))
+    summary = tokstat.fit(None, output="out.jsonl", **llama_factory(tmp_path, "stored,other"))
+    assert [one["output"] for one in summary["outputs"]] == ["out.stored.jsonl", "out.other.jsonl"]
+    assert read_jsonl("out.other.jsonl") == [alpaca]
+    assert [turn for one in read_jsonl("out.stored.jsonl") for turn in one["conversations"]] == SHAREGPT[
+        "conversations"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("trainer", "arguments"),
+    [
+        ("llama-factory", {"template": "chatml", "mask_history": True}),
+        ("ms-swift", {"template": "qwen2_5", "loss_scale": "last_round"}),
+    ],
+)
+def test_masked_replies_stay_untrained(qwen3, trainer, arguments):
+    options = {"model": qwen3, "trainer": trainer, "trainer_args": arguments}
+    summary = tokstat.fit([SHAREGPT], max_length=150, output="out.jsonl", **options)
+    assert [one["conversations"][-1]["value"] for one in read_jsonl("out.jsonl")] == TURNS[-1:]
+    assert summary["trainable"]["fit"] == summary["trainable"]["input"]
+
+
+@pytest.mark.parametrize(
+    ("trainer", "arguments", "flag"),
+    [
+        ("openai", {}, {"weight": 0}),
+        ("ms-swift", {"template": "qwen2_5"}, {"loss": False}),
+        ("axolotl", {"message_field_training": "learn"}, {"learn": False}),
+        ("axolotl", {}, None),
+        ("trl", {}, None),
+        ("llama-factory", {"template": "chatml"}, None),
+    ],
+)
+def test_context_is_untrained_or_refused(tmp_path, encodings, qwen3, trainer, arguments, flag):
+    options = {
+        "model": "gpt-4o" if trainer == "openai" else qwen3,
+        "trainer": trainer,
+        "trainer_args": arguments,
+    }
+    options |= {"max_length": 170, "context_turns": 1, "output": "out.jsonl"}
+    if flag is None:
+        with pytest.raises(tokstat.TokstatError, match="trained twice"):
+            tokstat.fit([chat(*TURNS)], **options)
+        assert not [*tmp_path.iterdir()]
+    else:
+        tokstat.fit([chat(*TURNS)], **options)
+        assert flag.items() <= read_jsonl("out.jsonl")[-1]["messages"][1].items()
+
+
+def test_labelled_completions_are_not_mixed_with_conversations(tmp_path):
+    write_jsonl(tmp_path / "a.jsonl", [chat("Hi", "Hello")])
+    write_jsonl(tmp_path / "b.jsonl", [{"prompt": "Hi", "completion": "Go away.", "label": False}])
+    with pytest.raises(tokstat.TokstatError, match="labelled completions"):
+        tokstat.mix({"a.jsonl": 0.5, "b.jsonl": 0.5}, budget=2, by="samples", output="out.jsonl")
 
 
 def test_mix_shares_out_what_the_trainer_keeps(tmp_path):

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tokstat.transform.turns import Turns
+from tokstat.conversation import trains_on
+from tokstat.transform.turns import SplitPlanner
 
 MESSAGES = {
     "s": {"role": "system", "content": ""},
@@ -11,6 +12,7 @@ MESSAGES = {
     "w": {"role": "assistant", "content": "", "weight": 0},
     "c": {"role": "assistant", "content": "", "tool_calls": [{"id": "1"}]},
     "t": {"role": "tool", "content": "", "tool_call_id": "1"},
+    "e": {"role": "environment", "content": ""},
     "r": {"role": "user", "content": "<tool_response>"},
 }
 
@@ -29,10 +31,13 @@ MESSAGES = {
         ("uauaua", 30, 1, [[0, 1], [2, 3], [4, 5]]),
         ("uwuwua", 40, 0, [[0, 1], [2, 3, 4, 5]]),
         ("uauwua", 40, 0, [[0, 1], [2, 3, 4, 5]]),
+        ("ucecea", 30, 0, [[0, 1, 2], [0, 3, 4], [0, 5]]),
+        ("uasuauaua", 30, 0, [[0, 1], [2, 3, 4], [2, 5, 6], [2, 7, 8]]),
         ("uauau", 30, 0, [[0, 1], [2, 3, 4]]),
     ],
 )
 def test_pieces(letters, room, context, expected):
-    turns = Turns([MESSAGES[letter] for letter in letters])
+    messages = [MESSAGES[letter] for letter in letters]
+    turns = SplitPlanner(messages, [*map(trains_on, messages)])
     planned = turns.plan(turns.everything, [10] * len(letters), room, context)
     assert [turns.messages(piece) for piece in planned] == expected

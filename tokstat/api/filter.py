@@ -1,20 +1,21 @@
 """`filter`."""
 
-import os
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 from tokstat.api.analyze import make_report
-from tokstat.api.outputs import as_list, files_read, open_outputs, record_targets
+from tokstat.api.outputs import as_list, files_read, media_folder, open_outputs, record_targets
 from tokstat.api.public import public
 from tokstat.gates.records import RecordRules, caveats, scope
 from tokstat.gates.sieve import Sieve
 from tokstat.report.model import Report
-from tokstat.run.analysis import Pass
+from tokstat.run.analysis import Pass, measure_records
 from tokstat.run.inputs import Data
 from tokstat.run.runner import Run
 from tokstat.settings.commands import FilterSettings
 from tokstat.sources import Writer, open_writer
+from tokstat.transform.media_paths import measure_copied
 
 
 @public(FilterSettings)
@@ -48,12 +49,17 @@ def filter_records(data: Data, settings: FilterSettings) -> tuple[dict[str, Any]
             if name
         ]
         sieve = Sieve(rules, *writers)
-        report = make_report(
-            run, files, Pass(sieve.observe, stored=True), reports=reports, per_sample=settings.per_sample
-        )
+        folder = media_folder(run, kept)
+        own = Pass(sieve.observe, partial(measure_copied, folder) if folder else measure_records, stored=True)
+        report = make_report(run, files, own, reports=reports, per_sample=settings.per_sample)
     figures, counts = report.to_dict(), sieve.counts
     notes = [*figures["notices"], *caveats(figures, rules)]
-    notes += output_notes(run, figures, writers, kept, rejected)
+    is_json = all(file["container"].startswith("json") for file in figures["files"])
+    if figures["media"] and folder and not is_json and {source.folder for source in run.inputs} != {folder}:
+        notes.append(
+            "Media paths were copied as they are: from the new folder, relative ones need --media-root."
+        )
+    notes += output_notes(run, figures, writers)
     if not (counts["kept"] or settings.part):
         notes.append("No record passed the rules, so the output holds none.")
     summary = {
@@ -70,23 +76,19 @@ def filter_records(data: Data, settings: FilterSettings) -> tuple[dict[str, Any]
     return summary, report
 
 
-def output_notes(run: Run, figures: dict[str, Any], writers: list[Writer], *targets: str | None) -> list[str]:
-    """What would surprise the next reader of the kept and the rejected records."""
+def output_notes(
+    run: Run, figures: dict[str, Any], writers: list[Writer], has_rest: bool = False
+) -> list[str]:
+    """What would surprise the next reader of the kept and the rejected records.
+
+    With `has_rest`, the records that the config does not take are among the rejected.
+    """
     notes = [note for writer in writers for note in writer.notes]
-    if figures["media"] and run.settings.media_root is None and _moves_folder(run, *targets):
-        notes.append(
-            "Media paths were copied as they are: from the new folder, relative ones need --media-root."
-        )
     if part := scope(figures):
         notes.append(f"Read only {part}: any other record is in neither output.")
     if run.reading.takes_part:
-        notes.append("Read only the records that the config takes: any other is in neither output.")
+        rest = "is among the rejected" if has_rest else "is in neither output"
+        notes.append(f"Read only the records that the config takes: any other {rest}.")
     if not figures["complete"]:
         notes.append("Incomplete: part of the input is unread, and is in neither output.")
     return notes
-
-
-def _moves_folder(run: Run, *targets: str | None) -> bool:
-    name = next((name for name in targets if name and name != "-"), None)
-    folders = {source.folder for source in run.inputs}
-    return name is not None and folders != {os.path.realpath(os.path.dirname(name))}

@@ -3,29 +3,38 @@
 import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from decimal import Decimal, InvalidOperation
+from itertools import islice
 from typing import IO, Any
 
 from tokstat.api.analyze import make_report
-from tokstat.api.outputs import files_read, open_outputs, record_targets
+from tokstat.api.convert import for_run
+from tokstat.api.outputs import files_read, is_file, load_rules, media_folder, open_outputs, record_targets
 from tokstat.api.public import public
 from tokstat.errors import TokstatError
 from tokstat.gates.records import RecordRules, caveats
 from tokstat.gates.sieve import Sieve
+from tokstat.measure.counter import open_counter
 from tokstat.report.completeness import require_complete
 from tokstat.report.model import Report
 from tokstat.run.analysis import Pass
+from tokstat.run.inputs import NamedData, memory_inputs
+from tokstat.run.reading import Reading
 from tokstat.run.runner import Run, read_options
 from tokstat.run.selection import find_named
 from tokstat.settings.transform import MixSettings
-from tokstat.sources import identity, open_writer
+from tokstat.sources import Input, Selection, identity, open_writer
+from tokstat.sources.frames import is_frame
 from tokstat.text import excerpt
+from tokstat.transform.convert import ShapeConverter
+from tokstat.transform.mix import MixWorker, are_alike
 from tokstat.transform.mixer import UNITS, Mixer
-from tokstat.transform.rewrite import Rewriter
 
-Sources = Mapping[Any, float | str] | Iterable[str]
+Sources = Mapping[Any, Any] | Iterable[str | tuple[Any, float | str]]
 _TOLERANCE = 0.01
+_FIRST_RECORDS = 200
+"""As many of each source tell whether the sources have one shape."""
 
 
 @public(MixSettings)
@@ -38,35 +47,35 @@ def mix(data: Sources, settings: MixSettings) -> dict[str, Any]:
     >>> [source["samples"] for source in done["sources"]]
     [8, 2]
 
-    `data` gives each path its share, as a dict or as a list of `PATH=SHARE`. The options are the command's
-    flags, with underscores. After a `TokstatError`, as for a source that is too small, nothing is written.
+    `data` gives each path its share, as a dict or as a list of `PATH=SHARE`. A data frame or a list of
+    records is a source too: `[(frame, 0.8), ("b.jsonl", 0.2)]`, or with a name, `{"web": (frame, 1)}`.
+    The options are the command's flags, with underscores. After a `TokstatError`, as for a source that is
+    too small, nothing is written.
     """
     return mix_records(data, settings)[0]
 
 
 def mix_records(data: Sources, settings: MixSettings) -> tuple[dict[str, Any], Report]:
     """The summary, and the report of all the sources."""
-    shares, budget, (target, _) = _shares(data), settings.size, record_targets(settings.output)
-    rules = RecordRules(settings, dedupe=settings.dedupe)
-    sources, sieve = _sources_of_files(shares, settings), Sieve(rules)
-    is_file = target != "-" and (os.path.isfile(target) or not os.path.exists(target))
-    folder = os.path.dirname(os.path.realpath(target)) if is_file else os.getcwd()
+    (shares, in_memory), budget = _shares(data), settings.size
+    target, rules = record_targets(settings.output)[0], RecordRules(settings, dedupe=settings.dedupe)
+    selections, sieve = _selections(shares, in_memory, settings), Sieve(rules)
     with ExitStack() as stack:
-        run = stack.enter_context(Run([*shares], settings))
+        run, converter = _open_run(selections, in_memory, settings, target)
+        stack.enter_context(run)
         rules.require_judgeable(run.recipe)
-        names = {source.location: sources[identity(source.location)] for source in run.inputs}
+        names = _sources_of_inputs(selections, run)
         files = stack.enter_context(open_outputs([], files_read(run), [target]))
+        loadable = load_rules(run, target, repair_types=True)
         writer = stack.enter_context(
-            open_writer(target, run.inputs, run.options, new_records=True, opener=files.open)
+            open_writer(
+                target, run.inputs, run.options, new_records=True, loadable=loadable, opener=files.open
+            )
         )
-        spool = stack.enter_context(_temporary_file(folder if is_file else None))
-        mixer = Mixer(shares, names, budget, settings, sieve.select, spool)
-        root = None if settings.media_root is None else os.path.abspath(settings.media_root)
-        # A trainer has its own idea of where relative paths start.
-        start = None if run.recipe.facts else folder
-        told = (None, {}) if run.recipe.facts else (settings.format, dict(settings.fields))
-        rewriter = Rewriter([names[source.location] for source in run.inputs], root, start, *told)
-        report = make_report(run, files, Pass(mixer.observe, rewriter))
+        folder = os.path.dirname(os.path.realpath(target)) if is_file(target) else None
+        mixer = Mixer(shares, budget, settings, sieve.select, stack.enter_context(_temporary_file(folder)))
+        worker = MixWorker(names, media_folder(run, target), converter)
+        report = make_report(run, files, Pass(mixer.observe, worker))
         require_complete(report.data)  # Part of a source is no fair sample of it.
         mixer.require_enough()
         writer.write_records(mixer.draw(settings.progress))
@@ -79,6 +88,8 @@ def mix_records(data: Sources, settings: MixSettings) -> tuple[dict[str, Any], R
         **{key: sum(part[key] for part in parts) for key in ("samples", "tokens", "trainable")},
         "sources": parts,
         "exact": figures["exact"],
+        "converted": converter is not None,
+        "unwritable": mixer.unwritable,
         "output": target,
         "reasons": [*sieve.reasons(figures), *mixer.reasons],
         "notes": [*figures["notices"], *caveats(figures, rules), *_notes(parts, settings.by), *writer.notes],
@@ -86,28 +97,79 @@ def mix_records(data: Sources, settings: MixSettings) -> tuple[dict[str, Any], R
     return summary, report
 
 
-def _shares(data: Any) -> dict[str, float]:
-    """Each path's share, scaled so that three of 33% add up to 1."""
-    if isinstance(data, Mapping):
-        pairs = [*data.items()]
-    else:
-        items = [*data] if isinstance(data, Iterable) and not isinstance(data, str) else [data]
-        pairs = [
-            item.rpartition("=")[::2] if isinstance(item, str) and "=" in item else (item, "")
-            for item in items
+def _open_run(
+    selections: Mapping[str, list[Selection]], in_memory: dict[str, Any], settings: MixSettings, target: str
+) -> tuple[Run, ShapeConverter | None]:
+    """With a converter, unless the sources have one shape and the trainer reads it."""
+    data = NamedData([name for name in selections if name not in in_memory], in_memory)
+    firsts = [_first_records(own, in_memory, settings) for own in selections.values()]
+    if are_alike(firsts) and (all(firsts) or len(firsts) == 1):
+        run = Run(data, settings)
+        counter = open_counter(run.recipe)
+        measured = [counter.measure_batch(records, None) for records in firsts if records]
+        refused = [
+            sum(error.code.startswith("trainer_s") for error in one.errors.values()) for one in measured
         ]
-    shares: dict[str, Decimal] = {}
-    for path, given in pairs:
-        if not isinstance(path, str | os.PathLike):
+        if all(2 * count <= len(one.samples) for count, one in zip(refused, measured, strict=True)):
+            return run, None
+    converter = ShapeConverter(None, settings.format, dict(settings.fields))
+    written = [converter.first_record(records[0], keeps_strings=False) for records in firsts if records]
+    # A prompt must stay apart from its completion, and one source with media makes a dataset with media.
+    first: dict[str, Any] = next(
+        (one for one in written if "completion" in one), written[0] if written else {}
+    )
+    first = first | {key: [] for one in written for key in ("images", "videos", "audios") if key in one}
+    run = Run(data, settings, lambda _: first)
+    return run, for_run(converter, run, target)
+
+
+def _first_records(
+    selections: list[Selection], in_memory: dict[str, Any], settings: MixSettings
+) -> list[Any]:
+    """None of a pipe, which can be read only once."""
+    inputs = [source for one in selections for source in one.inputs]
+    if any(source.kind == "pipe" and source.name not in in_memory for source in inputs):
+        return []
+    with closing(Reading([(selections, None)], read_options(settings), in_memory).records()) as records:
+        values = [record.value for record in islice(records, _FIRST_RECORDS)]
+    return [value for value in values if isinstance(value, dict | list)]
+
+
+def _shares(data: Any) -> tuple[dict[str, float], dict[str, Any]]:
+    """Each source's share, scaled so that three of 33% add up to 1. With the sources that are in memory."""
+    if isinstance(data, Mapping):
+        sources = [(key, *one) if _is_pair(one) else (None, key, one) for key, one in data.items()]
+    else:
+        items = (
+            [*data]
+            if isinstance(data, Iterable) and not (isinstance(data, str) or is_frame(data))
+            else [data]
+        )
+        items = [one.rpartition("=")[::2] if isinstance(one, str) and "=" in one else one for one in items]
+        sources = [(None, *one) if _is_pair(one) else (None, one, "") for one in items]
+    shares, in_memory = dict[str, Decimal](), dict[str, Any]()
+    for number, (name, source, given) in enumerate(sources, 1):
+        if is_frame(source) or isinstance(source, list):
+            name = f"<records {number}>" if name is None else str(name)
+            # A stream of batches can be read only once.
+            in_memory[name] = source.read_all() if hasattr(source, "read_next_batch") else source
+        elif name is None and isinstance(source, str | os.PathLike):
+            name = os.fspath(source)
+        else:
             raise TokstatError(
-                f"mix takes paths with shares, as in {{'a.jsonl': 0.3}}, not {excerpt(repr(path))}."
+                "mix takes paths with shares, as in {'a.jsonl': 0.3}, or frames, as in [(frame, 0.3)], "
+                f"not {excerpt(repr(source))}."
             )
-        if (name := os.fspath(path)) in shares:
+        if name in shares:
             raise TokstatError(f"{name} is named twice. Give it once, with the sum of its shares.")
         shares[name] = _share(name, str(given).strip())
     if abs((whole := sum(shares.values(), Decimal())) - 1) > Decimal(str(_TOLERANCE)):
         raise TokstatError(f"the shares add up to {float(whole):.1%}. Make them add up to 1, or to 100%.")
-    return {name: float(share / whole) for name, share in shares.items()}
+    return {name: float(share / whole) for name, share in shares.items()}, in_memory
+
+
+def _is_pair(value: Any) -> bool:
+    return isinstance(value, tuple) and len(value) == 2
 
 
 def _share(name: str, text: str) -> Decimal:
@@ -121,14 +183,28 @@ def _share(name: str, text: str) -> Decimal:
     raise TokstatError(f"{name} needs a share above 0 and up to 1, as in {name}=0.3 or {name}=30%{given}.")
 
 
-def _sources_of_files(shares: Iterable[str], settings: MixSettings) -> dict[object, str]:
+def _selections(
+    shares: Iterable[str], in_memory: Mapping[str, Any], settings: MixSettings
+) -> dict[str, list[Selection]]:
+    options = read_options(settings)
+    return {
+        name: [Selection(memory_inputs({name: in_memory[name]}))]
+        if name in in_memory
+        else find_named([name], settings, options, [])
+        for name in shares
+    }
+
+
+def _sources_of_inputs(selections: Mapping[str, list[Selection]], run: Run) -> list[str]:
+    def key(file: Input) -> object:
+        return (file.name,) if file.name in run.in_memory else identity(file.location)
+
     sources: dict[object, str] = {}
-    for name in shares:
-        selections = find_named([name], settings, read_options(settings), [])
-        for file in (file for one in selections for file in one.inputs):
-            if (other := sources.setdefault(identity(file.location), name)) != name:
+    for name, own in selections.items():
+        for file in (file for one in own for file in one.inputs):
+            if (other := sources.setdefault(key(file), name)) != name:
                 raise TokstatError(f"{file.name} is in both {other} and {name}. Give each file one share.")
-    return sources
+    return [sources[key(file)] for file in run.inputs]
 
 
 @contextmanager

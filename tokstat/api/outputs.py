@@ -33,11 +33,23 @@ def record_targets(output: Target | None, rejected: Target | None = None) -> tup
     return str(first), str(second) if second else None
 
 
+def is_file(target: str) -> bool:
+    """Whether an output is a file in a folder, and not stdout, a pipe or a device."""
+    return target != "-" and (os.path.isfile(target) or not os.path.exists(target))
+
+
+def media_folder(run: Run, target: str) -> str | None:
+    """Where the output's relative media paths will start. None if a config or --media-root fixes that."""
+    if run.settings.media_root is not None or run.recipe.trainer.datasets[0].media_root is not None:
+        return None
+    return os.path.dirname(os.path.realpath(target)) if is_file(target) else os.getcwd()
+
+
 def files_read(run: Run) -> list[Target | None]:
     folder = run.recipe.model.tokenizer.folder
     # A model's folder may hold reports too, so only the files that make up its tokenizer are guarded.
     own = [path for pattern in _MODEL_FILES for path in Path(folder).glob(pattern)] if folder else []
-    data = [source.location for source in run.inputs] if run.reads_files else []
+    data = [source.location for source in run.inputs if source.name not in run.in_memory]
     data += [source.location for source in run.evaluation_files]
     model = run.settings.model if isinstance(run.settings.model, str | os.PathLike) else None
     return [*data, run.settings.chat_template, run.settings.trainer_config, model, *own]
@@ -45,7 +57,7 @@ def files_read(run: Run) -> list[Target | None]:
 
 def load_rules(run: Run, name: str, repair_types: bool = False) -> LoadRules | None:
     """For an output that is to be trained on. Standard output streams, so nothing in it can be refused."""
-    loader = run.recipe.trainer.loader
+    loader = run.loader
     if name == "-" or (run.recipe.facts and not loader):
         return None
     return LoadRules(repair_types, keeps_json=not loader or loader.keeps_json)

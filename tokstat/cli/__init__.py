@@ -8,7 +8,7 @@ import sys
 from collections.abc import Container
 from typing import Any
 
-_COMMANDS = ("analyze", "expand", "check", "filter", "fit", "mix", "compare", "merge", "stream")
+_COMMANDS = ("analyze", "expand", "check", "filter", "convert", "fit", "mix", "compare", "merge", "stream")
 
 
 def _build(wanted: Container[str] = _COMMANDS) -> Any:

@@ -31,4 +31,4 @@ def mix(sources: SourcesWithShares, as_json: Json = False, *, options: dict[str,
 
     summary, report = mix_records(sources, MixSettings(**options))
     print_result(summary, lambda: mix_blocks(report.data, summary), as_json, summary["output"])
-    raise typer.Exit(0 if summary["samples"] else 1)
+    raise typer.Exit(0 if summary["samples"] and not summary["unwritable"] else 1)

@@ -1,5 +1,6 @@
-"""Turns a decoded record, in whatever shape it was stored, into a sample."""
+"""Turns a decoded record, in whatever shape it was stored, into a sample, and back."""
 
+from tokstat.formats.codec import Codec
 from tokstat.formats.fields import FIELDS, absent_fields
 from tokstat.formats.leftovers import leftovers
 from tokstat.formats.parser import FORMATS, Parser, UnknownShape, make_parser, other_columns
@@ -8,6 +9,7 @@ from tokstat.formats.values import lookup, strings
 __all__ = [
     "FIELDS",
     "FORMATS",
+    "Codec",
     "Parser",
     "UnknownShape",
     "absent_fields",

@@ -112,8 +112,8 @@ class Detector:
         if spare:
             check_unread(sample, record, spare)
 
-    def columns_read(self, record: Record, shape: Shape | None) -> set[str]:
-        """The columns that `shape`, or else the detected one, reads, and those that they stand in for."""
+    def columns_read(self, record: Record, shape: Shape | None) -> tuple[set[str], set[str]]:
+        """The columns that `shape`, or else the detected one, may read, and the rivals among them."""
         plan = self.plan(tuple(record))
         layout = plan.layout
         if shape is None:
@@ -122,9 +122,11 @@ class Detector:
                     shape = candidate
                     break
             else:
-                return set(self._named)
+                return set(self._named), set()
         more = shape.more_keys(layout) if shape.more_keys else ()
-        return {*self._named, *shape.keys, *more}.union(*shape.takes)
+        groups = (layout.present(group) for group in (shape.keys, *shape.takes))
+        rivals = {key for group in groups if len(group) > 1 for key in group}
+        return {*self._named, *shape.keys, *more}.union(*shape.takes), rivals
 
 
 def _is_text_or_list(value: Any) -> bool:

@@ -1,6 +1,7 @@
 """Builds the function that turns each record of a run into a sample."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -10,7 +11,7 @@ from tokstat.formats import catalog
 from tokstat.formats.catalog import Shape
 from tokstat.formats.detect import BY_NAME, Detector
 from tokstat.formats.fields import OPTIONAL, check_fields, named_columns, optional_fields, read_fields
-from tokstat.formats.values import Record, fold, fold_key, keys_of, kind_of, loose_json
+from tokstat.formats.values import Record, filled, fold, fold_key, keys_of, kind_of, loose_json
 from tokstat.registry import Registry
 from tokstat.samples import Sample
 
@@ -47,8 +48,13 @@ def other_columns(
     """A record without the columns that its conversation is made of, for writing it in another shape."""
     if not isinstance(stored, Mapping):
         return {}
-    read = _cached_parser(format, tuple((fields or {}).items())).columns_read(stored)
-    return {key: value for key, value in stored.items() if fold_key(str(key)) not in read}
+    parser = _cached_parser(format, tuple((fields or {}).items()))
+    read, rivals = parser.columns_read(stored)
+    names = {key: fold_key(str(key)) for key in stored}
+    for key in stored if rivals else ():
+        if names[key] in rivals and filled(stored[key]) and not parser.needs(stored, key):
+            read.discard(names[key])
+    return {key: value for key, value in stored.items() if names[key] not in read}
 
 
 @lru_cache(maxsize=8)
@@ -96,8 +102,17 @@ class _Parser:
         except Exception as error:  # Plugins, and the objects of an in-memory dataset, can raise anything.
             raise RecordError(f"the record cannot be read: {describe(error)}") from error
 
-    def columns_read(self, stored: Mapping[Any, Any]) -> set[str]:
+    def columns_read(self, stored: Mapping[Any, Any]) -> tuple[set[str], set[str]]:
         return self._detector.columns_read(self._columns(stored), self._shape)
+
+    def needs(self, stored: Mapping[Any, Any], key: Any) -> bool:
+        """Whether the record would be read otherwise without this column."""
+        try:
+            samples = self.parse(stored), self.parse({name: stored[name] for name in stored if name != key})
+        except RecordError:
+            return True
+        whole, without = ([replace(side, findings=()) for side in sample.sides] for sample in samples)
+        return whole != without
 
     def _columns(self, stored: Any) -> Record:
         if type(stored) is list:

@@ -104,7 +104,8 @@ def _typed(body: Body, part: Record) -> None:
     elif kind in ("tool_call", "tool_use"):
         body.calls += read_calls(part.get("value", part))
     elif kind == "tool_result":
-        body.results.append(tool_result(draft, part.get("content"), part.get("tool_use_id")))
+        failure = {"is_error": True} if part.get("is_error") is True else {}
+        body.results.append(tool_result(draft, part.get("content"), part.get("tool_use_id")) | failure)
     elif kind == "tool_call_response":  # This and the next are OpenTelemetry's.
         result = json_text(part.get("response", part.get("result", "")))
         body.results.append(tool_result(draft, result, part.get("id")))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from operator import is_
 from typing import Any
 
-from tokstat.conversation import CALLS_AS_TEXT, Conversation, Message
+from tokstat.conversation import CALLS_AS_TEXT, LOSS_KEYS, Conversation, Message
 from tokstat.errors import RecordError
 from tokstat.formats.dialects import (
     CALL_ITEMS,
@@ -199,6 +199,7 @@ def _add_roleless(draft: Conversation, turn: Record) -> None:
         for key, role in (("system", "system"), ("input", "user"), ("output", "assistant")):
             if key != "system" or filled(turn.get(key)):
                 draft.messages.append({"role": role, "content": cell_text(turn[key], repr(key))})
+        draft.messages[-1] |= {key: turn[key] for key in LOSS_KEYS if key in turn}
     else:
         raise RecordError(f"it has no role; it has {keys_of(turn)}")
 

@@ -79,16 +79,14 @@ class TokenCounter:
         special = {*filter(str.strip, tokenizer.special_tokens)} - {*model.media.tokens, *model.tags}
         self._checks = Checks(model.tags, special)
         self._rendering = Rendering(recipe, self.backend, own, self._checks.special)
-        self._encoders: dict[tuple[int, bool], Encoder] = {}
+        self._encoders: dict[int, Encoder] = {}
         self.encoder(0)  # A template that cannot be used shows at once.
 
-    def encoder(self, dataset: int, standard: bool = False) -> Encoder:
+    def encoder(self, dataset: int) -> Encoder:
         """Internal. How the trainer reads, renders, masks and cuts the records of one of its datasets."""
-        if (dataset, standard) not in self._encoders:
-            own = self.recipe.trainer.datasets[dataset]
-            opener = (own.open_standard if standard else None) or own.open
-            self._encoders[dataset, standard] = opener(self._rendering.setup)
-        return self._encoders[dataset, standard]
+        if dataset not in self._encoders:
+            self._encoders[dataset] = self.recipe.trainer.datasets[dataset].open(self._rendering.setup)
+        return self._encoders[dataset]
 
     def count(self, record: Any) -> int:
         """The record's tokens; of a pair, those of the longer side. Raises `RecordError` for a bad record.
@@ -144,16 +142,13 @@ class TokenCounter:
         flag_findings(rows, measured, self.recipe.model.tokenizer.context)
         return rows.columns()
 
-    def measure_batch(
-        self, values: list[Any], folder: str | None, dataset: int = 0, standard: bool = False
-    ) -> Measurement:
+    def measure_batch(self, values: list[Any], folder: str | None, dataset: int = 0) -> Measurement:
         """Internal. `values` are decoded records, at least one.
 
         `folder` is where relative media paths start, and `dataset` is their index among a trainer's.
-        `standard` records are in the shapes that tokstat writes, whatever the options say of the input.
         """
         with self._lock:
-            encoder, served = self.encoder(dataset, standard), self._served
+            encoder, served = self.encoder(dataset), self._served
             result = self._rendering.render_batch(values, folder, encoder)
         self._tokenize(result)
         result.outcome = outcome = Outcome.of(result.counted, encoder, self.recipe.trainer)

@@ -64,7 +64,7 @@ class Rendering:
         self._turns = StoredTurns(self.setup, self.control)
 
     def render_batch(self, values: list[Any], folder: str | None, encoder: Encoder) -> Measurement:
-        size, (read, render, _, _) = len(values), encoder
+        size, read, render = len(values), encoder.codec.read, encoder.render
         result = Measurement([None] * size, [None] * size, [_NOTHING] * size, [0] * size)
         has_placeholders = bool(self._expander.pattern)
         for index, value in enumerate(values):

@@ -1,4 +1,4 @@
-"""What `filter`, `fit` and `mix` did, as blocks. Each summary is what the command prints with `--json`."""
+"""What `filter`, `convert`, `fit` and `mix` did, as blocks. Each summary is what `--json` prints."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -10,6 +10,7 @@ from tokstat.report.blocks import (
     ListItem,
     Phrase,
     Section,
+    ShellCommand,
     TableBlock,
     located,
     paragraphs,
@@ -35,6 +36,22 @@ def filter_blocks(report: ReportData, summary: dict[str, Any]) -> Iterator[Block
     yield from _ending(summary, last, kept and summary["complete"])
 
 
+def convert_blocks(report: ReportData, summary: dict[str, Any]) -> Iterator[Block]:
+    yield title("convert", report)
+    shapes = [[shape, f"{count:,}"] for shape, count in summary["shapes"].items()]
+    yield Section("Read as", [TableBlock(["shape", "records"], shapes)])
+    if repairs := [[one["title"], f"{one['count']:,}"] for one in summary["repairs"]]:
+        yield Section("Repairs", [TableBlock(["repair", "records"], repairs)])
+    if lines := [line for one in summary["outputs"] for line in (one["entry"] or "").splitlines()]:
+        yield Section("For the trainer's config", [ShellCommand("", line) for line in lines])
+    last = _written(summary["written"], summary["tokens"], *_outputs(summary))
+    if summary["rejected"]:
+        rejected = plural(summary["rejected"], "record")
+        yield Section("Rejected", [_examples(summary["rejections"])], rejected)
+        last += f" Rejected {rejected}{_whereabouts(summary, True)}"
+    yield from _ending(summary, last, not summary["rejected"] and summary["complete"])
+
+
 def fit_blocks(report: ReportData, summary: dict[str, Any]) -> Iterator[Block]:
     yield title("fit", report)
     lines = [f"{summary['unchanged']:,} unchanged"]
@@ -57,7 +74,7 @@ def fit_blocks(report: ReportData, summary: dict[str, Any]) -> Iterator[Block]:
             "Trainable tokens kept", [TableBlock(["by", "tokens", "share"], rows)], f"of {whole:,}{more}"
         )
 
-    last = _written(summary["written"], summary["written_tokens"], summary["output"])
+    last = _written(summary["written"], summary["written_tokens"], *_outputs(summary))
     parts = [(summary["rejected"], "record"), (summary["rejected_pieces"], "piece")]
     if rejected := " and ".join(plural(count, noun) for count, noun in parts if count):
         yield Section("Rejected", [_examples(summary["rejections"])], rejected)
@@ -83,7 +100,9 @@ def mix_blocks(report: ReportData, summary: dict[str, Any]) -> Iterator[Block]:
         left_out = sum(part["left_out"] for part in summary["sources"])
         yield Section("Left out of the draw", [_reasons(summary)], plural(left_out, "record"))
     last = _written(summary["samples"], summary["tokens"], summary["output"])
-    yield from _ending(summary, last, summary["samples"])
+    if summary["unwritable"]:
+        last += f" Left out {plural(summary['unwritable'], 'record')} that its shape cannot hold."
+    yield from _ending(summary, last, summary["samples"] and not summary["unwritable"])
 
 
 def _reasons(summary: dict[str, Any]) -> Block:
@@ -102,8 +121,14 @@ def _name(output: str) -> str:
     return "standard output" if output == "-" else output
 
 
-def _written(records: int, tokens: int, output: str) -> str:
-    return f"Wrote {plural(records, 'record')} ({plural(tokens, 'token')}) to {_name(output)}."
+def _outputs(summary: dict[str, Any]) -> list[str]:
+    return [one["output"] for one in summary["outputs"]]
+
+
+def _written(records: int, tokens: int, *outputs: str) -> str:
+    return (
+        f"Wrote {plural(records, 'record')} ({plural(tokens, 'token')}) to {', '.join(map(_name, outputs))}."
+    )
 
 
 def _whereabouts(summary: dict[str, Any], any_rejected: bool) -> str:

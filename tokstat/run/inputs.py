@@ -3,12 +3,20 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from tokstat.errors import TokstatError
 from tokstat.settings.commands import FrameLike
 from tokstat.sources import Input, hints
 from tokstat.sources.frames import arrow_schema, is_frame, splits
+
+
+class NamedData(NamedTuple):
+    """Paths and records in memory, for one run."""
+
+    paths: list[str | os.PathLike[str]]
+    collections: dict[str, Any]
+
 
 Data = str | os.PathLike[str] | Iterable[Any] | FrameLike | None
 """None stands for the datasets of a trainer's config."""
@@ -16,6 +24,8 @@ Data = str | os.PathLike[str] | Iterable[Any] | FrameLike | None
 
 def classify(data: Any) -> tuple[list[str | os.PathLike[str]], dict[str, Any]]:
     """The paths, or else the collections of records by name."""
+    if isinstance(data, NamedData):
+        return data.paths, dict(data.collections)
     if isinstance(data, str | os.PathLike):
         return [data], {}
     if frames := {"<records>": data} if is_frame(data) else splits(data):

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -114,7 +114,7 @@ class Reading:
             task for task, _ in _mark_first(self._pieces(self._planned(part, positions), most, False), part)
         )
 
-    def records(self) -> Iterator[StoredRecord]:
+    def records(self) -> Generator[StoredRecord, None, None]:
         """In this process. Damage to a file ends them with an error."""
         for task, whole in _mark_first(self._pieces(self._planned(None, False), None, True), None):
             assert whole is not None
@@ -150,8 +150,12 @@ class Reading:
     ) -> Iterator[Shard]:
         if not self._in_memory:
             return plan(inputs, self._options, part, positions)
-        each = (plan_memory(self._in_memory[one.name], at, self._options) for at, one in enumerate(inputs))
-        return (shard for shards in each for shard in shards)
+        return (replace(shard, file=at) for at, one in enumerate(inputs) for shard in self._shards_of(one))
+
+    def _shards_of(self, source: Input) -> Iterator[Shard]:
+        if source.name in self._in_memory:
+            return plan_memory(self._in_memory[source.name], 0, self._options)
+        return plan([source], self._options)
 
     def _planned(
         self, part: tuple[int, int] | None, positions: bool

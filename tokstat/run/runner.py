@@ -1,8 +1,9 @@
 """A run: its inputs, its trainer and its workers, and a pass over the data with any work."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from itertools import chain, islice
 from typing import Any, TypeVar
 
@@ -42,26 +43,32 @@ class Run(ExitStack):
     The pass is made inside a `with` block, whose end stops the workers.
     """
 
-    def __init__(self, data: Data, settings: Settings) -> None:
+    def __init__(self, data: Data, settings: Settings, rewrite: Callable[[Any], Any] | None = None) -> None:
+        """With `rewrite`, the trainer is set up for records as that makes them, which need no --field."""
         super().__init__()
         self.settings, self.options = settings, read_options(settings)
         if data is None and not settings.has_trainer:
             raise TokstatError("name the data to read: a PATH, or a --trainer-config that lists it.")
-        paths, self._in_memory = ([], {}) if data is None else classify(data)
-        self.paths, self.reads_files = paths, not self._in_memory
-        if settings.part and self._in_memory:
+        paths, self.in_memory = ([], {}) if data is None else classify(data)
+        self.paths, self.reads_files = paths, not self.in_memory
+        if settings.part and self.in_memory:
             raise TokstatError("shard needs files: records in memory cannot be shared out.")
         notices: list[str] = []
         given = find_named(paths, settings, self.options, notices)
-        if self._in_memory:
-            given = [Selection(memory_inputs(self._in_memory))]
-        context = Context(settings, self.options, None if data is None else given, self._first_in_memory)
+        if self.in_memory:
+            given += [Selection(memory_inputs(self.in_memory))]
+        own = settings.replace(format=None, fields={}) if rewrite else settings
+        context = Context(own, self.options, None if data is None else given, self._first_in_memory, rewrite)
+        self._context = context
         self.recipe, self._notices = prepare(context)
         self._notices += notices
+        self.loader = self.recipe.trainer.loader
+        if rewrite:  # The trainer will load the output, so what it would make of the input does not matter.
+            self.recipe = replace(self.recipe, trainer=replace(self.recipe.trainer, loader=None))
         datasets = [(one.selections, one.media_root) for one in self.recipe.trainer.datasets]
-        self.reading = Reading(datasets, self.options, self._in_memory)
+        self.reading = Reading(datasets, self.options, self.in_memory)
         self.inputs = self.reading.inputs
-        self.reading.absent_fields = absent_fields((), context.settings.fields)
+        self.reading.absent_fields = absent_fields((), (settings if rewrite else context.settings).fields)
         if settings.part and self.reading.takes_part:
             raise TokstatError(
                 "--shard cannot go with a config or a --split that takes only part of a dataset: a shard "
@@ -80,11 +87,15 @@ class Run(ExitStack):
     def notices(self) -> list[str]:
         return self._notices + self.reading.notices
 
+    def first_record(self) -> Mapping[str, Any]:
+        """As the trainer was shown it. Nothing if it cannot be read ahead."""
+        return self._context.sample(self.recipe.trainer.datasets[0].selections)
+
     def _first_in_memory(self) -> Any:
-        for name, records in self._in_memory.items():
+        for name, records in self.in_memory.items():
             if isinstance(records, Iterator):
                 records = [*islice(rest := records, 1)]
-                self._in_memory[name] = chain(records, rest)
+                self.in_memory[name] = chain(records, rest)
             for shard in plan_memory(records, 0, self.options):
                 return next(iter(shard.read().values), None)
         return None

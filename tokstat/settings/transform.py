@@ -1,4 +1,4 @@
-"""The options of `fit` and `mix`."""
+"""The options of `convert`, `fit` and `mix`."""
 
 import re
 from collections.abc import Sequence
@@ -14,9 +14,30 @@ FITTING, MIXTURE = "Fitting", "Mixture"
 _SCALES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9, "t": 10**12}
 
 
+class ConvertSettings(Settings):
+    output: Path | None = output_option("The converted records; - is stdout. Required.", short="-o")
+    rejected: Path | None = output_option(
+        "What the shape cannot hold, with the reason. Default: beside the output."
+    )
+    to: Literal["messages", "sharegpt", "alpaca", "prompt-completion", "openai", "ids"] | None = option(
+        "messages, sharegpt, alpaca, prompt-completion, openai or ids. Default: what the trainer or the "
+        "template takes.",
+        NOTHING,
+        "SHAPE",
+        "Conversion",
+    )
+
+    def _validate(self) -> None:
+        super()._validate()
+        if len(self.limits) > (self.to == "ids"):
+            raise TokstatError(
+                "convert cuts only token ids, at one --max-length. To make records fit, use `tokstat fit`."
+            )
+
+
 class FitSettings(Settings):
     output: Path | None = output_option("The records that fit; - is stdout. Required.", short="-o")
-    rejected: Path | None = output_option("What cannot fit, with the reason.")
+    rejected: Path | None = output_option("What cannot fit, with the reason. Default: beside the output.")
     # Several are taken, so that a second limit is refused and does not quietly replace the first.
     max_length: int | Sequence[int] = option(
         "The most tokens in a record. Default: the trainer's limit.",

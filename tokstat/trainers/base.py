@@ -4,13 +4,13 @@ A `Trainer` is small and picklable, and is made in the main process. Each worker
 dataset, whose four functions take a record from its stored form to the tokens and labels that the model gets.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypedDict
 
 from tokstat.errors import RecordError
 from tokstat.findings import Remedy
-from tokstat.formats import Parser
+from tokstat.formats import Codec
 from tokstat.render import RenderSetup
 from tokstat.segments import MARKED, Segments
 from tokstat.sources import Selection
@@ -61,10 +61,9 @@ def setting(advice: str, **options: Any) -> Remedy:
 
 
 class Encoder(NamedTuple):
-    read: Parser
-    """Takes a decoded record. Raises `skipped` or `fatal`."""
+    codec: Codec
     render: Callable[[Any], Segments]
-    """Takes each side of what `read` gave, unless that is `rendered` already."""
+    """Takes each side of what the codec read, unless that is `rendered` already."""
     mask: MaskRule = marked
     cut: Cut = keep_all
 
@@ -80,12 +79,12 @@ class Dataset:
     open: EncoderOpener
     media_root: str | None = ""
     """Where relative media paths start, from the working directory. None stands for each file's folder."""
-    open_standard: EncoderOpener | None = None
-    """For the same records in the shapes that `fit` and `mix` write, if `open` does not read those."""
+    entry: Callable[[str, Collection[str]], str] | None = None
+    """From a file that its codec wrote, and that file's columns, to what names it in a config."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Workers are sent their shards, and need no list of files."""
-        return Dataset, tuple((vars(self) | {"selections": ()}).values())
+        return Dataset, tuple((vars(self) | {"selections": (), "entry": None}).values())
 
 
 class TrainerFacts(TypedDict):
@@ -134,6 +133,8 @@ class Trainer:
     """The name of the format in which it writes prompts, if it does not use the model's template."""
     billed: bool = False
     """Each kept token is paid for in each epoch."""
+    takes_ids: bool = True
+    """It can train on a file of `input_ids` and `labels`."""
     dated: bool = False
     """Its prompt format can write today's date."""
     added_tokens: tuple[str, ...] = ()

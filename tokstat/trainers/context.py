@@ -32,9 +32,10 @@ class Context:
         options: ReadOptions,
         given: Sequence[Selection] | None,
         first_in_memory: Callable[[], Any] = dict,
+        rewrite: Callable[[Any], Any] | None = None,
     ) -> None:
         self.settings, self._options, self._splits = settings, options, Splits(options)
-        self._first_in_memory = first_in_memory
+        self._first_in_memory, self._rewrite = first_in_memory, rewrite
         self.given = given
         """The data that the user named, which replaces the config's: make one `Dataset` of all of it."""
         self.loaded: Model | None = None
@@ -103,6 +104,10 @@ class Context:
         files = [source for one in selections[:1] for source in one.inputs[:1] if source.kind != "pipe"]
         batches = (batch for shard in plan(files, self._options) for _, batch in shard.batches())
         values = next((batch.values for batch in batches if batch.values), None) or [self._first_in_memory()]
+        if self._rewrite:
+            values = [
+                *map(self._rewrite, [one for one in values if isinstance(one, Mapping | list)][:1] or [{}])
+            ]
         return next((value for value in values if isinstance(value, Mapping)), {})
 
     def size(self, selections: Sequence[Selection]) -> int:

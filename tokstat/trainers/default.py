@@ -8,7 +8,8 @@ from functools import partial
 import numpy as np
 
 from tokstat.conversation import Conversation
-from tokstat.formats import make_parser
+from tokstat.formats import Codec, make_parser
+from tokstat.formats.writers import MessagesWriter
 from tokstat.notices import CONVERSATION, NoticeAbout
 from tokstat.render import RenderSetup, open_renderer
 from tokstat.render.documents import joined
@@ -40,9 +41,8 @@ _MAY_BE_STRINGS = frozenset(("prompt-completion", "prompt-only", "preference", "
 def build(context: Context, model: Model) -> Trainer:
     settings = context.settings
     make_parser(settings.format, settings.fields)  # A mistake in these shows before any work.
-    opener = partial(_open, settings.truncate == "left")
-    own, standard = partial(opener, settings.format, dict(settings.fields)), partial(opener, None, {})
-    dataset = Dataset("", context.given or (), own, None, standard)
+    opener = partial(_open, settings.truncate == "left", settings.format, dict(settings.fields))
+    dataset = Dataset("", context.given or (), opener, None)
     return Trainer(
         "sft", [dataset], PlainSchedule(0), infers_labels=True, notices=(*_notices(model, settings),)
     )
@@ -89,7 +89,8 @@ def _open(from_end: bool, format: str | None, fields: Mapping[str, str], setup: 
                 segments.prompt = render(replace(side, template_args={**own, "add_generation_prompt": True}))
         return segments
 
-    return Encoder(make_parser(format, fields), render_with_cue, _mask, keep_last if from_end else keep_first)
+    codec = Codec(make_parser(format, fields), MessagesWriter(inlines_images=setup.method == "openai"))
+    return Encoder(codec, render_with_cue, _mask, keep_last if from_end else keep_first)
 
 
 def _is_strings(side: Conversation) -> bool:

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tokstat.formats import make_parser
+from tokstat.formats import Codec, make_parser
+from tokstat.formats.writers import write_openai
 from tokstat.render import RenderSetup, open_renderer
 from tokstat.samples import Sample
 from tokstat.segments import BODY, PART_BITS, REPLY
@@ -94,6 +95,7 @@ def build(config: Config, context: Context) -> Trainer:
         limit,
         least_rows=_LEAST_EXAMPLES,
         billed=True,
+        takes_ids=False,
         notices=("Billed tokens and default epochs are estimates, by the rules of OpenAI's cookbook.",),
     )
 
@@ -119,7 +121,7 @@ def _open(setup: RenderSetup) -> Encoder:
                 raise fatal(f"{key!r} is {excerpt(repr(record[key]))}, not a list")
         return parse({key: record[key] for key in ("messages", "tools", "functions") if key in record})
 
-    return Encoder(read, open_renderer(setup), _weighted_replies, keep_first)
+    return Encoder(Codec(read, write_openai), open_renderer(setup), _weighted_replies, keep_first)
 
 
 def _fault(message: Mapping[str, Any]) -> str | None:

@@ -19,16 +19,16 @@ class Outcome:
         self.batch, self.trained, self.limit = batch, trained, limit
         self._cut, self._masks_first_label = cut, masks_first_label
         kept = cut(batch, trained, limit or NO_LIMIT)
-        self.findings, self._sliced = kept.findings, kept.sliced
+        self.findings, self.sliced = kept.findings, kept.sliced
         dropped = np.zeros(len(batch.total), bool) if kept.dropped is None else kept.dropped
         self.dropped: Bools = dropped | dropped[batch.partner]
         spans = kept.spans.where(~self.dropped[kept.spans.owner] & (kept.spans.end > kept.spans.start))
-        self._spans = spans = spans.where(np.lexsort((spans.start, spans.owner)))
+        self.spans = spans = spans.where(np.lexsort((spans.start, spans.owner)))
         opens_row = kept.sliced | (np.diff(spans.owner, prepend=-1) > 0)
-        self._labelled = spans._replace(start=spans.start + (opens_row & masks_first_label))
+        self.labelled = spans._replace(start=spans.start + (opens_row & masks_first_label))
         self.kept: Ints = batch.count(spans)
         self.kept_trained: Ints = np.bincount(
-            spans.owner, trained.within(self._labelled), len(batch.total)
+            spans.owner, trained.within(self.labelled), len(batch.total)
         ).astype(np.int64)
         self.cut: Bools = ~self.dropped & (self.kept < batch.total)
 
@@ -49,18 +49,18 @@ class Outcome:
     def rows(self, counted: Bools) -> Ints:
         """The lengths of the rows that the records make, in order. A record that makes none has -1."""
         records = len(counted)
-        if not self._sliced:
+        if not self.sliced:
             partner = self.batch.partner[:records]
             both = self.kept[:records] + self.kept[partner] * (partner >= records)  # A pair is one row.
             return np.where(counted & ~self.dropped[:records], both, -1)
-        spans = self._spans.where(self._spans.owner < records)
+        spans = self.spans.where(self.spans.owner < records)
         spans = spans.where(counted[spans.owner])
         without = np.setdiff1d(np.arange(records), spans.owner)
         return np.insert(spans.end - spans.start, np.searchsorted(spans.owner, without), -1)
 
     def flags(self, sequence: int) -> tuple[Bools, Bools]:
         """For each token of a sequence, whether it is kept, and whether it is also trained."""
-        labelled = TokenSet(self.batch.offset, self._labelled).flags(sequence)
+        labelled = TokenSet(self.batch.offset, self.labelled).flags(sequence)
         return self.kept_tokens.flags(sequence), labelled & self.trained.flags(sequence)
 
     @cached_property
@@ -74,4 +74,4 @@ class Outcome:
 
     @cached_property
     def kept_tokens(self) -> TokenSet:
-        return TokenSet(self.batch.offset, self._spans)
+        return TokenSet(self.batch.offset, self.spans)

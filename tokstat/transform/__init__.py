@@ -1,1 +1,1 @@
-"""Changing data to suit what was measured: fitting records to a limit, and mixing sources to a budget."""
+"""What `convert`, `fit` and `mix` do to records. Each is read back before it is written."""

@@ -11,7 +11,7 @@ _NEAR = 256
 """Most boundaries lie within this many characters of where the search begins."""
 
 
-class Span(NamedTuple):
+class TextRange(NamedTuple):
     start: int
     end: int
 
@@ -51,8 +51,13 @@ def _boundaries() -> _Boundaries:
 
 
 def split(
-    text: str, offsets: TokenOffsets, span: Span, room: int, overlap: int = 0, whole: Sequence[Span] = ()
-) -> Iterator[Span]:
+    text: str,
+    offsets: TokenOffsets,
+    span: TextRange,
+    room: int,
+    overlap: int = 0,
+    whole: Sequence[TextRange] = (),
+) -> Iterator[TextRange]:
     """Stretches of about `room` tokens at most that cover `span`, and never cut one of `whole`.
 
     Each starts up to `overlap` tokens before the last one's end, and adds at least one character.
@@ -64,15 +69,15 @@ def split(
             start = covered
             continue
         if end < span.end:
-            end = _best_end(text, offsets, Span(covered, max(end, covered + 1)), room - overlap)
+            end = _best_end(text, offsets, TextRange(covered, max(end, covered + 1)), room - overlap)
             if inside := next((one for one in whole if one.start < end < one.end), None):
                 end = inside.start if inside.start > covered else inside.end
-        yield Span(start, end)
-        start, covered = _overlap_start(text, offsets, Span(start, end), overlap), end
+        yield TextRange(start, end)
+        start, covered = _overlap_start(text, offsets, TextRange(start, end), overlap), end
         start = next((one.end for one in whole if one.start < start < one.end), start)
 
 
-def _best_end(text: str, offsets: TokenOffsets, window: Span, room: int) -> int:
+def _best_end(text: str, offsets: TokenOffsets, window: TextRange, room: int) -> int:
     for boundary in _boundaries():
         if (end := _last(boundary, text, window)) is None:
             continue
@@ -87,7 +92,7 @@ def _best_end(text: str, offsets: TokenOffsets, window: Span, room: int) -> int:
     return window.end
 
 
-def _last(boundary: re.Pattern[str], text: str, window: Span) -> int | None:
+def _last(boundary: re.Pattern[str], text: str, window: TextRange) -> int | None:
     """The last boundary after the window's start, and at or before its end."""
     width = _NEAR
     while True:
@@ -103,7 +108,7 @@ def _last(boundary: re.Pattern[str], text: str, window: Span) -> int | None:
         width *= 4
 
 
-def _overlap_start(text: str, offsets: TokenOffsets, piece: Span, overlap: int) -> int:
+def _overlap_start(text: str, offsets: TokenOffsets, piece: TextRange, overlap: int) -> int:
     """At a sentence if that gives half of the overlap or more, else at a word, else at a character."""
     earliest = max(offsets.backward(piece.end, overlap), piece.start + 1) if overlap else piece.end
     if earliest >= piece.end:

@@ -17,7 +17,10 @@ from tokstat.errors import TokstatError
 _ENTRY = np.dtype([("key", "<u4"), ("size", "<u4"), ("offset", "<i8")])
 _HEADER = struct.Struct("<QQQ")
 _SPARE = 1000
-"""Candidates past the end of a part, among which to find a few that fill what is left of it."""
+"""Candidates past the end of a part, among which to find some that fill what is left of it."""
+_LAST = 50
+"""The records at the end of a part that make way for those."""
+_TRIES = 8000
 
 
 def _random(seed: int, stream: int) -> np.random.PCG64:
@@ -61,6 +64,7 @@ class Candidates:
         self.records = self.available = 0
         """How many records were offered, and their size."""
         self._keys = _random(seed, source + 1)
+        self._order = self._keys.jumped()
         self._ceiling = 1 << 32
         self._entries = [np.zeros(0, _ENTRY)]
         self._held, self._prune_at = 0, 2 * _SPARE
@@ -98,25 +102,28 @@ class Candidates:
         self._prune()
         entries = self._entries.pop()
         passes, left = divmod(self.wanted, self.available)
-        taken = _count_within(entries, left)
+        taken = max(0, _count_within(entries, left) - _LAST)
         left -= int(entries["size"][:taken].sum())
-        near = slice(max(0, taken - _SPARE), taken + _SPARE)
-        chosen = np.arange(len(entries)) < taken
-        _fill(entries["size"][near].astype(np.int64), chosen[near], left)
-        return np.concatenate([np.tile(entries["offset"], passes), entries["offset"][chosen]])
+        pool = entries[taken : taken + _LAST + _SPARE]
+        last = pool[_fill(pool["size"].astype(np.int64), left, self._order)]
+        return np.concatenate([np.tile(entries["offset"], passes), entries["offset"][:taken], last["offset"]])
 
 
-def _fill(sizes: Ints, chosen: NDArray[np.bool_], room: int) -> None:
-    """Choose further records while they fit, then swap one for a longer one that uses up the most room."""
-    for at in np.flatnonzero(~chosen).tolist():
-        if sizes[at] <= room:
-            chosen[at], room = True, room - int(sizes[at])
-    inside, outside = np.flatnonzero(chosen), np.flatnonzero(~chosen)
-    gains = sizes[outside] - sizes[inside, None]
-    gains[gains > room] = 0
-    if gains.size and gains.max() > 0:
-        old, new = np.unravel_index(gains.argmax(), gains.shape)
-        chosen[inside[old]], chosen[outside[new]] = False, True
+def _fill(sizes: Ints, room: int, random: np.random.PCG64) -> Ints:
+    """Of many random samples, the positions of the one that comes closest to `room` without exceeding it.
+
+    All have as many records as fit on average. Adding whatever still fits would favour short records.
+    """
+    orders = random.random_raw((-(-_TRIES // len(sizes)), len(sizes))).argsort(kind="stable")
+    sums = np.pad(sizes[orders].cumsum(axis=1), ((0, 0), (1, 0)))
+    for count in range(min(len(sizes), max(1, round(room / sizes.mean()))), 0, -1):
+        totals = sums[:, count:] - sums[:, :-count]
+        totals[totals > room] = 0
+        if totals.any():
+            order, start = np.unravel_index(totals.argmax(), totals.shape)
+            chosen: Ints = orders[order, start : start + count]
+            return chosen
+    return np.zeros(0, np.int64)
 
 
 def _count_within(entries: NDArray[np.void], size: int) -> int:

@@ -14,17 +14,18 @@ from tokstat.run.analysis import MeasuredShard
 from tokstat.settings.transform import MixSettings
 from tokstat.stats.summary import EXAMPLES
 from tokstat.transform.draw import Candidates, Spool, shuffled
-from tokstat.transform.rewrite import Rewritten
+from tokstat.transform.mix import MixedBatch
 
 UNITS = {"trainable": "trainable token", "tokens": "token", "samples": "sample"}
 
 
 @dataclass
-class Source:
+class MixSource:
     name: str
     share: float
     candidates: Candidates
     kind: str | None = None
+    argument_types: set[str] = field(default_factory=set)
     read: int = 0
     drawn: Counter[str] = field(default_factory=Counter)
     """`samples`, `tokens` and `trainable`."""
@@ -34,41 +35,44 @@ class Mixer:
     def __init__(
         self,
         shares: Mapping[str, float],
-        sources: Mapping[str, str],
         budget: int,
         settings: MixSettings,
-        select: Callable[[MeasuredShard[Rewritten]], Any],
+        select: Callable[[MeasuredShard[MixedBatch]], Any],
         spool: IO[bytes],
     ) -> None:
-        """`sources` has each input's source by its location, and `select` applies the rules."""
+        """`select` applies the rules."""
         self._by, self._seed, self._select = settings.by, settings.seed, select
-        self._max_repeats, self._has_trainer = settings.max_repeats, settings.has_trainer
+        self._max_repeats = settings.max_repeats
         self._spool = Spool(spool)
         ends = np.rint(np.cumsum([*shares.values()]) * budget).astype(np.int64)
         self.sources = [
-            Source(name, share, Candidates(wanted, self._seed, number))
+            MixSource(name, share, Candidates(wanted, self._seed, number))
             for number, ((name, share), wanted) in enumerate(
                 zip(shares.items(), np.diff(ends, prepend=0).tolist(), strict=True)
             )
         ]
-        named = {source.name: source for source in self.sources}
-        self._source_of = {location: named[name] for location, name in sources.items()}
+        self._named = {source.name: source for source in self.sources}
+        self.unwritable = 0
+        """The records that are sound, but that the mixture's shape cannot hold."""
         self._reasons: dict[str, dict[str, Any]] = {}
 
-    def observe(self, shard: MeasuredShard[Rewritten]) -> None:
+    def observe(self, shard: MeasuredShard[MixedBatch]) -> None:
         if shard.value is None:
             return
-        source, rows, (records, kinds) = self._source_of[shard.source.location], shard.rows, shard.value
+        batch, rows = shard.value, shard.rows
+        source, records, kinds = self._named[batch.source], batch.records, batch.kinds
+        tokens, trainable = batch.tokens, batch.trainable
         source.read += len(records)
+        self.unwritable += batch.unwritable
+        self._settle_arguments(source, batch.argument_types)
         usable = self._select(shard) & (rows.total >= 0)
         if source.kind is None and usable.any():
             self._settle_kind(source, Counter(np.array(kinds)[usable].tolist()).most_common(1)[0][0])
-        tokens, trainable = (
-            (rows.kept, rows.kept_trainable) if self._has_trainer else (rows.total, rows.trainable)
-        )
         sizes = {"trainable": trainable, "tokens": tokens, "samples": np.ones_like(tokens)}[self._by]
+        is_stray = np.array(kinds) != str(source.kind)
+        self.unwritable += int((usable & is_stray).sum())
         for rule, title, failing in (
-            ("shape", "Of another kind than the mixture", np.array(kinds) != str(source.kind)),
+            ("shape", "Of another kind than the mixture", is_stray),
             ("dropped", "Dropped by the trainer", tokens < 0),
             ("empty", f"Without a {UNITS[self._by]}", sizes <= 0),
         ):
@@ -81,7 +85,7 @@ class Mixer:
             [records[at] for at in kept.tolist()], tokens[kept], trainable[kept]
         )
 
-    def _settle_kind(self, source: Source, kind: str) -> None:
+    def _settle_kind(self, source: MixSource, kind: str) -> None:
         source.kind = kind
         for other in self.sources:
             if other.kind not in (None, kind):
@@ -90,8 +94,18 @@ class Mixer:
                     "common. Mix each kind on its own."
                 )
 
+    def _settle_arguments(self, source: MixSource, types: set[str]) -> None:
+        """For calls that come too late in their sources to have been seen beforehand."""
+        source.argument_types |= types
+        for other in self.sources:
+            if types and other.argument_types and other.argument_types.isdisjoint(source.argument_types):
+                raise TokstatError(
+                    f"of {other.name} and {source.name}, one has its calls' arguments as text and one as "
+                    "objects, which no table can hold together. Run `tokstat convert` on each first."
+                )
+
     def _leave_out(
-        self, rule: str, title: str, shard: MeasuredShard[Rewritten], positions: list[int]
+        self, rule: str, title: str, shard: MeasuredShard[MixedBatch], positions: list[int]
     ) -> None:
         if not positions:
             return

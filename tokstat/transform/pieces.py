@@ -1,242 +1,284 @@
-"""Cutting one long record into pieces that are known to fit.
+"""Cutting one long record into pieces of its own shape that are known to fit.
 
-A cutter is a generator: it yields the records that it wants counted and is sent their counts, so that the
-pieces of a whole batch are counted together. Pieces are planned from the tokens of the record that they come
-from, so most are counted only once.
+A cutter is a generator: it yields the records that it wants read back and is sent their measurements, so that
+the pieces of a whole batch are counted together. Pieces are planned from the tokens of the record that they
+come from, so most are counted only once.
 """
 
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-
-from tokstat.conversation import MODALITIES, Conversation, MediaRef, Message, trains_on
-from tokstat.errors import RecordError
-from tokstat.measure.measurement import Measurement
-from tokstat.samples import Document, messages_of
-from tokstat.segments import LABEL, message_of
-from tokstat.transform.documents import Span, split
-from tokstat.transform.media import MARKER, Style, parts_of
+from tokstat.conversation import MODALITIES, Conversation, trains_on
+from tokstat.errors import RecordError, TokstatError
+from tokstat.formats import Codec
+from tokstat.formats.edits import MARKER, with_media, with_read_texts
+from tokstat.formats.turn_places import TurnPlaces
+from tokstat.samples import Document, Sample
+from tokstat.transform.documents import TextRange, split
+from tokstat.transform.law import differs, wrongly_trained
+from tokstat.transform.measured import MeasuredRecord
 from tokstat.transform.offsets import TokenOffsets
-from tokstat.transform.records import Record, as_record, untrained
-from tokstat.transform.turns import Piece, Turns
+from tokstat.transform.turns import PlannedPiece, SplitPlanner, is_result
 
-
-class Count(NamedTuple):
-    """One record of a measured batch."""
-
-    measured: Measurement
-    at: int
-    total: int
-    trainable: int
-
-    @property
-    def error(self) -> RecordError | None:
-        return self.measured.errors.get(self.at)
-
-    def message_sizes(self, messages: Sequence[Message]) -> list[int] | None:
-        """The tokens of each message, unless the renderer or a trainer does not keep these messages apart.
-
-        Tool definitions belong to none, wherever the template puts them.
-        """
-        counted, read = self.measured.counted, self.measured.sides[self.at]
-        own = slice(*counted.first[self.at : self.at + 2])
-        labels = counted.label[own]
-        if len(messages_of(read)) != len(messages):
-            return None
-        if 2 * counted.size[own][labels == LABEL["unattributed"]].sum() > self.total:
-            return None
-        sizes = np.where(labels == LABEL["tool_definitions"], 0, counted.size[own])
-        sums = np.bincount(message_of(counted.codes[own]) + 1, sizes, len(messages) + 1)
-        return [*sums[1 : len(messages) + 1].astype(np.int64).tolist()] if sums[1:].any() else None
-
-    def estimated_sizes(self, messages: Sequence[Message], tools: Any) -> list[int]:
-        """The record's tokens, shared out by characters."""
-        lengths = [len(str(message)) for message in messages]
-        whole = sum(lengths) + len(str(tools or ""))
-        return [self.total * length // whole for length in lengths]
-
-    def media(self, kind: str) -> list[tuple[int, int]]:
-        """The message and the tokens of each item of this kind."""
-        counted = self.measured.counted
-        low, high = counted.first[self.at : self.at + 2]
-        own = low + np.flatnonzero(counted.label[low:high] == LABEL[kind])
-        return [*zip(message_of(counted.codes[own]).tolist(), counted.size[own].tolist(), strict=True)]
-
-
-def counts(measured: Measurement) -> list[Count]:
-    """A record is as long as its longest sequence, and has the trainable tokens of all of them."""
-    totals = measured.counted.total[measured.longest].tolist()
-    trainable = np.bincount(measured.records, measured.trainable).astype(np.int64).tolist()
-    return [Count(measured, at, *figures) for at, figures in enumerate(zip(totals, trainable, strict=True))]
+Cutter = Generator[list[Any], list[MeasuredRecord], None]
+_MISREAD = "its shape cannot hold this change, since it would be read back otherwise. Convert it first"
 
 
 @dataclass
-class Long:
+class OversizeRecord:
     """A record that has to change, and what becomes of it."""
 
-    conversation: Any
-    count: Count
-    columns: Mapping[Any, Any]
-    style: Style
+    stored: Any
+    sample: Sample
+    """With `stored`, as it is after trimming."""
+    original: MeasuredRecord
+    codec: Codec
+    limit: int
     saved: dict[int, int] = field(default_factory=dict)
     """The tokens that trimming took from each message."""
     trimmed: int = 0
 
-    kept: list[tuple[Record, Count, dict[str, int]]] = field(default_factory=list)
+    kept: list[tuple[Any, MeasuredRecord, dict[str, int]]] = field(default_factory=list)
     """Each piece, with what its origin should say beside the record's place."""
-    rejected: list[tuple[Record, str]] = field(default_factory=list)
-    """Each part that cannot fit, with the reason."""
+    rejected: list[tuple[Any, str]] = field(default_factory=list)
+    """Each part that cannot be written, with the reason."""
     replies_kept: int = 0
-    weighted: bool = False
-    """A piece relies on `weight: 0` that the record did not have."""
+    flagged: bool = False
+    """A piece repeats replies with their loss turned off."""
+
+    def fault(self, meant: Sample, read: MeasuredRecord) -> str | None:
+        """Why a piece cannot be written, whatever its length."""
+        return str(read.error) if read.error else _MISREAD if differs(meant, read.sample) else None
+
+    def too_long(self, what: str, read: MeasuredRecord) -> str:
+        return f"{what} {read.total:,} tokens, over {self.limit:,}"
 
 
-Cutter = Generator[list[Record], list[Count], None]
+def trained_replies(record: MeasuredRecord) -> dict[int, bool]:
+    """For each reply, whether the trainer trains it."""
+    trained, replies = record.trained_messages(), enumerate(record.messages)
+    return {at: trained.get(at, trains_on(one)) for at, one in replies if one["role"] == "assistant"}
 
 
-def _too_long(what: str, count: Count, limit: int) -> str:
-    return str(count.error or f"{what} {count.total:,} tokens, over {limit:,}")
-
-
-def keep_whole(long: Long, limit: int, what: str) -> Cutter:
+def keep_whole(long: OversizeRecord, what: str) -> Cutter:
     """For a record that has one completion, and so can only be trimmed."""
-    conversation, count = long.conversation, long.count
+    read = long.original
     if long.trimmed:
-        stored = conversation.stored_messages if isinstance(conversation, Conversation) else None
-        record = as_record(
-            conversation, stored or messages_of(conversation.sides[0]), long.columns, long.style
-        )
-        (count,) = yield [record]
-        if not count.error and count.total <= limit:
-            return long.kept.append((record, count, {}))
-    raise RecordError(_too_long(f"{what} cannot be split, and has", count, limit))
+        (read,) = yield [long.stored]
+        if fault := long.fault(long.sample, read):
+            raise RecordError(fault)
+    if read.total > long.limit:
+        raise RecordError(long.too_long(f"{what} cannot be split, and has", read))
+    long.kept.append((long.stored, read, {}))
 
 
-def cut_conversation(long: Long, limit: int, context: int) -> Cutter:
-    conversation = long.conversation
-    messages, written = conversation.messages, conversation.stored_messages or conversation.messages
-    if start := conversation.completion_start:
-        long.weighted = any(map(trains_on, messages[:start]))
-        messages, written = ([*map(untrained, one[:start]), *one[start:]] for one in (messages, written))
-    turns = Turns(messages)
-    if not turns.trains(turns.everything):
-        yield from keep_whole(long, limit, "a conversation without a trained reply")
-        return
-    if len(turns.steps) == 1:
-        yield from keep_whole(long, limit, "a single exchange")
-        long.replies_kept = replies(messages)
-        return
-    media = _media_by_message(conversation, long.count)
+def cut_conversation(long: OversizeRecord, conversation: Conversation, context: int) -> Cutter:
+    replies = trained_replies(long.original)
+    # Beside replies, only a flag makes a message worth a piece: a trainer may also train on every prompt.
+    trained = [replies.get(at, trains_on(message)) for at, message in enumerate(conversation.messages)]
+    planner = SplitPlanner(conversation.messages, trained)
+    if not planner.trains(planner.everything):
+        yield from keep_whole(long, "a conversation without a trained reply")
+    elif len(planner.groups) == 1:
+        yield from keep_whole(long, "a single exchange")
+        long.replies_kept = sum(replies.values())
+    else:
+        yield from _ConversationCutter(long, conversation, trained, planner, context).cut()
 
-    def record_of(piece: Piece) -> Record:
-        chosen, fresh = turns.messages(piece), turns.steps[piece.start].start
-        own = [untrained(written[at]) if at < fresh and piece.start else written[at] for at in chosen]
-        refs = tuple(ref for at in chosen for ref in media.get(at, ()))
-        part = replace(conversation, media=refs, completion_start=None)
-        return as_record(part, own, long.columns, long.style)
 
-    def plan(within: Piece, count: Count, saved: Mapping[int, int]) -> list[Piece]:
-        chosen, sizes = turns.messages(within), [0] * len(messages)
-        own = [messages[at] for at in chosen]
-        if (known := count.message_sizes(own)) is None and saved:  # The count is from before the trimming.
-            count, saved = count._replace(total=count.total - sum(saved.values())), {}
-        for at, size in zip(chosen, known or count.estimated_sizes(own, conversation.tools), strict=True):
+class _ConversationCutter:
+    def __init__(
+        self,
+        long: OversizeRecord,
+        whole: Conversation,
+        trained: list[bool],
+        planner: SplitPlanner,
+        context: int,
+    ) -> None:
+        self._long, self._whole, self._trained, self._context = long, whole, trained, context
+        self._turns = TurnPlaces(long.stored, whole.messages, long.codec.read)
+        self._owners = _media_owners(whole, long.original)
+        self._planner = planner
+        if not self._may_end_in_result():
+            self._planner = SplitPlanner(whole.messages, trained, ends_in_reply=True)
+        self._kept: dict[PlannedPiece, tuple[Any, MeasuredRecord]] = {}
+        self._rejected: dict[PlannedPiece, str] = {}
+        self._too_long: list[PlannedPiece] = []
+
+    def _may_end_in_result(self) -> bool:
+        """LLaMA-Factory, for one, skips such a record or leaves the results out."""
+        for number, group in enumerate(self._planner.groups[:-1]):
+            if is_result(self._whole.messages[group.stop - 1]):
+                record, meant = self._write(PlannedPiece(0, 0, number + 1))
+                try:
+                    return not differs(meant, self._long.codec.read(record))
+                except RecordError:
+                    return False
+        return True
+
+    def _repeated(self, piece: PlannedPiece) -> set[int]:
+        """The trained messages that the piece has only as context."""
+        groups = self._planner.groups
+        return {
+            at for at in range(groups[piece.context].start, groups[piece.start].start) if self._trained[at]
+        }
+
+    def _write(self, piece: PlannedPiece) -> tuple[Any, Conversation]:
+        """The record, and how it is meant to be read."""
+        chosen, whole = self._planner.messages(piece), self._whole
+        items = [at for at, owner in enumerate(self._owners) if owner in chosen]
+        record = self._turns.select(chosen, self._repeated(piece), self._long.codec.untrained)
+        messages, media = [whole.messages[at] for at in chosen], tuple(whole.media[at] for at in items)
+        return with_media(record, whole.media, items), replace(whole, messages=messages, media=media)
+
+    def _plan(
+        self, within: PlannedPiece, read: MeasuredRecord, saved: Mapping[int, int]
+    ) -> list[PlannedPiece]:
+        planner, messages = self._planner, self._whole.messages
+        chosen, sizes = planner.messages(within), [0] * len(messages)
+        if (known := read.message_sizes()) is None:  # With `saved`, the count is from before the trimming.
+            read, saved = read._replace(total=read.total - sum(saved.values())), {}
+            known = read.estimated_sizes([messages[at] for at in chosen], self._whole.tools)
+        for at, size in zip(chosen, known, strict=True):
             sizes[at] = size
-        room = limit - count.total + sum(sizes[turns.preamble :])
+        room = self._long.limit - read.total + sum(sizes[planner.preamble :])
         for at, tokens in saved.items():
             sizes[at] -= tokens
-        return [*turns.plan(within, sizes, room, context)]
+        return [*planner.plan(within, sizes, room, self._context)]
 
-    kept: dict[int, tuple[Record, Count]] = {}
-    rejected: dict[int, tuple[Record, str]] = {}
-    planned = plan(turns.everything, long.count, long.saved)
-    while planned:
-        for piece in planned:
-            if not turns.trains(piece):
-                rejected[piece.start] = record_of(piece), "these turns train nothing, and fit beside no reply"
-        pieces, planned = [piece for piece in planned if turns.trains(piece)], []
-        records = [*map(record_of, pieces)]
-        for piece, record, count in zip(pieces, records, (yield records), strict=True):
-            if not count.error and count.total <= limit:
-                kept[piece.start] = record, count
-                long.weighted |= piece.context < piece.start
-                steps = turns.steps[piece.start].start, turns.steps[piece.stop - 1].stop
-                long.replies_kept += replies(messages[slice(*steps)])
-            elif count.error or piece.stop - piece.context == 1:
-                what = f"message {turns.steps[piece.start].start + 1} and what must go with it have"
-                rejected[piece.start] = record, _too_long(what, count, limit)
-            else:  # A template can render a turn in another way once it is among the last.
-                planned += plan(piece, count, {})
-    long.kept = [(*kept[at], {}) for at in sorted(kept)]
-    long.rejected = [rejected[at] for at in sorted(rejected)]
+    def cut(self) -> Cutter:
+        long, planner = self._long, self._planner
+        yield from self._settle(self._plan(planner.everything, long.original, long.saved))
+        yield from self._settle(self._reject_follow_ups())
+        for piece in sorted(self._kept, key=lambda piece: piece.start):
+            long.kept.append((*self._kept[piece], {}))
+            long.flagged |= bool(self._repeated(piece))
+            own = range(planner.groups[piece.start].start, planner.groups[piece.stop - 1].stop)
+            long.replies_kept += sum(self._trained[at] and self._is_reply(at) for at in own)
+        for piece in sorted(self._rejected, key=lambda piece: piece.start):
+            long.rejected.append((self._for_rejection(piece), self._rejected[piece]))
+
+    def _is_reply(self, message: int) -> bool:
+        return bool(self._whole.messages[message]["role"] == "assistant")
+
+    def _settle(self, planned: list[PlannedPiece]) -> Cutter:
+        """Keeps or rejects each piece, or else the smaller pieces that it is planned again as."""
+        long, planner = self._long, self._planner
+        while planned:
+            idle = [piece for piece in planned if not planner.trains(piece)]
+            self._rejected |= dict.fromkeys(idle, "these turns train nothing, and fit beside no reply")
+            written = {piece: self._write(piece) for piece in planned if piece not in idle}
+            planned = []
+            measured = yield [record for record, _ in written.values()]
+            for (piece, (record, meant)), read in zip(written.items(), measured, strict=True):
+                if fault := long.fault(meant, read) or self._mask_fault(piece, read):
+                    self._rejected[piece] = fault
+                elif read.total <= long.limit:
+                    self._kept[piece] = record, read
+                elif piece.stop - piece.context == 1:
+                    what = f"message {planner.groups[piece.start].start + 1} and what must go with it have"
+                    self._rejected[piece] = long.too_long(what, read)
+                    self._too_long.append(piece)
+                else:  # A template can render a turn in another way once it is among the last.
+                    planned += self._plan(piece, read, {})
+
+    def _mask_fault(self, piece: PlannedPiece, read: MeasuredRecord) -> str | None:
+        repeated, chosen = self._repeated(piece), self._planner.messages(piece)
+        meant = (self._trained[at] and at not in repeated for at in chosen if self._is_reply(at))
+        if (is_trained := wrongly_trained(meant, read)) is None:
+            return None
+        if is_trained and repeated:
+            raise TokstatError(
+                "the replies that --context-turns repeats would be trained twice: this trainer, or the "
+                "records' shape, has no flag that turns a reply's loss off. Leave out --context-turns."
+            )
+        return "in a piece, the trainer would train other replies than in the whole record"
+
+    def _reject_follow_ups(self) -> list[PlannedPiece]:
+        """What the user says next, such as "shorter please", makes no sense without the rejected turns.
+
+        Gives what is left of the pieces that had such a request.
+        """
+        left = []
+        for rejected in self._too_long:
+            follow_up = self._planner.follow_up(rejected.stop)
+            for piece in [one for one in self._kept if one.start in follow_up]:
+                del self._kept[piece]
+                stop = min(piece.stop, follow_up.stop)
+                self._rejected[PlannedPiece(piece.start, piece.start, stop)] = (
+                    "it follows up on rejected turns"
+                )
+                left += [PlannedPiece(stop, stop, piece.stop)] * (stop < piece.stop)
+        return left
+
+    def _for_rejection(self, piece: PlannedPiece) -> Any:
+        """In the record's shape if that can hold these turns alone, and otherwise as messages."""
+        record, meant = self._write(piece)
+        try:
+            is_faithful = not differs(meant, self._long.codec.read(record))
+        except RecordError:
+            is_faithful = False
+        return record if is_faithful and isinstance(record, dict) else {"messages": meant.messages}
 
 
-def replies(messages: Sequence[Message]) -> int:
-    return sum(message["role"] == "assistant" and trains_on(message) for message in messages)
-
-
-def _media_by_message(conversation: Conversation, count: Count) -> dict[int, list[MediaRef]]:
-    refs, media = conversation.media, dict[int, list[MediaRef]]()
-    if not refs:
-        return media
-    owners = [at for at, message in enumerate(conversation.messages) for _ in parts_of(message)]
-    if len(owners) != len(refs):  # The text holds the model's own placeholders.
-        refs = tuple(ref for kind in MODALITIES for ref in refs if ref.kind == kind)
-        owners = [at for kind in MODALITIES for at, _ in count.media(kind)]
-    if len(owners) != len(refs) or min(owners) < 0:
+def _media_owners(conversation: Conversation, measured: MeasuredRecord) -> list[int]:
+    """The message of each media item."""
+    contents = [(at, one["content"]) for at, one in enumerate(conversation.messages)]
+    owners = [at for at, parts in contents if isinstance(parts, list) for part in parts if "text" not in part]
+    if len(owners) != len(conversation.media):  # The text holds markers, or the model's own placeholders.
+        found = {kind: [at for at, _ in measured.media(kind)] for kind in MODALITIES}
+        owners = [found[ref.kind].pop(0) if found[ref.kind] else -1 for ref in conversation.media]
+    if min(owners, default=0) < 0:
         raise RecordError("it cannot be split, since it is unclear which turn each media item belongs to")
-    for at, ref in zip(owners, refs, strict=True):
-        media.setdefault(at, []).append(ref)
-    return media
+    return owners
 
 
 def cut_document(
-    long: Long, offsets: TokenOffsets | None, limit: int, room: int, overlap: int, prefix: str
+    long: OversizeRecord, document: Document, offsets: TokenOffsets, room: int, overlap: int, prefix: str
 ) -> Cutter:
-    """`room` is what the text of a piece may have. Without `offsets` the text is expected to fit."""
-    conversation = long.conversation
-    text = conversation.text or ""
-    media = _media_by_marker(conversation, long.count)
-    whole = [*media]
-    # A trainer's config may name another column for the text.
-    copies = [key for key, value in long.columns.items() if isinstance(value, str) and value == text]
-    if offsets:
-        for marker, (_, tokens) in media.items():
-            offsets.add(marker.start, tokens)
+    """`offsets` are those of the text without `prefix`, and `room` is what that of a piece may have."""
+    text, markers = document.text.removeprefix(prefix), _markers(document, prefix, long.original)
+    whole = sorted(marker for marker, _ in markers)
+    for marker, tokens in markers:
+        offsets.add(marker.start, tokens)
 
-    def record_of(span: Span) -> Record:
-        refs = tuple(ref for marker, (ref, _) in media.items() if span.start <= marker.start < span.end)
-        part = Document(prefix + text[span.start : span.end], "text", media=refs)
-        return as_record(part, [], long.columns, long.style) | dict.fromkeys(copies, part.text)
+    def write(span: TextRange) -> tuple[Any, Document]:
+        items = [at for at, (marker, _) in enumerate(markers) if span.start <= marker.start < span.end]
+        part = prefix + text[span.start : span.end]
+        record = with_read_texts(long.stored, {document.text: part}, long.codec.read)
+        media = tuple(document.media[at] for at in items)
+        return with_media(record, document.media, items), Document(part, document.shape, media=media)
 
-    everything, kept = Span(0, len(text)), dict[Span, tuple[Record, Count]]()
-    planned = [*split(text, offsets, everything, room, overlap, whole)] if offsets else [everything]
-    rooms = dict.fromkeys(planned, room)
+    everything, kept = TextRange(0, len(text)), dict[TextRange, tuple[Any, MeasuredRecord]]()
+    is_long = long.original.total > room and text
+    rooms = dict.fromkeys(
+        split(text, offsets, everything, room, overlap, whole) if is_long else [everything], room
+    )
     while rooms:
         tried, rooms = rooms, {}
-        records = [*map(record_of, tried)]
-        for (span, room), record, count in zip(tried.items(), records, (yield records), strict=True):
-            if not count.error and count.total <= limit:
-                kept[span] = record, count
-            elif count.error or offsets is None or span.end - span.start <= 1 or span in media:
-                raise RecordError(_too_long("a part that cannot be split has", count, limit))
+        written = [*map(write, tried)]
+        measured = yield [record for record, _ in written]
+        for (span, room), (record, meant), read in zip(tried.items(), written, measured, strict=True):
+            if fault := long.fault(meant, read):
+                raise RecordError(fault)
+            if read.total <= long.limit:
+                kept[span] = record, read
+            elif span.end - span.start <= 1 or span in whole:
+                raise RecordError(long.too_long("a part that cannot be split has", read))
             else:
-                room = min(room, offsets.between(*span)) - (count.total - limit)
+                room = min(room, offsets.between(*span)) - (read.total - long.limit)
                 rooms |= dict.fromkeys(split(text, offsets, span, room, min(overlap, room // 2), whole), room)
     long.kept = [(*kept[span], span._asdict()) for span in sorted(kept)]
 
 
-def _media_by_marker(conversation: Document, count: Count) -> dict[Span, tuple[MediaRef, int]]:
-    """Each item with its tokens, in the order of the text."""
-    media: dict[Span, tuple[MediaRef, int]] = {}
-    for kind in {ref.kind for ref in conversation.media}:
-        markers = [
-            Span(*found.span()) for found in MARKER.finditer(conversation.text or "") if found[1] == kind
-        ]
-        refs, sizes = [ref for ref in conversation.media if ref.kind == kind], count.media(kind)
-        if not len(markers) == len(refs) == len(sizes):
+def _markers(document: Document, prefix: str, measured: MeasuredRecord) -> list[tuple[TextRange, int]]:
+    """For each media item, its marker in the text without `prefix`, and its tokens."""
+    found, text = {}, document.text.removeprefix(prefix)
+    for kind in {ref.kind for ref in document.media}:
+        markers = [TextRange(*match.span()) for match in MARKER.finditer(text) if match[1] == kind]
+        sizes = [size for _, size in measured.media(kind)]
+        if not len(markers) == len(sizes) == sum(ref.kind == kind for ref in document.media):
             raise RecordError(f"it cannot be split, since the text lacks a marker <{kind}> for each item")
-        media |= {at: (ref, size) for at, ref, (_, size) in zip(markers, refs, sizes, strict=True)}
-    return dict(sorted(media.items()))
+        found[kind] = zip(markers, sizes, strict=True)
+    return [next(found[ref.kind]) for ref in document.media]

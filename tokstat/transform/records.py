@@ -1,101 +1,71 @@
-"""Writing a conversation back as a record in one of the standard shapes."""
+"""Records on their way from a worker to the output."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import orjson
 
-from tokstat.conversation import LOSS_KEYS, Conversation, Message, trains_on
-from tokstat.measure.counter import TokenCounter
-from tokstat.measure.measurement import Measurement
-from tokstat.run.reading import Task
-from tokstat.samples import Document, Pair, Passages, Sample, TokenIds, messages_of
-from tokstat.transform.media import Style, place
+from tokstat.errors import RecordError
+from tokstat.formats.values import Record
+from tokstat.sources import Batch
 
-Record = dict[str, Any]
 Encoded = bytes | Record
 """A line of JSON, or the record itself if JSON would change one of its values."""
 
-CONVERSATIONS, PAIRS, PROMPTS, DOCUMENTS = "conversations", "preference pairs", "prompts", "documents"
-TOKENIZED, EMBEDDING = "token ids", "embedding rows"
+
+class Replacement(NamedTuple):
+    """What becomes of a record that is not simply written."""
+
+    pieces: list[tuple[Encoded, dict[str, int] | None]]
+    """Each with what its origin says beside the record's place, or None if it gets no origin."""
+    rejected: list[tuple[Encoded | None, str]]
+    """Each with the reason. None stands for a record that is too large to decode, which is copied."""
 
 
-def kind_of(sample: Sample) -> str:
-    if isinstance(sample, Conversation):
-        return PROMPTS if sample.shape == "prompt-only" else CONVERSATIONS
-    return {Pair: PAIRS, Passages: EMBEDDING, Document: DOCUMENTS, TokenIds: TOKENIZED}[type(sample)]
+@dataclass
+class WrittenBatch:
+    dataset: int
+    records: list[Any]
+    """For each record of the batch, what to write in its place, or a `Replacement`."""
+    counts: Counter[str] = field(default_factory=Counter)
+
+    def reject(self, batch: Batch, reasons: dict[int, str], command: str) -> None:
+        """Rejects these records whole. The batch's stored records are not needed after this."""
+        lines, own = stored_lines(batch, "json"), (f"{command}_origin", f"{command}_reason")
+        for at, reason in reasons.items():
+            record = as_object(batch.values[at], lines and lines[at])
+            record = {key: value for key, value in record.items() if key not in own}
+            self.records[at] = Replacement([], [(encode(record), reason)])
+        self.counts["rejected"] += len(reasons)
+        for at in batch.keep_oversize():
+            self.records[at] = Replacement([], [(None, reasons[at])])
 
 
-def untrained(message: Message) -> Message:
-    """With `weight: 0`, and any other flag for its loss turned off too."""
-    if not trains_on(message):
-        return message
-    flags = {key: False if isinstance(message[key], bool) else 0 for key in LOSS_KEYS if key in message}
-    return message | flags | {"weight": 0}
+def stored_lines(batch: Batch, kind: str = "jsonl") -> list[Any] | None:
+    """The bytes of each record, if the name of the batch's container begins with `kind`."""
+    return (
+        [*batch.raw.records]
+        if batch.raw and batch.raw.layout and batch.raw.layout.kind.startswith(kind)
+        else None
+    )
 
 
-def map_sides(sample: Any, change: Callable[[Any], Any]) -> Any:
-    return Pair(*map(change, sample.sides)) if isinstance(sample, Pair) else change(sample)
-
-
-def as_record(sample: Sample, messages: list[Message], columns: Mapping[Any, Any], style: Style) -> Record:
-    """The record of a conversation, a pair, a prompt or a document, followed by its other `columns`.
-
-    `messages` stand for those of its first side, one for one.
-    """
-    media: dict[str, list[Any]] = {}
-    side, record = sample.sides[0], Record()
-    conversation = side if isinstance(side, Conversation) else Conversation([], side.shape)
-    if side.media:
-        messages, media = place(messages, side.media, style)
-    if isinstance(sample, Pair):
-        record = _pair(sample, messages, style, media)
-    elif isinstance(side, Document):
-        record["text"] = side.text
-    elif side.shape == "prompt-only":
-        record["prompt"] = messages
-    elif (start := conversation.completion_start) and start > 1:  # Replies within a prompt are not trained.
-        record["messages"] = [*map(untrained, messages[:start]), *messages[start:]]
-    else:
-        record["messages"] = messages
-    if conversation.tools is not None:
-        record["tools"] = conversation.tools
-    if conversation.template_args:
-        record["chat_template_kwargs"] = conversation.template_args
-    if conversation.response_format:
-        record["response_format"] = conversation.response_format
-    record.update(media)
-    for key, value in columns.items():
-        record.setdefault(key, value)
-    return record
-
-
-def _pair(pair: Pair, good: list[Message], style: Style, media: dict[str, Any]) -> Record:
-    """It adds the rejected side's own items to `media`."""
-    chosen, rejected, bad = pair.chosen, pair.rejected, messages_of(pair.rejected)
-    bad, own = place(bad, rejected.media, style) if rejected.media else (bad, {})
-    media.update({f"rejected_{key}": items for key, items in own.items() if items != media.get(key)})
-    if isinstance(chosen, Document) and isinstance(rejected, Document):
-        return {"chosen": chosen.text, "rejected": rejected.text}
-    assert isinstance(chosen, Conversation) and isinstance(rejected, Conversation)
-    start = chosen.completion_start or 0
-    if chosen.messages[:start] != rejected.messages[:start] or (chosen.media and good[:start] != bad[:start]):
-        start = 0  # Each side has a prompt of its own.
-    return {"prompt": good[:start], "chosen": good[start:], "rejected": bad[start:]}
-
-
-def count_written(counter: TokenCounter, records: list[Any], task: Task) -> Measurement:
-    """Count records in a standard shape, whatever shape the run was told that its input has."""
-    return counter.measure_batch(records, task.folder, task.dataset, standard=True)
+def as_object(value: Any, line: Any) -> Record:
+    if isinstance(value, RecordError):
+        return (
+            {"unparsed": line.decode(errors="backslashreplace").rstrip()} if isinstance(line, bytes) else {}
+        )
+    return (
+        value if isinstance(value, dict) else {"messages" if isinstance(value, list) else "unparsed": value}
+    )
 
 
 def encode(record: Any) -> Encoded:
     try:
         line = orjson.dumps(record, option=orjson.OPT_PASSTHROUGH_DATETIME)
         return record if b"null" in line and orjson.loads(line) != record else line  # It has no NaN.
-    except (
-        TypeError
-    ):  # Bytes, a date, a huge integer or a lone surrogate, which the writer knows how to keep.
+    except TypeError:  # Bytes, a date, a huge integer or a lone surrogate, which the writer can keep.
         return record  # type: ignore[no-any-return]
 
 

@@ -1,6 +1,8 @@
 """axolotl: supervised fine-tuning, and DPO."""
 
+import json
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
@@ -15,6 +17,7 @@ from tokstat.trainers.axolotl.packing import first_fit
 from tokstat.trainers.axolotl.templates import main_templates
 from tokstat.trainers.base import (
     Dataset,
+    EncoderOpener,
     Trainer,
     TrainerType,
     limit_remedies,
@@ -29,6 +32,8 @@ from tokstat.trainers.schedule import TRAINING_ARGUMENTS, Schedule, read_devices
 _PACKING_ATTENTION = ("flash_attention", "flex_attention", "xformers", "sage", "flash-attn")
 _PACKING_FLAGS = ("flash_attention", "flex_attention", "xformers_attention", "sage_attention")
 _HARMLESS_PLUGINS = ("liger", "cut_cross_entropy", "spectrum", "lm_eval", "grokfast", "kernels", "swanlab")
+_PLACE = ("path", "ds_type", "data_files", "name", "split", "revision", "shards", "shards_idx", "weight")
+"""The options of a dataset that say which records it has."""
 _REMEDIES = limit_remedies("sequence_len") | {
     "template_error": Remedy(
         "filter", "The run would stop at the first of these: fix them, or change chat_template."
@@ -154,23 +159,35 @@ def _dataset(entry: Config, shared: Shared, stage: str) -> Dataset:
         name, selections = names_of(context.given), [*context.given]
     else:
         name, selections = entry.required("path"), _selections(entry, context)
-    if stage != "sft":
-        return Dataset(name, selections, pairs.opener(entry, shared), open_standard=pairs.standard(shared))
+    opener = pairs.opener(entry, shared) if stage != "sft" else _opener(entry, shared, selections)
+    return Dataset(name, selections, opener, entry=partial(_entry_for, entry, entry is shared.config))
+
+
+def _opener(entry: Config, shared: Shared, selections: list[Selection]) -> EncoderOpener:
     if shared.config.get("processor_type"):
-        return Dataset(name, selections, multimodal.opener(entry, shared))
+        return multimodal.opener(entry, shared)
     shared.config.unsupported("skip_prepare_dataset")
-    if {"input_ids", "attention_mask", "labels"} <= context.sample(selections).keys():
+    if {"input_ids", "attention_mask", "labels"} <= shared.context.sample(selections).keys():
         entry.ignore("*")
-        return Dataset(name, selections, partial(instructions.open_tokenized, shared.limits))
+        return partial(instructions.open_tokenized, shared.limits)
     if entry.get("type", "chat_template" if entry is shared.config else None) == "chat_template":
-        opener = chat.opener(entry, shared)
-        return Dataset(name, selections, opener, open_standard=chat.standard(entry, shared))
-    opener = instructions.opener(entry, shared)
-    if entry.get("type") == "completion":
-        standard = instructions.opener(Config({"type": "completion"}, entry.source), shared)
-    else:
-        standard = chat.standard(Config({}, entry.source), shared)
-    return Dataset(name, selections, opener, open_standard=standard)
+        return chat.opener(entry, shared)
+    return instructions.opener(entry, shared)
+
+
+def _entry_for(entry: Config, is_whole_config: bool, path: str, written: Collection[str]) -> str:
+    """An item of `datasets`. JSON is YAML too."""
+    options = {key: value for key, value in entry.values.items() if key not in _PLACE}
+    if "input_ids" in written:
+        options = {"type": None}
+    elif is_whole_config:
+        options = {
+            "type": entry.values.get("type", "passthrough" if "chosen" in written else "chat_template")
+        }
+    lines = (
+        f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in {"path": path, **options}.items()
+    )
+    return "datasets:\n  - " + "\n    ".join(lines)
 
 
 def _selections(entry: Config, context: Context) -> list[Selection]:

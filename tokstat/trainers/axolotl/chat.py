@@ -6,9 +6,12 @@ from functools import partial
 from typing import Any
 
 from tokstat.conversation import Conversation, Message
-from tokstat.errors import TokstatError
 from tokstat.findings import Finding
+from tokstat.formats.codec import Codec, renamed
+from tokstat.formats.values import Record
+from tokstat.formats.writers import MessagesWriter, conversation_of
 from tokstat.render import RenderSetup, open_template
+from tokstat.samples import Sample
 from tokstat.text import excerpt
 from tokstat.trainers.axolotl.limits import Limits
 from tokstat.trainers.axolotl.options import Shared
@@ -26,10 +29,6 @@ _THINKING = (
     ("<|begin_of_thought|>", "<|end_of_thought|>"),
 )
 _SOLUTION = ("<|begin_of_solution|>", "<|end_of_solution|>")
-_NOT_ABOUT_SHAPE = (
-    "chat_template", "chat_template_jinja", "roles_to_train", "train_on_eos", "train_on_eot",
-    "message_field_training", "template_thinking_key", "split_thinking", "drop_system_message",
-)  # fmt: skip
 _CARRY_TEXT = ("tool_calls", "reasoning_content")
 
 
@@ -98,25 +97,23 @@ def opener(entry: Config, shared: Shared) -> EncoderOpener:
     return partial(_open, options)
 
 
-def standard(entry: Config, shared: Shared) -> EncoderOpener:
-    """The dataset's template and mask, for messages under their usual keys and roles."""
-    if not (shared.templates or entry.values.get("chat_template")):
-        return _refuse_messages
-    kept = {key: entry.values[key] for key in _NOT_ABOUT_SHAPE if key in entry}
-    return opener(Config(kept, entry.source), shared)
-
-
-def _refuse_messages(setup: RenderSetup) -> Encoder:
-    raise TokstatError(
-        "axolotl needs a chat template for these messages. Set chat_template, or pass --chat-template."
-    )
-
-
 def _open(options: ChatOptions, setup: RenderSetup) -> Encoder:
     flagging = Flagging(
         open_template(setup, options.templates, options.arguments), options.rules, options.thinking_key
     )
-    return Encoder(_Reader(options).read, flagging.render, TurnMask(options.rules, setup), options.limits.cut)
+    untrained = {options.training_key or "weight": False if options.training_key else 0}
+    codec = Codec(_Reader(options).read, partial(_write, options, untrained), untrained)
+    return Encoder(codec, flagging.render, TurnMask(options.rules, setup), options.limits.cut)
+
+
+def _write(options: ChatOptions, untrained: Mapping[str, Any], sample: Sample, columns: Record) -> Record:
+    record = MessagesWriter(tools_as_text=True, flag=untrained)(conversation_of(sample, "a chat"), columns)
+    # `human` and `gpt` are read by default, but the usual names need no mapping.
+    own = {} if options.roles == _ROLES else {role: stored for stored, role in options.roles.items()}
+    if "messages" in record:
+        turns = (one | {"role": own.get(one["role"], one["role"])} for one in record["messages"])
+        record["messages"] = [renamed(turn, options.properties) for turn in turns]
+    return renamed(record, {"messages": options.column})
 
 
 class _Reader:

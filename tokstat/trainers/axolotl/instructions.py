@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tokstat.conversation import Conversation
+from tokstat.formats.codec import Codec, writing_as
+from tokstat.formats.writers import WRITERS, write_alpaca
 from tokstat.render import RenderSetup, open_renderer
 from tokstat.samples import Document
 from tokstat.segments import (
@@ -157,7 +159,9 @@ def _open_instructions(
         )
         return limits.filter(trained, kept, first + second, limit)
 
-    return Encoder(read, open_renderer(setup), mask, cut)
+    names = {"system": system_key or "system", "instruction": instruction_key, "input": input_key}
+    codec = Codec(read, writing_as(write_alpaca, names | {"output": output_key}))
+    return Encoder(codec, open_renderer(setup), mask, cut)
 
 
 def _open_documents(key: str, tokens: _Tokens, limits: Limits, setup: RenderSetup) -> Encoder:
@@ -178,7 +182,7 @@ def _open_documents(key: str, tokens: _Tokens, limits: Limits, setup: RenderSetu
         )
         return cuts.Kept(rows, batch.count(rows) == 0, sliced=True)
 
-    return Encoder(read, render, everything, cut)
+    return Encoder(Codec(read, writing_as(WRITERS["messages"], {"text": key})), render, everything, cut)
 
 
 def _open_segments(limits: Limits, mask: MaskRule, setup: RenderSetup) -> Encoder:
@@ -192,10 +196,10 @@ def _open_segments(limits: Limits, mask: MaskRule, setup: RenderSetup) -> Encode
         ]
         return Document("".join(piece[0] for piece in pieces), "text", rendered=Segments.of(pieces))
 
-    return Encoder(read, open_renderer(setup), mask, limits.cut)
+    return Encoder(Codec(read), open_renderer(setup), mask, limits.cut)
 
 
 def open_tokenized(limits: Limits, setup: RenderSetup) -> Encoder:
     return Encoder(
-        lambda record: read_tokenized(as_mapping(record)), open_renderer(setup), marked, limits.cut
+        Codec(lambda record: read_tokenized(as_mapping(record))), open_renderer(setup), marked, limits.cut
     )

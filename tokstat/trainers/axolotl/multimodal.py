@@ -9,7 +9,9 @@ import numpy as np
 
 from tokstat.conversation import MODALITIES, Conversation, MediaRef, Message
 from tokstat.findings import Finding
+from tokstat.formats.codec import Codec, writing_as
 from tokstat.formats.refs import read_item
+from tokstat.formats.writers import WRITERS
 from tokstat.render import RenderSetup, open_template
 from tokstat.segments import BODY, CLOSER, LABEL, LABEL_BITS, PART_BITS, REPLY
 from tokstat.text import excerpt
@@ -84,7 +86,8 @@ def _open(options: _Options, setup: RenderSetup) -> Encoder:
         replies = batch.spans(text & (codes & (REPLY | PART_BITS) == REPLY | BODY))
         return Spans.join(replies, ends._replace(end=np.minimum(ends.end, ends.start + 1)))
 
-    return Encoder(read, open_template(setup, options.templates), mask)
+    codec = Codec(read, writing_as(WRITERS["messages"], {"messages": options.column}))
+    return Encoder(codec, open_template(setup, options.templates), mask)
 
 
 def _with_parts(stored: Message) -> Message:

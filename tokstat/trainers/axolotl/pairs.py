@@ -7,8 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tokstat.conversation import Message
+from tokstat.formats.codec import Codec, renamed
+from tokstat.formats.edits import text_of
+from tokstat.formats.values import Record
+from tokstat.formats.writers import RecordWriter, cannot_hold, split_pair, write_alpaca
 from tokstat.render import RenderChat, RenderSetup, open_renderer, open_template
-from tokstat.samples import Pair
+from tokstat.samples import Pair, Sample, kind_of_sample
 from tokstat.segments import LABEL, LABEL_BITS, TEMPLATE, Piece, Segments, content_code
 from tokstat.text import excerpt
 from tokstat.tokens.batch import TokenBatch
@@ -63,21 +67,12 @@ def opener(entry: Config, shared: Shared) -> EncoderOpener:
         shared.config.estimate("excess_length_strategy", "makes axolotl tokenize cut replies again")
     # The schema of a DPO dataset discards these.
     entry.ignore("chat_template* message_* roles field_* name")
-    return _opener(_transform(entry, shared), shared)
+    tokens = shared.tokens.get("eos_token", ""), shared.model.special
+    return partial(_open, *_transform(entry, shared), *tokens, shared.limits)
 
 
-def standard(shared: Shared) -> EncoderOpener:
-    """For a prompt and two replies that are each a list of messages."""
-    keys = ["prompt", "chosen", "rejected"]
-    return _opener(partial(_open_templated, shared.templates, shared.tokens, keys, False), shared)
-
-
-def _opener(transform: Callable[[RenderSetup], Transform], shared: Shared) -> EncoderOpener:
-    special = shared.model.special
-    return partial(_open, transform, shared.tokens.get("eos_token", ""), special, shared.limits)
-
-
-def _transform(entry: Config, shared: Shared) -> Callable[[RenderSetup], Transform]:
+def _transform(entry: Config, shared: Shared) -> tuple[Callable[[RenderSetup], Transform], RecordWriter]:
+    """With the writer of the columns that it reads."""
     if isinstance(entry.get("type"), Mapping):
         own = entry.section("type")
         formats = [
@@ -87,20 +82,51 @@ def _transform(entry: Config, shared: Shared) -> Callable[[RenderSetup], Transfo
             for name in ("prompt", "chosen", "rejected")
         ]
         keys = [own.text(f"field_{name}", name) for name in ("system", "prompt", "chosen", "rejected")]
-        return partial(_constant, partial(_own_format, formats, keys))
+        return partial(_constant, partial(_own_format, formats, keys)), partial(_write_strings, keys)
     kind = entry.text("type", "passthrough")
     kind += "" if "." in kind else ".default"
     if kind not in _TYPES:
         entry.choice("type", _TYPES, None)
     family, shape = kind.split(".")
+    keys = ["system", next(iter(_PROMPT_COLUMNS[shape]), "prompt"), "chosen", "rejected"]
+    write = _write_whole_sides if shape in ("argilla_chat", "ultra") else partial(_write_strings, keys)
     if family == "passthrough":
-        return partial(_constant, _passthrough)
+        return partial(_constant, _passthrough), write
     if family in _TURNS:
-        return partial(_constant, partial(_fixed_format, family, shape))
+        return partial(_constant, partial(_fixed_format, family, shape)), write
     if not shared.templates:
         raise shared.config.error("chat_template", "is not set, and the tokenizer has none")
     keys = [entry.text(f"field_{name}", name) for name in ("messages", "chosen", "rejected")]
-    return partial(_open_templated, shared.templates, shared.tokens, keys, shape == "argilla_chat")
+    whole_sides = shape == "argilla_chat"
+    transform = partial(_open_templated, shared.templates, shared.tokens, keys, whole_sides)
+    return transform, write if whole_sides else partial(_write_messages, keys)
+
+
+def _write_strings(keys: list[str], sample: Sample, columns: Record) -> Record:
+    names = dict(zip(("system", "instruction", "chosen", "rejected"), keys, strict=True))
+    record = write_alpaca(sample, columns)
+    del record["input"]
+    return renamed(record, names)
+
+
+def _parts(sample: Sample) -> tuple[list[Message], list[Message], list[Message]]:
+    if not isinstance(sample, Pair):
+        raise cannot_hold("axolotl's DPO", kind_of_sample(sample))
+    return split_pair(sample, "axolotl's DPO")
+
+
+def _write_messages(keys: list[str], sample: Sample, columns: Record) -> Record:
+    prompt, chosen, rejected = _parts(sample)
+    return dict(zip(keys, (prompt, chosen[-1], rejected[-1]), strict=True))
+
+
+def _write_whole_sides(sample: Sample, columns: Record) -> Record:
+    prompt, chosen, rejected = _parts(sample)
+    return {
+        "prompt": "".join(map(text_of, prompt[:1])),
+        "chosen": prompt + chosen,
+        "rejected": prompt + rejected,
+    }
 
 
 def _constant(transform: Transform, setup: RenderSetup) -> Transform:
@@ -193,6 +219,7 @@ def _text(pieces: list[Piece]) -> str:
 
 def _open(
     open_transform: Callable[[RenderSetup], Transform],
+    write: RecordWriter,
     eos: str,
     special: tuple[tuple[int, ...], tuple[int, ...]],
     limits: Limits,
@@ -229,4 +256,4 @@ def _open(
         kept = keep_first(batch, trained, limit).spans
         return limits.without_excess(kept, batch.prompt_total >= limit, judged, limit)
 
-    return Encoder(read, open_renderer(setup), mask, cut)
+    return Encoder(Codec(read, write), open_renderer(setup), mask, cut)

@@ -4,11 +4,12 @@ import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from tokstat.formats.writers import SHAREGPT_TAGS
 from tokstat.sources import Selection
 from tokstat.text import suggest
 from tokstat.trainers.config import Config, parse_mapping
 from tokstat.trainers.context import BUILDERS, Context
-from tokstat.trainers.llama_factory.records import COLUMN_NAMES, DEFAULT_COLUMNS, TAGS, DatasetFormat
+from tokstat.trainers.llama_factory.records import COLUMN_NAMES, DEFAULT_COLUMNS, DatasetFormat
 
 _ELSEWHERE = {"ms_hub_url": "is on ModelScope", "om_hub_url": "is on Modelers", "script_url": "is a script"}
 
@@ -106,7 +107,7 @@ def _layout(entry: Config, stage: str) -> DatasetFormat:
         entry.choice("formatting", ("alpaca", "sharegpt", "openai"), "alpaca"),
         ranking,
         _names(entry, "columns", COLUMN_NAMES, DEFAULT_COLUMNS),
-        _names(entry, "tags", tuple(TAGS), TAGS),
+        _names(entry, "tags", tuple(SHAREGPT_TAGS), SHAREGPT_TAGS),
     )
 
 

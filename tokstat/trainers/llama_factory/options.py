@@ -1,12 +1,12 @@
 """From a LLaMA-Factory config to a trainer."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 from tokstat.findings import Remedy
-from tokstat.formats import Parser
+from tokstat.formats import Codec
 from tokstat.render import RenderSetup, open_template
 from tokstat.render.prompts.checks import missing_tokens, writes_date
 from tokstat.render.prompts.table import LLAMA_FACTORY_FORMATS, PromptFormat
@@ -23,9 +23,9 @@ from tokstat.trainers.config import Config
 from tokstat.trainers.context import Context
 from tokstat.trainers.cuts import keep_all, keep_first
 from tokstat.trainers.llama_factory import limits
+from tokstat.trainers.llama_factory.codec import dataset_entry, described_reader, write_record
 from tokstat.trainers.llama_factory.datasets import read_sources
 from tokstat.trainers.llama_factory.guess import guess_format
-from tokstat.trainers.llama_factory.readers import described_reader, standard_reader
 from tokstat.trainers.llama_factory.records import DatasetFormat, LlamaFactoryReader
 from tokstat.trainers.llama_factory.render import LlamaFactoryRenderer, LlamaFactoryRules, render_document
 from tokstat.trainers.loader import Loader
@@ -110,9 +110,9 @@ def build(config: Config, context: Context) -> Trainer:
             Dataset(
                 name,
                 selections,
-                partial(opener, described_reader, layout),
+                partial(opener, layout),
                 media_root or "",
-                partial(opener, standard_reader, layout),
+                partial(dataset_entry, layout, stage),
             )
             for name, selections, layout in read_sources(config, context, stage, notices)
         ],
@@ -207,19 +207,20 @@ def _open(
     packed: bool,
     templates: Mapping[str, str],
     start: str,
-    reader: Callable[..., Parser],
     layout: DatasetFormat | None,
     setup: RenderSetup,
 ) -> Encoder:
     prompt = rules.prompt or guess_format(open_template(setup, templates), start)
-    read = reader(layout, rules.stage, partial(LlamaFactoryReader, stage=rules.stage, prompt=prompt))
+    read = described_reader(
+        layout, rules.stage, partial(LlamaFactoryReader, stage=rules.stage, prompt=prompt)
+    )
+    codec = Codec(read, partial(write_record, layout))
     if rules.stage == "pt":
-        return Encoder(read, partial(render_document, rules.tokens), cut=keep_all if packed else keep_first)
+        return Encoder(codec, partial(render_document, rules.tokens), cut=keep_all if packed else keep_first)
     renderer = LlamaFactoryRenderer(setup, rules, prompt)
     if rules.stage != "sft":
-        return Encoder(
-            lambda record: renderer.with_rejected(read(record)), renderer.render, cut=limits.cut_once
-        )
+        codec = codec._replace(read=lambda record: renderer.with_rejected(read(record)))
+        return Encoder(codec, renderer.render, cut=limits.cut_once)
     mask = partial(limits.mask_with_single_eos, rules.mask_history) if prompt.single_eos else marked
     cut = partial(limits.cut_each_turn, rules.mask_history, prompt.single_eos)
-    return Encoder(read, renderer.render, mask, cut)
+    return Encoder(codec, renderer.render, mask, cut)

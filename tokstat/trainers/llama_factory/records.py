@@ -11,6 +11,7 @@ from tokstat.conversation import MODALITIES, Conversation, MediaRef, Message
 from tokstat.errors import describe
 from tokstat.findings import Finding
 from tokstat.formats.refs import read_item
+from tokstat.formats.writers import SHAREGPT_TAGS
 from tokstat.render.prompts.table import PromptFormat, Thinking
 from tokstat.render.prompts.tools import MALFORMED
 from tokstat.samples import Document, Pair, Sample
@@ -28,16 +29,7 @@ DEFAULT_COLUMNS = {
 }
 COLUMN_NAMES = (*DEFAULT_COLUMNS, "history", "system", "tools", "images", "videos", "audios")
 COLUMN_NAMES += ("chosen", "rejected", "kto_tag")
-TAGS = {
-    "role_tag": "from",
-    "content_tag": "value",
-    "user_tag": "human",
-    "assistant_tag": "gpt",
-    "observation_tag": "observation",
-    "function_tag": "function_call",
-    "system_tag": "system",
-}
-ROLE_TAGS = TAGS | {
+ROLE_TAGS = SHAREGPT_TAGS | {
     "role_tag": "role",
     "content_tag": "content",
     "user_tag": "user",
@@ -54,7 +46,7 @@ class DatasetFormat:
     formatting: str = "alpaca"
     ranking: bool = False
     columns: Mapping[str, str] = field(default_factory=DEFAULT_COLUMNS.copy)
-    tags: Mapping[str, str] = field(default_factory=TAGS.copy)
+    tags: Mapping[str, str] = field(default_factory=SHAREGPT_TAGS.copy)
 
 
 class LlamaFactoryReader:

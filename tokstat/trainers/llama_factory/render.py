@@ -31,7 +31,8 @@ from tokstat.trainers.llama_factory.records import parse_tools, thought_pattern
 
 # Each of these is tokenized by itself.
 _START, _SYSTEM, _PROMPT, _THOUGHT, _REPLY = (group << GROUP_SHIFT for group in range(5))
-_RESULTS = Listing(separator="\n</tool_response>\n<tool_response>\n")
+RESULT_GAP = "\n</tool_response>\n<tool_response>\n"
+_RESULTS = Listing(separator=RESULT_GAP)
 _LOST_REASONING = Finding("dropped_content", "reasoning is removed from a reply")
 
 

@@ -2,11 +2,12 @@
 
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
 from tokstat.findings import Remedy
+from tokstat.formats import Codec
 from tokstat.render import RenderSetup, open_template
 from tokstat.render.prompts.checks import missing_tokens, writes_date
 from tokstat.render.prompts.parts import BOS, EOS, TEXT
@@ -33,9 +34,10 @@ from tokstat.trainers.ms_swift.jinja import read_for_jinja
 from tokstat.trainers.ms_swift.limits import emptiest_fit, truncate
 from tokstat.trainers.ms_swift.media import read_environment, read_media
 from tokstat.trainers.ms_swift.models import context_size, usual_template
-from tokstat.trainers.ms_swift.records import SwiftReader, from_standard
+from tokstat.trainers.ms_swift.records import SwiftReader
 from tokstat.trainers.ms_swift.render import SwiftRenderer, SwiftRules
 from tokstat.trainers.ms_swift.weights import BASES, SCALES
+from tokstat.trainers.ms_swift.writer import UNTRAINED, write_record
 from tokstat.trainers.packing import Packing, next_fit
 from tokstat.trainers.schedule import Schedule, read_devices, read_schedule
 
@@ -116,18 +118,18 @@ def build(config: Config, context: Context) -> Trainer:
     held_out = sum(max(int(records * share), 1) for records in sizes) if share else 0
     environment = read_environment(config, notices)
     templates = dict(model.templates) if jinja else None
-    opener = partial(_open, rules, stage, strategy, templates)
-    own, standard = partial(opener, columns), partial(_open_standard, opener)
+    opener = partial(_open, rules, stage, strategy, templates, columns)
     media_root = environment.text("ROOT_IMAGE_DIR", "")
     return Trainer(
         stage,
-        [Dataset(path, selections, own, media_root, standard) for path, selections in datasets],
+        [Dataset(path, selections, opener, media_root) for path, selections in datasets],
         _schedule(config, environment, stage, sum(sizes) - held_out if replaced else None),
         limit,
         packing,
         masks_first_label=True,
         held_out=held_out,
         generates=stage == "grpo",
+        takes_ids=False,
         dated=writes_date(prompt, rules.tools),
         added_tokens=added,
         stop_tokens=(*prompt.stop_words, (prompt.end or prompt.reply).rpartition(TEXT)[2].strip()),
@@ -152,7 +154,7 @@ def _stage(
     turns = record.get("messages")
     roles = [turn.get("role") for turn in turns if isinstance(turn, dict)] if isinstance(turns, list) else []
     only_text = shape == "prompt-completion" and "response" in record and "query" not in record
-    if "rejected_response" in record or "rejected_messages" in record:
+    if "rejected_response" in record or "rejected_messages" in record or ("rejected" in record and not turns):
         stage = "dpo"
     elif only_text or roles == ["assistant"] or config.get("truncation_strategy") == "split":
         stage = "pt"
@@ -308,12 +310,9 @@ def _open(
     in_turns = rules.chat or templates is not None
     reading = "pair" if stage in _PAIRWISE else stage if stage in _RLHF else "sft" if in_turns else "pt"
     read, renderer = SwiftReader(columns, reading, rules.refuse), SwiftRenderer(setup, rules)
+    codec = Codec(read, partial(write_record, columns), UNTRAINED)
     if templates is None:
-        return Encoder(read, renderer.render_side, nothing if stage == "grpo" else marked, cut)
+        return Encoder(codec, renderer.render_side, nothing if stage == "grpo" else marked, cut)
     mask = nothing if stage == "grpo" else everything
-    return Encoder(partial(read_for_jinja, read, rules, renderer), open_template(setup, templates), mask, cut)
-
-
-def _open_standard(opener: Callable[[ColumnMapping, RenderSetup], Encoder], setup: RenderSetup) -> Encoder:
-    encoder = opener(ColumnMapping(), setup)
-    return encoder._replace(read=lambda record: encoder.read(from_standard(record)))
+    codec = codec._replace(read=partial(read_for_jinja, read, rules, renderer))
+    return Encoder(codec, open_template(setup, templates), mask, cut)

@@ -145,15 +145,6 @@ def _after_last_user(messages: list[Message]) -> int:
     return max((at for at, message in enumerate(messages, 1) if message["role"] == "user"), default=0)
 
 
-def from_standard(record: Any) -> Any:
-    """A pair as `fit` and `mix` write it, in ms-swift's columns. It reads their other shapes as they are."""
-    if not all(isinstance(record.get(key), list) for key in ("prompt", "chosen", "rejected")):
-        return record
-    shared = {f"rejected_{key}": record[key] for key in _SIDE_COLUMNS if key in record}
-    sides = {"messages": record["chosen"], "rejected_messages": record["rejected"]}
-    return {**record, **shared, **{key: record["prompt"] + side for key, side in sides.items()}}
-
-
 def _add_call(messages: list[Message], message: Message) -> None:
     """Calls join the reply before them, unless the loss of the two differs."""
     call = parse_json(message["content"])

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from tokstat.findings import Remedy
+from tokstat.formats import Codec
 from tokstat.render import RenderSetup, open_renderer
 from tokstat.sources import Selection
 from tokstat.trainers.base import (
@@ -27,6 +28,7 @@ from tokstat.trainers.trl.labels import Labels
 from tokstat.trainers.trl.options import TrlOptions
 from tokstat.trainers.trl.records import TrlReader, layout_of
 from tokstat.trainers.trl.templates import training_template
+from tokstat.trainers.trl.writer import config_change, write_record
 
 _HARMLESS = """
     env dataset_test_split ignore_bias_buffers model_init_kwargs dtype torch_dtype attn_implementation
@@ -100,6 +102,7 @@ def build(config: Config, context: Context) -> Trainer:
         model.tokens.get("bos_token"),
         model.processor is not None,
         "image" in sample or "images" in sample,
+        layout=layout_of(sample) if sample else None,
     )
     trainer = Trainer(
         command,
@@ -121,7 +124,12 @@ def build(config: Config, context: Context) -> Trainer:
     elif command == "kto" and "chosen" in sample:
         trainer = replace(trainer, schedule=replace(trainer.schedule, rows_per_record=2))
     datasets = [
-        Dataset(one.name, one.selections, partial(_open, replace(options, columns=one.columns)))
+        Dataset(
+            one.name,
+            one.selections,
+            partial(_open, replace(options, columns=one.columns)),
+            entry=partial(config_change, options),
+        )
         for one in sources
     ]
     return replace(trainer, datasets=datasets)
@@ -211,7 +219,6 @@ def _sft(
         arguments={"eos_token": eos} if eos != options.eos else {},
         eos=eos,
         text_field=text_field,
-        layout=layout_of(sample) if sample else None,
         assistant_only=assistant_only,
         completion_only=config.flag("completion_only_loss", "completion" in sample or not sample),
     )
@@ -268,7 +275,8 @@ def _grpo(config: Config, model: Model, options: TrlOptions, trainer: Trainer) -
 
 def _open(options: TrlOptions, setup: RenderSetup) -> Encoder:
     labels = Labels(options)
-    return Encoder(TrlReader(options, setup).read, open_renderer(setup), labels.mask, labels.cut)
+    codec = Codec(TrlReader(options, setup).read, partial(write_record, options))
+    return Encoder(codec, open_renderer(setup), labels.mask, labels.cut)
 
 
 TRAINER = TrainerType(

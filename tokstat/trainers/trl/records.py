@@ -59,11 +59,11 @@ class TrlReader:
             if "conversations" in record and (messages is None or _is_sharegpt(record["conversations"])):
                 return self._render(self._chat(_renamed(record["conversations"]), "sharegpt", record), record)
             return self._render(self._chat(message_list(messages, "messages"), "messages", record), record)
+        if options.assistant_only and layout != "a prompt as messages":
+            raise fatal("assistant_only_loss is on, and the record is no conversation")
         if layout == "token ids":
             wanted = ["completion_mask"] * options.completion_only + ["assistant_masks"]
             return read_tokenized(record, wanted)
-        if options.assistant_only and layout != "a prompt as messages":
-            raise fatal("assistant_only_loss is on, and the record is no conversation")
         if layout == "text":
             text = text_column(record, options.text_field)
             pieces: list[Piece] = [

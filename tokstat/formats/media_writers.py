@@ -1,21 +1,15 @@
-"""Writing a conversation's media back into a record."""
+"""Writes a sample's media items into a record of another shape."""
 
 import base64
 import io
-import os
-import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from enum import Enum
+from dataclasses import replace
 from typing import Any
 
 from tokstat.conversation import MODALITIES, MediaRef, Message
 from tokstat.errors import RecordError
-from tokstat.media.locate import locate
 from tokstat.samples import Pair, Sample
 
-MARKER = re.compile("<(image|video|audio)>")
-_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.:-]+://")
 # Beside a path, `fps` and `num_frames` would say how to sample the video, and not what it holds.
 _SIZE_KEYS = {
     "width": "width", "height": "height", "frames": "origin_video_length", "fps": "origin_fps",
@@ -23,60 +17,31 @@ _SIZE_KEYS = {
 }  # fmt: skip
 
 
-class Style(Enum):
-    """How a record holds its media."""
-
-    MARKERS = "<image> in the text, and a column `images`"
-    BARE_PARTS = "a part without a source, and the column"
-    PARTS = "a part with its source"
-
-
-def style_of(stored: Any) -> Style:
-    columns = stored if isinstance(stored, Mapping) else {}
-    keys = {str(key).strip().lower().removesuffix("s") for key, value in columns.items() if value is not None}
-    if keys.isdisjoint(MODALITIES):
-        return Style.PARTS
-    marked = any(isinstance(value, str) and MARKER.search(value) for value in _walk(stored))
-    return Style.MARKERS if marked else Style.BARE_PARTS
-
-
-def parts_of(message: Message) -> list[dict[str, Any]]:
-    """Its media parts."""
-    content = message["content"]
-    return [] if isinstance(content, str) else [part for part in content if part["type"] != "text"]
-
-
-def place(
-    messages: Sequence[Message], refs: Sequence[MediaRef], style: Style
-) -> tuple[list[Message], dict[str, list[Any]]]:
-    """The messages with their media in this style, and the columns to go beside them."""
-    if sum(len(parts_of(message)) for message in messages) != len(refs):
-        style = Style.BARE_PARTS  # The text holds the model's own placeholders.
-    elif style is Style.MARKERS and any(isinstance(v, str) and MARKER.search(v) for v in _walk(messages)):
-        style = Style.PARTS  # Beside a column, that text would become a marker.
-    placed, unplaced = [], iter(refs)
-    for message in messages:
-        content = message["content"]
-        if isinstance(content, list) and style is Style.MARKERS:
-            content = "".join(part["text"] if "text" in part else f"<{part['type']}>" for part in content)
-        elif isinstance(content, list) and style is Style.PARTS:
-            content = [part if "text" in part else _part(next(unplaced)) for part in content]
-        placed.append(message | {"content": content})
+def media_columns(refs: Sequence[MediaRef]) -> dict[str, list[Any]]:
+    """`images`, `videos` and `audios`, for the markers or the parts without a source in the messages."""
     columns: dict[str, list[Any]] = {}
-    for ref in unplaced:
+    for ref in refs:
         described = _described(ref)
-        columns.setdefault(f"{ref.kind}s", []).append(
-            described[ref.kind] if [*described] == [ref.kind] else described
-        )
-    return placed, columns
+        item = described[ref.kind] if [*described] == [ref.kind] else described
+        columns.setdefault(f"{ref.kind}s", []).append(item)
+    return columns
 
 
-def _part(ref: MediaRef) -> dict[str, Any]:
-    described = _described(ref)
-    source = described.get("image")
-    if [*described] in (["image"], ["image", "detail"]) and re.match("https?://|data:", str(source)):
-        return {"type": "image_url", "image_url": {"url": described.pop("image"), **described}}
-    return {"type": ref.kind, **described}
+def with_inline_media(messages: list[Message], refs: Sequence[MediaRef]) -> list[Message]:
+    """The messages with each image as one of OpenAI's `image_url` parts."""
+    contents = [message["content"] for message in messages]
+    places = sum("text" not in part for parts in contents if isinstance(parts, list) for part in parts)
+    if places != len(refs) or any(ref.kind != "image" or ref.source is None for ref in refs):
+        raise RecordError("openai cannot hold media other than images that each have a place in a message")
+    images = ({"url": one.pop("image"), **one} for one in map(_described, refs))
+
+    def placed(part: dict[str, Any]) -> dict[str, Any]:
+        return part if "text" in part else {"type": "image_url", "image_url": next(images)}
+
+    return [
+        message if isinstance(content, str) else message | {"content": [*map(placed, content)]}
+        for message, content in zip(messages, contents, strict=True)
+    ]
 
 
 def _described(ref: MediaRef) -> dict[str, Any]:
@@ -156,30 +121,3 @@ def _walk(value: Any) -> Iterator[Any]:
     if isinstance(value, Mapping | list | tuple) and not _is_decoded(value):
         for item in value.values() if isinstance(value, Mapping) else value:
             yield from _walk(item)
-
-
-@dataclass(frozen=True)
-class Move:
-    """Makes relative paths that start at `base`, which may be a URL, start at `target`, or be absolute."""
-
-    base: str
-    target: str | None
-
-    def __call__(self, ref: MediaRef) -> MediaRef:
-        if isinstance(ref.source, tuple):
-            return replace(ref, source=tuple(map(self._moved, ref.source)))
-        return ref if ref.source is None else replace(ref, source=self._moved(ref.source))
-
-    def _moved(self, source: str | bytes) -> str | bytes:
-        if isinstance(source, bytes) or os.path.isabs(source) or _URL.match(source):
-            return source
-        if isinstance(locate(source, self.base, None), bytes):  # A data URI, or base64.
-            return source
-        if _URL.match(self.base):
-            return f"{self.base.rstrip('/')}/{source}"
-        folder, name = os.path.split(os.path.join(self.base, source))
-        path = os.path.join(os.path.realpath(folder), name)  # `..` after a link leads elsewhere.
-        try:
-            return os.path.relpath(path, self.target).replace(os.sep, "/") if self.target else path
-        except ValueError:  # On another drive.
-            return path

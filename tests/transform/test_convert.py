@@ -1,0 +1,257 @@
+"""`convert`, with what it writes counted again by transformers."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import yaml
+
+import tokstat
+from tests.formats.shapes import TOOLS, call, say
+from tests.support import SMOL, auto_tokenizer, chat, invoke, read_jsonl, write_jsonl
+
+NAME = TOOLS[0]["function"]["name"]
+HI, HELLO = say("user", "Hi"), say("assistant", "Hello")
+AGENT = [HI, say("assistant", "", tool_calls=[call(NAME, {"port": "north"})]), say("tool", "Low."), HELLO]
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def convert(data, **options):
+    """The summary, and the records that were written."""
+    return tokstat.convert(data, output="out.jsonl", workers=1, **options), read_jsonl("out.jsonl")
+
+
+def repairs(summary):
+    return {one["repair"]: one["count"] for one in summary["repairs"]}
+
+
+def stored_ids(tokenizer, record):
+    """Of each side, as `apply_chat_template` takes it with no help."""
+    sides = [record[key] for key in ("messages", "completion", "chosen", "rejected") if key in record]
+    return [
+        tokenizer.apply_chat_template(record.get("prompt", []) + side, record.get("tools"), return_dict=False)
+        for side in sides
+    ]
+
+
+def test_the_corpus_converts_to_messages_and_through_sharegpt(shared, qwen3):
+    tokenizer = auto_tokenizer(qwen3)
+    tables = [
+        one for one in read_jsonl(shared / "reference" / "lengths.jsonl") if one["tokenizer"] == "qwen3"
+    ]
+    chats = [one for one in tables if "c4_demo" not in one["file"]]
+    assert len(chats) == 14
+    for table in chats:
+        path, most = shared / table["file"], 8 if "clause" in table["file"] else 150
+        summary, records = convert(path, model=qwen3, max_samples=most)
+        ids = [stored_ids(tokenizer, record) for record in records]
+        assert summary["rejections"] == []
+        assert [max(map(len, sides)) for sides in ids] == table["lengths"][:most], path
+        tokstat.convert("out.jsonl", to="sharegpt", model=qwen3, output="sharegpt.json", workers=1)
+        assert [stored_ids(tokenizer, one) for one in convert("sharegpt.json", model=qwen3)[1]] == ids, path
+
+
+@pytest.mark.parametrize(
+    ("to", "expected"),
+    [
+        ("messages", {"messages": [say("system", "Be."), HI, HELLO]}),
+        ("prompt-completion", {"prompt": [say("system", "Be."), HI], "completion": [HELLO]}),
+        ("alpaca", {"instruction": "Hi", "input": "", "output": "Hello", "system": "Be."}),
+        (
+            "sharegpt",
+            {
+                "conversations": [
+                    {"from": "system", "value": "Be."},
+                    {"from": "human", "value": "Hi"},
+                    {"from": "gpt", "value": "Hello"},
+                ]
+            },
+        ),
+    ],
+)
+def test_each_shape(to, expected):
+    record = {"q": "Hi", "a": {"text": "Hello"}, "system": "Be.", "id": 3}
+    assert convert([record], to=to, fields={"prompt": "q", "response": "a.text"})[1] == [expected | {"id": 3}]
+
+
+def test_openai_gets_ids_and_arguments_as_text():
+    _, (record,) = convert([{"messages": AGENT, "tools": [TOOLS[0]["function"]]}], to="openai")
+    (made,), result = record["messages"][1]["tool_calls"], record["messages"][2]
+    assert (made["function"]["arguments"], made["id"]) == ('{"port": "north"}', result["tool_call_id"])
+    assert record["tools"] == TOOLS[:1]
+
+
+def test_the_repairs_are_counted(assets, qwen3):
+    records = [
+        {"messages": [say("Human", "Hi"), HELLO]},
+        {"messages": [say("user", [{"type": "text", "text": "Hi"}]), HELLO]},
+        {"messages": [HI, HELLO], "tools": [TOOLS[0]["function"]]},
+        {"messages": AGENT},
+        {"messages": [HI, HELLO | {"reasoning": "Hm."}]},
+    ]
+    summary, written = convert(records, model=qwen3)
+    assert repairs(summary) == dict.fromkeys(
+        ["role_names", "text_parts", "bare_tools", "arguments", "reasoning_keys"], 1
+    )
+    assert written[:3] == [{"messages": [HI, HELLO]}] * 2 + [{"messages": [HI, HELLO], "tools": TOOLS[:1]}]
+    assert written[4]["messages"][1] == HELLO | {"reasoning_content": "Hm."}
+
+
+@pytest.mark.parametrize(("template", "kind"), [("gptoss", dict), ("llama3_1", dict), ("qwen3", str)])
+def test_the_template_decides_on_the_type_of_arguments(assets, qwen3, template, kind):
+    messages = [HI, say("assistant", "", tool_calls=[call(NAME, '{"port": "north"}')]), *AGENT[2:]]
+    path = assets / "templates" / f"{template}.jinja"
+    _, (record,) = convert([{"messages": messages}], model=qwen3, chat_template=path)
+    assert type(record["messages"][1]["tool_calls"][0]["function"]["arguments"]) is kind
+
+
+def test_the_template_decides_on_the_key_of_reasoning(tmp_path):
+    (path := tmp_path / "own.jinja").write_text(
+        "{% for m in messages %}{{ m.reasoning }}{{ m.content }}{% endfor %}"
+    )
+    _, (record,) = convert([{"messages": [HI, HELLO | {"thinking": "Hm."}]}], model=SMOL, chat_template=path)
+    assert record["messages"][1] == HELLO | {"reasoning": "Hm."}
+
+
+def test_a_column_of_several_types_becomes_text():
+    summary, written = convert([chat("Hi", "Hello", id=1), chat("Hi", "Hello", id="b")])
+    assert ([one["id"] for one in written], repairs(summary)) == (["1", "b"], {"column_types": 1})
+
+
+def test_turns_are_joined_or_removed_only_where_they_would_be_refused(encodings, qwen3):
+    record = {"messages": [say("system", ""), HI, say("user", "Anyone?"), HELLO]}
+    assert convert([record], model=qwen3)[1] == [record]
+    summary, written = convert([record], model="gpt-4o", trainer="openai")
+    assert written == [chat("Hi\n\nAnyone?", "Hello")]
+    assert repairs(summary) == {"repeated_roles": 1, "empty_system": 1}
+
+
+def test_a_bos_that_would_be_doubled_is_removed():
+    summary, written = convert([{"text": "[CLS]Rain."}], model=bert_with_bos())
+    assert (written, repairs(summary)) == ([{"text": "Rain."}], {"double_bos": 1})
+
+
+def bert_with_bos():
+    from transformers import AutoTokenizer
+
+    return AutoTokenizer.from_pretrained("google-bert/bert-base-uncased", bos_token="[CLS]")
+
+
+@pytest.mark.parametrize(
+    ("record", "options", "reason"),
+    [
+        ({"messages": AGENT}, {"to": "alpaca"}, "alpaca cannot hold"),
+        ({"prompt": "<|im_start|>user\nHi<|im_end|>\n", "completion": "No"}, {}, "chat format already"),
+        ({"text": "Prose."}, {"to": "sharegpt"}, "sharegpt cannot hold documents"),
+        ({"messages": [HI, HELLO | {"reasoning_content": "Hm."}]}, {"to": "openai"}, "cannot hold reasoning"),
+        ({"messages": [HI, HELLO | {"weight": 0}, HI, HELLO]}, {"trainer": "trl"}, "would train a reply"),
+        (
+            chat("Hi", "Hello", "And?", "Bye"),
+            {"trainer": "axolotl", "trainer_args": {"type": "alpaca"}},
+            "not read the text 'Hi'",
+        ),
+    ],
+)
+def test_what_the_shape_cannot_hold_is_refused(record, options, reason):
+    summary, written = convert([chat("Sun?", "No."), record], model=SMOL, **options)
+    (rejected,) = read_jsonl("out.rejected.jsonl")
+    assert len(written) == summary["written"] == summary["rejected"] == 1
+    assert reason in rejected["convert_reason"] and record.items() <= rejected.items()
+
+
+def test_a_prompt_stays_apart_from_its_completion_for_trl():
+    options = {"model": SMOL, "trainer": "trl"}
+    assert convert([plain := {"prompt": "Hi", "completion": "Hello"}], **options)[1] == [plain]
+    assert convert([plain | {"system": "Be."}], **options)[1] == [
+        {"prompt": [say("system", "Be."), HI], "completion": [HELLO]}
+    ]
+    assert convert([chat("Hi", "Hello", prompt="Hi")], **options)[1] == [
+        chat("Hi", "Hello", original_prompt="Hi")
+    ]
+
+
+def test_the_entries_to_paste_read_the_output(tmp_path, qwen3):
+    records = [{"messages": AGENT, "tools": TOOLS}, {"instruction": "Hi", "output": "Hello"}]
+    arguments = {"template": "qwen"}
+    summary, _ = convert(records, model=qwen3, trainer="llama-factory", trainer_args=arguments)
+    (tmp_path / "dataset_info.json").write_text("{" + summary["outputs"][0]["entry"] + "}")
+    arguments |= {"dataset": "out", "dataset_dir": "."}
+    report = tokstat.analyze(None, model=qwen3, trainer="llama-factory", trainer_args=arguments)
+    assert (report["records"]["read"], report["trainer"]["kept"]) == (2, summary["tokens"])
+
+    summary, _ = convert(records, model=qwen3, trainer="axolotl")
+    report = tokstat.analyze(
+        None, model=qwen3, trainer="axolotl", trainer_args=yaml.safe_load(summary["outputs"][0]["entry"])
+    )
+    assert (report["records"]["read"], report["trainer"]["kept"]) == (2, summary["tokens"])
+
+
+def test_ids_are_those_of_the_template_after_the_cut():
+    records = [
+        chat("Hi", "Hello", id=1),
+        chat("Count.", "one two " * 40, id=2),
+        {"prompt": "Hi", "chosen": "A", "rejected": "B"},
+    ]
+    summary, written = convert(records, model=SMOL, to="ids", max_length=50)
+    for record, row in zip(records[:2], written, strict=True):
+        (ids,) = stored_ids(auto_tokenizer(SMOL), record)
+        start = len(
+            auto_tokenizer(SMOL).apply_chat_template(
+                record["messages"][:1], add_generation_prompt=True, return_dict=False
+            )
+        )
+        assert (row["input_ids"], row["id"]) == (ids[:50], record["id"])
+        assert row["labels"] == [-100] * start + ids[start:50] and row["attention_mask"] == [1] * len(
+            ids[:50]
+        )
+    assert "cannot hold preference pairs" in summary["rejections"][0]["message"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"to": "ids"}, "Name the model"),
+        (
+            {"to": "ids", "model": SMOL, "trainer": "ms-swift", "trainer_args": {"template": "qwen2_5"}},
+            "no file of token ids",
+        ),
+        ({"max_length": 9, "model": SMOL}, "tokstat fit"),
+        ({"to": "chatml"}, "sharegpt"),
+        ({"to": "alpaca", "model": SMOL, "trainer": "trl"}, "could be counted"),
+    ],
+)
+def test_a_refusal_writes_nothing(tmp_path, options, message):
+    with pytest.raises(tokstat.TokstatError, match=message):
+        convert([chat("Hi", "Hello")], **options)
+    assert not [*tmp_path.iterdir()]
+
+
+def test_the_order_and_the_bytes_do_not_depend_on_the_workers(tmp_path, request):
+    path = write_jsonl(
+        tmp_path / "in.jsonl", [{"instruction": f"Say {at}", "output": "So."} for at in range(150)]
+    )
+
+    def written(**options):
+        tokstat.convert(path, to="sharegpt", output="out.jsonl", **options)
+        return (tmp_path / "out.jsonl").read_bytes()
+
+    alone = written(workers=1)
+    assert [one["conversations"][0]["value"] for one in read_jsonl("out.jsonl")] == [
+        f"Say {at}" for at in range(150)
+    ]
+    request.getfixturevalue("small_shards")
+    with ThreadPoolExecutor(3) as threads:
+        assert alone == written(workers=2) == written(executor=threads)
+
+
+def test_the_command(tmp_path):
+    path = write_jsonl(tmp_path / "in.jsonl", [chat("Hi", "Hello"), {"messages": AGENT}])
+    shown = invoke("convert", path, "-o", "out.jsonl")
+    assert shown.exit_code == 0 and "Arguments were made" in shown.stdout
+    piped = invoke("convert", path, "--to", "alpaca", "-o", "-", "--json")
+    assert piped.exit_code == 1 and json.loads(piped.stdout)["output"] == "Hello"
+    assert json.loads(piped.stderr)["rejections"][0]["line"] == 2

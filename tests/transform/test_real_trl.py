@@ -1,0 +1,61 @@
+"""The real TRL loads what `convert`, `fit` and `mix` write, and trains on what their summaries say."""
+
+import pytest
+import yaml
+
+import tokstat
+from tests.support import SMOL, read_jsonl, write_jsonl
+from tests.trainers.test_real_trl import real_trainer
+from tests.transform.test_law import generate
+
+pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::UserWarning")
+
+
+def loaded(path, model, settings):
+    """The ids and labels of each row that TRL makes."""
+    dataset = {"path": "parquet" if path.suffix == ".parquet" else "json", "data_files": str(path)}
+    trainer = real_trainer("sft", model, [dataset], settings, path.parent)
+    return [(row["input_ids"], row["labels"]) for row in trainer.train_dataset]
+
+
+def figures(rows):
+    return sum(len(ids) for ids, _ in rows), sum(label != -100 for _, labels in rows for label in labels)
+
+
+def test_from_raw_files_to_the_trainer(tmp_path, qwen3):
+    settings = {"max_length": 400, "assistant_only_loss": True}
+    options = {"model": qwen3, "trainer": "trl", "trainer_args": settings, "workers": 1}
+    raw = [
+        write_jsonl(tmp_path / f"{shape}.jsonl", generate(shape, 2))
+        for shape in ("sharegpt", "alpaca", "anthropic")
+    ]
+
+    summary = tokstat.convert(raw, output=(chats := tmp_path / "chats.jsonl"), **options)
+    rows = loaded(chats, qwen3, settings)
+    assert (len(rows), figures(rows)) == (36, (summary["tokens"], summary["trainable"]))
+
+    summary = tokstat.convert(chats, to="ids", output=(ids := tmp_path / "ids.jsonl"), **options)
+    assert [(row["input_ids"], row["labels"]) for row in read_jsonl(ids)] == rows
+    assert loaded(ids, qwen3, settings | yaml.safe_load(summary["outputs"][0]["entry"])) == rows
+
+    summary = tokstat.fit(chats, output=(fitted := tmp_path / "fit.parquet"), **options)
+    assert summary["pieces"] > summary["rewritten"] > 0
+    assert figures(loaded(fitted, qwen3, settings)) == (
+        summary["written_tokens"],
+        summary["trainable"]["fit"],
+    )
+
+    shares = dict(zip(raw, (0.4, 0.3, 0.3), strict=True))
+    summary = tokstat.mix(shares, budget=1500, output=(mixed := tmp_path / "mix.jsonl"), **options)
+    assert figures(loaded(mixed, qwen3, settings)) == (summary["tokens"], summary["trainable"])
+
+
+@pytest.mark.parametrize("trainer", [None, "trl"])
+def test_a_mixture_of_prompts_and_completions_trains_no_prompt(tmp_path, trainer):
+    records = [
+        {"prompt": f"What is {at} and {at}, if you please?", "completion": f" {2 * at}"} for at in range(6)
+    ]
+    whole = write_jsonl(tmp_path / "whole.jsonl", records)
+    shares = {write_jsonl(tmp_path / f"{at}.jsonl", records[at::2]): 0.5 for at in (0, 1)}
+    tokstat.mix(shares, model=SMOL, trainer=trainer, budget=6, by="samples", output=tmp_path / "mix.jsonl")
+    assert sorted(loaded(tmp_path / "mix.jsonl", SMOL, {})) == sorted(loaded(whole, SMOL, {}))

@@ -1,0 +1,112 @@
+"""The outputs of `fit` and `convert`: one for each dataset, and one for the records that they reject."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+from tokstat.api.analyze import make_report
+from tokstat.api.filter import output_notes
+from tokstat.api.outputs import files_read, is_file, load_rules, open_outputs
+from tokstat.errors import TokstatError
+from tokstat.gates.records import scope
+from tokstat.measure.counter import TokenCounter
+from tokstat.measure.measurement import Measurement
+from tokstat.report.model import Report
+from tokstat.run.analysis import Pass
+from tokstat.run.reading import Reading, Task
+from tokstat.run.runner import Run
+from tokstat.sources import Batch, Selection, Writer, open_writer
+from tokstat.sources.compression import SUFFIXES
+from tokstat.transform.output import RecordOutput
+from tokstat.transform.records import WrittenBatch
+
+
+class Rewritten(NamedTuple):
+    report: Report
+    outputs: dict[str, Counter[str]]
+    """What the workers counted, by the file that it went to."""
+    summary: dict[str, Any]
+    """The keys that the summaries of both commands have."""
+
+    @property
+    def counts(self) -> Counter[str]:
+        return sum(self.outputs.values(), Counter())
+
+
+def rewrite(
+    run: Run,
+    command: str,
+    work: Callable[[TokenCounter, Batch, Task], tuple[Measurement, WrittenBatch]],
+    output: str,
+    rejected: str | None,
+) -> Rewritten:
+    """Without `rejected`, that file lies beside the output, and is made only if something is rejected."""
+    targets, is_named = _targets(run, output), rejected is not None
+    if not is_named and is_file(output):
+        rejected = _tagged(output, "rejected")
+    with ExitStack() as stack:
+        files = stack.enter_context(open_outputs([], files_read(run), [*targets, rejected]))
+        writers: dict[str, Writer] = {}
+
+        @cache
+        def writer_of(name: str) -> Writer:
+            rules = None if name == rejected else load_rules(run, name, repair_types=command == "convert")
+            opened = open_writer(
+                name, run.inputs, run.options, new_records=True, loadable=rules, opener=files.open
+            )
+            return writers.setdefault(name, stack.enter_context(opened))
+
+        if rejected and (is_named or os.path.exists(rejected)):  # An earlier run's must not stay.
+            writer_of(rejected)
+        # These can be most of a large dataset, so they are saved only where the user asked for the rejected.
+        saves_rest = is_named and run.reading.takes_part and all(one.kind != "pipe" for one in run.inputs)
+        open_rejected = partial(writer_of, rejected) if rejected else None
+        sink = RecordOutput(command, [*map(writer_of, targets)], open_rejected, saves_rest)
+        own = Pass(sink.observe, work, stored=True, whole_rows=bool(run.settings.part))
+        report = make_report(run, files, own)
+        if saves_rest:
+            whole = Selection([*{source.name: source for source in run.inputs}.values()])
+            sink.save_rest(Reading([([whole], None)], run.options).records())
+    for name, counts in zip(targets, sink.counts, strict=True):
+        counts["repair:column_types"] = max(writers[name].repaired.values(), default=0)
+    figures, datasets = report.to_dict(), run.recipe.trainer.datasets
+    summary = {
+        "read": figures["records"]["read"],
+        "exact": figures["exact"],
+        "complete": figures["complete"],
+        "scope": scope(figures),
+        "output": output,
+        "outputs": [
+            {"dataset": one.name, "output": name} for one, name in zip(datasets, targets, strict=True)
+        ],
+        "rejected_output": rejected if rejected in writers else None,
+        "rejections": sink.examples,
+        "notes": [*figures["notices"], *output_notes(run, figures, [*writers.values()], saves_rest)],
+    }
+    return Rewritten(report, dict(zip(targets, sink.counts, strict=True)), summary)
+
+
+def _targets(run: Run, output: str) -> list[str]:
+    """Each dataset of a config is read by its own rules, so each gets a file."""
+    datasets = run.recipe.trainer.datasets
+    if len(datasets) == 1:
+        return [output]
+    if not is_file(output):
+        raise TokstatError(f"the config has {len(datasets)} datasets, and each needs an output. Name a file.")
+    names = [
+        re.sub(r"[^\w-]+", "_", os.path.basename(one.name.rstrip("/")).partition(".")[0]) for one in datasets
+    ]
+    is_unique = len({*names, "rejected", ""}) == len(names) + 2
+    return [_tagged(output, name if is_unique else f"{at}-{name}") for at, name in enumerate(names, 1)]
+
+
+def _tagged(output: str, tag: str) -> str:
+    """`fit.jsonl.gz` becomes `fit.TAG.jsonl.gz`."""
+    stem, suffix = os.path.splitext(output)
+    if suffix.lower() in SUFFIXES:
+        stem, suffix = os.path.splitext(stem)[0], os.path.splitext(stem)[1] + suffix
+    return f"{stem}.{tag}{suffix}"

@@ -1,0 +1,62 @@
+"""A dataset's reading and writing, side by side."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from tokstat.conversation import Conversation, Message
+from tokstat.formats.edits import text_of
+from tokstat.formats.parser import Parser
+from tokstat.formats.values import Record
+from tokstat.formats.writers import WRITERS, RecordWriter
+from tokstat.samples import Pair, Sample
+
+
+class Codec(NamedTuple):
+    """A record that is changed keeps its shape: `edits` and `TurnPlaces` need only `read` for that."""
+
+    read: Parser
+    """Takes a decoded record. A trainer's raises `skipped` or `fatal`."""
+    write: RecordWriter = WRITERS["messages"]
+    """Writes a sample that came in another shape, as a record that `read` takes."""
+    untrained: Mapping[str, Any] = MappingProxyType({"weight": 0})
+    """The keys that turn a message's loss off. Reading the record back shows whether they do."""
+
+
+def with_messages(sample: Sample, change: Callable[[list[Message]], list[Message]]) -> Sample:
+    """The sample with `change` applied to the list of messages of each side."""
+    if isinstance(sample, Pair):
+        return Pair(*(with_messages(side, change) for side in sample.sides))  # type: ignore[arg-type]
+    if not isinstance(sample, Conversation):
+        return sample
+    start, messages = sample.completion_start, sample.messages
+    if start:  # A change may merge or remove messages.
+        prompt = change(messages[:start])
+        return replace(sample, messages=prompt + change(messages[start:]), completion_start=len(prompt))
+    return replace(sample, messages=change(messages))
+
+
+def with_markers(sample: Sample) -> Sample:
+    """Each content is a string, with a marker such as `<image>` for each media item."""
+    return with_messages(sample, lambda messages: [one | {"content": text_of(one)} for one in messages])
+
+
+def renamed(record: Record, names: Mapping[str, str]) -> Record:
+    return {names.get(key, key): value for key, value in record.items()}
+
+
+def writing_as(write: RecordWriter, names: Mapping[str, str]) -> RecordWriter:
+    """A writer whose columns have other names."""
+    return lambda sample, columns: renamed(write(sample, columns), names)
+
+
+def beside(record: Record, columns: Mapping[Any, Any], reserved: tuple[str, ...] = ()) -> Record:
+    """The record and further columns. One whose name is taken or reserved gets `original_` in front."""
+    whole = dict(record)
+    for key, value in columns.items():
+        name = key
+        while name in whole or name in reserved or (name != key and name in columns):
+            name = f"original_{name}"
+        whole[name] = value
+    return whole

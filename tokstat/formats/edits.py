@@ -1,0 +1,134 @@
+"""Changes to a stored record that leave its shape, its keys and all that was not read as they are.
+
+Nothing here knows a shape. A value is found by what it holds, so these work for every reader, also a
+trainer's or a plugin's. The caller reads the changed record back, to see that it says what was meant.
+"""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from tokstat.conversation import MediaRef, Message
+from tokstat.errors import RecordError
+from tokstat.formats.parser import Parser
+from tokstat.formats.refs import read_item
+from tokstat.formats.values import loose_json
+
+KeyPath = tuple[Any, ...]
+"""The keys and indexes that lead to a value, also through JSON that is stored as a string."""
+
+MARKER = re.compile("<(image|video|audio)>")
+_SIZE_LISTS = ("width_list", "height_list", "image_wh")
+
+
+def decoded(value: Any) -> Any:
+    """The list or dict that a value stands for, if any. An array of numbers stays as it is."""
+    if getattr(value, "dtype", "O") != "O":
+        return value
+    return dict(value) if isinstance(value, Mapping) and type(value) is not dict else loose_json(value)
+
+
+def children(value: Any) -> list[tuple[Any, Any]]:
+    """Of a decoded value, each with its key or index."""
+    return [*value.items()] if isinstance(value, dict) else [*enumerate(value)] if type(value) is list else []
+
+
+def _stored_like(stored: Any, value: Any) -> Any:
+    return json.dumps(value, ensure_ascii=False) if isinstance(stored, str) else value
+
+
+def with_value(stored: Any, path: KeyPath, value: Any) -> Any:
+    """A copy that has `value` at `path`. What was JSON text stays so."""
+    if not path:
+        return _stored_like(stored, value)
+    inner = decoded(stored).copy()
+    inner[path[0]] = with_value(inner[path[0]], path[1:], value)
+    return _stored_like(stored, inner)
+
+
+def text_of(message: Message) -> str:
+    """Its content, with a marker such as `<image>` for each media part."""
+    if isinstance(content := message["content"], str):
+        return content
+    return "".join(part["text"] if "text" in part else f"<{part['type']}>" for part in content)
+
+
+def text_parts(items: list[Any]) -> Iterator[tuple[dict[str, Any], str]]:
+    """Each item that is a content part with text, and the key of that text."""
+    for item in items:
+        if isinstance(item, dict) and not item.get("thought") and item.get("type") != "reasoning":
+            yield from [(item, key) for key in ("text", "value") if isinstance(item.get(key), str)][:1]
+
+
+def with_texts(stored: Any, changes: Mapping[str, str]) -> Any:
+    """A copy in which each text that `changes` has is replaced, or `stored` itself if it holds none."""
+    if isinstance(stored, str) and stored in changes:
+        return changes[stored]
+    inner = decoded(stored)
+    if type(inner) is list and len(inner) > 1 and (joined := _as_one_text(inner, changes)):
+        return _stored_like(stored, joined)
+    changed = {key: new for key, old in children(inner) if (new := with_texts(old, changes)) is not old}
+    if not changed:
+        return stored
+    inner = inner.copy()
+    for key, value in changed.items():
+        inner[key] = value
+    return _stored_like(stored, inner)
+
+
+def with_read_texts(stored: Any, changes: Mapping[str, str], read: Parser) -> Any:
+    """As `with_texts`. A column that has such a text too, but that `read` does not look at, stays."""
+    changed = with_texts(stored, changes)
+    if changed is stored or not isinstance(stored, Mapping):
+        return changed
+    if len(keys := [key for key in stored if changed[key] is not stored[key]]) > 1:
+        for key in keys:
+            with suppress(RecordError):
+                if read(changed | {key: stored[key]}) == read(changed):
+                    changed[key] = stored[key]
+    return changed
+
+
+def _as_one_text(items: list[Any], changes: Mapping[str, str]) -> list[Any] | None:
+    """Lines, or parts that differ only in their text, are read as one text. Its replacement is one item."""
+    if all(isinstance(item, str) for item in items):
+        return [changes[text]] if (text := "\n".join(items)) in changes else None
+    parts = [*text_parts(items)]
+    if len(parts) < len(items) or (text := "".join(part[key] for part, key in parts)) not in changes:
+        return None
+    first, *others = (part | {key: changes[text]} for part, key in parts)
+    return [first] if all(other == first for other in others) else None
+
+
+def with_media(stored: Any, refs: Sequence[MediaRef], kept: Sequence[int]) -> Any:
+    """A copy whose media columns have only the items at the positions `kept` among `refs`.
+
+    Media that a message names itself needs no change, since it goes with its message.
+    """
+    if not isinstance(stored, Mapping) or len(kept) == len(refs):
+        return stored
+    record = dict(stored)
+    for kind in {ref.kind for ref in refs}:
+        own = [at for at, ref in enumerate(refs) if ref.kind == kind]
+        for key, value in stored.items():
+            listed = decoded(value)
+            if type(listed) is list and len(listed) == len(own):
+                if key in _SIZE_LISTS or all(map(_names, listed, (refs[at] for at in own))):
+                    items = [item for at, item in zip(own, listed, strict=True) if at in kept]
+                    record[key] = _stored_like(value, items)
+            elif len(own) == 1 and own[0] not in kept and _names(value, refs[own[0]]):
+                record[key] = None
+    return record
+
+
+def _names(item: Any, ref: MediaRef) -> bool:
+    """Whether an item of a column is this media item. A decoded one is known only by its size."""
+    try:
+        named = read_item(ref.kind, item)
+    except RecordError:
+        return False
+    if ref.source is not None:
+        return named.source == ref.source
+    return named.source is None and (named.width, named.samples) == (ref.width, ref.samples)

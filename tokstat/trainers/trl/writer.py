@@ -1,0 +1,32 @@
+"""Writes a sample in the columns that TRL reads."""
+
+from collections.abc import Collection
+
+from tokstat.formats.codec import beside, renamed
+from tokstat.formats.values import Record
+from tokstat.formats.writers import MessagesWriter, cannot_hold
+from tokstat.samples import Sample
+from tokstat.trainers.trl.options import TrlOptions
+
+_DECIDING = ("prompt", "completion", "messages", "conversations", "input_ids")
+"""TRL tells a dataset's layout by these columns, so no other column may have such a name."""
+
+
+def write_record(options: TrlOptions, sample: Sample, columns: Record) -> Record:
+    """In the layout of the first record, which TRL expects of all."""
+    has_prompt = (options.layout or "").startswith("a prompt")
+    record = MessagesWriter(splits_prompt=has_prompt, tools_as_text=True)(sample, columns)
+    if options.layout == "a prompt as a string":
+        for key in record.keys() & {"prompt", "completion", "chosen", "rejected"}:
+            if len(record[key]) != 1 or record[key][0].keys() != {"role", "content"}:
+                raise cannot_hold("a prompt that is a string, as in the first record,", "several turns")
+            record[key] = record[key][0]["content"]
+    if options.vision:
+        record.setdefault("images", [])
+    deciding = {key: columns.pop(key) for key in _DECIDING if key in columns}
+    return beside(renamed(record, {"text": options.text_field}), deciding, _DECIDING)
+
+
+def config_change(options: TrlOptions, path: str, written: Collection[str]) -> str:
+    """TRL refuses `assistant_only_loss` for token ids, whose labels say the same."""
+    return "assistant_only_loss: false" if options.assistant_only and "input_ids" in written else ""

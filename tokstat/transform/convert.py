@@ -1,0 +1,244 @@
+"""What a worker does for `tokstat convert`, and for a `mix` of several shapes: it writes records anew."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tokstat.conversation import Conversation
+from tokstat.errors import RecordError
+from tokstat.formats import Codec, Parser, make_parser, other_columns
+from tokstat.formats.codec import beside
+from tokstat.formats.edits import text_of
+from tokstat.formats.media_writers import with_sources
+from tokstat.formats.values import Record
+from tokstat.formats.writers import WRITERS, MessagesWriter
+from tokstat.measure.counter import TokenCounter
+from tokstat.measure.digest import digest
+from tokstat.measure.measurement import Measurement
+from tokstat.run.reading import Task
+from tokstat.samples import Document, Pair, Passages, Sample, TokenIds, messages_of
+from tokstat.sources import Batch
+from tokstat.transform.law import differs, loss_in_conversion
+from tokstat.transform.measured import records_of
+from tokstat.transform.media_paths import moved_values
+from tokstat.transform.records import WrittenBatch, encode
+from tokstat.transform.repairs import MessageStyle, restructure, without_bos
+
+
+@dataclass
+class Conversion:
+    """One record on its way to another shape."""
+
+    stored: Any
+    record: Any
+    """What is to be written, or a `RecordError`."""
+    sample: Sample | None = None
+    """What the record says, if it is written anew."""
+    columns: Record = field(default_factory=dict)
+    """Its other columns."""
+    repairs: set[str] = field(default_factory=set)
+
+
+@dataclass(frozen=True)
+class ShapeConverter:
+    to: str | None
+    """The name of a writer, or None for the trainer's."""
+    format: str | None
+    fields: Mapping[str, str]
+    """With `format`, how the input is read."""
+    target: str | None = None
+    """The output's folder, if relative media paths start at a file's own."""
+    has_media: bool = False
+    """The data begins with media, so all contents are best lists of parts."""
+
+    def first_record(self, stored: Any, keeps_strings: bool = True) -> Any:
+        """How the output will begin, in TRL's columns, for a trainer whose rules depend on that."""
+        columns = dict(stored) if isinstance(stored, Mapping) else {}
+        with suppress(RecordError):
+            sample = make_parser(self.format, self.fields)(stored)
+            if self.to:
+                return WRITERS[self.to](sample, columns)
+            own = [columns[key] for key in ("prompt", "completion", "chosen", "rejected") if key in columns]
+            has_prompt = "prompt" in columns and len(own) > 1
+            are_strings = all(isinstance(one, str) for one in own) and len(messages_of(sample.sides[0])) == 2
+            if has_prompt and are_strings and keeps_strings:
+                return stored
+            has_replies = isinstance(sample, Conversation) and (sample.completion_start or 0) > 2
+            return MessagesWriter(splits_prompt=has_prompt or has_replies)(sample, columns)
+        return stored
+
+    def __call__(self, counter: TokenCounter, batch: Batch, task: Task) -> tuple[Measurement, WrittenBatch]:
+        measured, conversions = self.convert(counter, batch.values, task)
+        result = WrittenBatch(task.dataset, [None] * len(conversions))
+        tally, columns = result.counts, set[str]()
+        for at, (one, read) in enumerate(zip(conversions, records_of(measured), strict=True)):
+            if not read.error:
+                result.records[at] = encode(one.record)
+                columns.update(one.record)
+                tally[f"shape:{(one.sample or read.sample).sides[0].shape}"] += 1
+                tally.update(f"repair:{name}" for name in one.repairs)
+        tally.update(f"column:{name}" for name in columns)
+        tally.update(_figures(measured))
+        result.reject(batch, {at: str(error) for at, error in measured.errors.items()}, "convert")
+        return measured, result
+
+    def convert(
+        self,
+        counter: TokenCounter,
+        values: list[Any],
+        task: Task,
+        is_alike: Callable[[Any, Any], bool] | None = None,
+    ) -> tuple[Measurement, list[Conversion]]:
+        """The measurement is that of the written records, and has an error for each that must not be.
+
+        A record stays as it is stored if `is_alike` says so of it and its new form.
+        """
+        codec, parse = counter.encoder(task.dataset).codec, make_parser(self.format, self.fields)
+        codec = codec._replace(write=WRITERS[self.to]) if self.to else codec
+        style = MessageStyle.probe(lambda sample: _rendered(counter, codec, sample, task), self.has_media)
+        values, folder = moved_values(values, task, self.target, parse)
+        conversions = [self._start(stored, parse, codec, style, is_alike) for stored in values]
+        measured = self._read_back(counter, conversions, folder, task.dataset)
+        bos, changed = counter.recipe.model.tokens.get("bos_token"), False
+        for at, one in enumerate(conversions):
+            if (sample := one.sample) is None:
+                continue
+            made: list[str] = []
+            if at in measured.errors:
+                sample, made = restructure(sample)
+            elif bos and _doubles_bos(measured, at, bos):
+                sample, made = without_bos(sample, bos), ["double_bos"]
+            if made and sample != one.sample:
+                one.sample, changed = sample, True
+                one.record = _write(codec, style, sample, one.columns)
+                one.repairs.update(made)
+        if changed:
+            measured = self._read_back(counter, conversions, folder, task.dataset)
+        for at, one in enumerate(conversions):
+            if one.sample and at not in measured.errors:  # A copy is known by what it was, in any shape.
+                measured.digests[at] = digest(one.sample, one.stored, folder)[0]
+                measured.findings[at] = [*one.sample.sides[0].findings, *measured.findings.get(at, ())]
+        return measured, conversions
+
+    def _start(
+        self,
+        stored: Any,
+        parse: Parser,
+        codec: Codec,
+        style: MessageStyle,
+        is_alike: Callable[[Any, Any], bool] | None,
+    ) -> Conversion:
+        if isinstance(stored, RecordError):
+            return Conversion(stored, stored)
+        try:
+            sample = with_sources(parse(stored), stored)
+        except RecordError as error:  # A trainer's config can name columns that tokstat does not know.
+            return Conversion(stored, stored if not self.to and _reads(codec, stored) else error)
+        if isinstance(sample, TokenIds | Passages) and not self.to:  # These have no other shape.
+            return Conversion(stored, stored)
+        columns = other_columns(stored, self.format, self.fields)
+        record = _write(codec, style, sample, columns)
+        if not (self.to or self.format or self.fields) and (
+            (is_alike and is_alike(stored, record) and _reads(codec, stored))
+            or (columns and _reads_any(codec, stored, columns, sample))
+        ):
+            return Conversion(stored, stored)
+        return Conversion(stored, record, sample, columns, {*style.repairs(sample)})
+
+    def _read_back(
+        self, counter: TokenCounter, conversions: list[Conversion], folder: str | None, dataset: int
+    ) -> Measurement:
+        measured = counter.measure_batch([one.record for one in conversions], folder, dataset)
+        for at, (one, read) in enumerate(zip(conversions, records_of(measured), strict=True)):
+            if one.sample is None or read.error:
+                continue
+            fault = loss_in_conversion(one.sample, read)
+            if self.to in (None, "messages", "prompt-completion"):  # The template must take these as stored.
+                reshaped = (
+                    found.message for found in measured.findings.get(at, ()) if found.code == "reshaped"
+                )
+                fault = fault or next((f"the template raises unless: {why}" for why in reshaped), None)
+            if _is_rendered(one.sample, counter) and not isinstance(one.record.get("prompt"), str):
+                fault = "its text is in the model's chat format already, and would be put in it twice"
+            if fault:
+                measured.errors[at] = RecordError(fault)
+        return measured
+
+
+def _write(codec: Codec, style: MessageStyle, sample: Sample, columns: Record) -> Record | RecordError:
+    try:
+        others = dict(columns)
+        return beside(codec.write(style.apply(sample), others), others)
+    except RecordError as error:
+        return error.with_traceback(None)
+
+
+def _rendered(counter: TokenCounter, codec: Codec, sample: Conversation, task: Task) -> str:
+    """For a probe. A trainer of pairs or of labelled completions is shown it as one of those."""
+    start = replace(sample, completion_start=1)
+    request, reply = sample.messages
+    other = replace(start, messages=[request, reply | {"content": request["content"]}])
+    records = []
+    for one in (sample, Pair(start, other), replace(start, shape="kto")):
+        with suppress(RecordError):
+            records.append(codec.write(one, {"label": True}))
+    measured = counter.measure_batch(records or [None], task.folder, task.dataset)
+    for at, segments in enumerate(measured.sequences[: len(records)]):
+        if at not in measured.errors and all(found.code != "reshaped" for found in segments.findings):
+            return segments.text
+    return ""
+
+
+def _reads(codec: Codec, stored: Any) -> bool:
+    try:
+        return bool(codec.read(stored))
+    except RecordError:
+        return False
+
+
+def _reads_any(codec: Codec, stored: Any, columns: Record, usual: Sample) -> bool:
+    """Whether the trainer's config reads one of these other columns, and so knows the record better."""
+    try:
+        sample = codec.read(stored)
+    except RecordError:
+        return False
+    if not differs(usual, sample):
+        return False
+    try:
+        return differs(sample, codec.read({key: one for key, one in stored.items() if key not in columns}))
+    except RecordError:
+        return True
+
+
+def _is_rendered(sample: Sample, counter: TokenCounter) -> bool:
+    """Whether a prompt that was stored as a string opens with one of the model's control tokens."""
+    side, model = sample.sides[0], counter.recipe.model
+    if not isinstance(side, Conversation) or side.stored_messages is not None or side.media:
+        return False
+    text = text_of(side.messages[0])
+    if not text.startswith(("<", "[")):
+        return False
+    opening = tuple(token for token in model.tokenizer.special_tokens if token in text[:200])
+    return text.startswith(opening) and sum(map(text.count, opening)) > 1
+
+
+def _doubles_bos(measured: Measurement, at: int, bos: str) -> bool:
+    """Whether the text begins with the BOS token, although the tokenizer or the template adds one."""
+    side = measured.sides[at]
+    text = side.text if isinstance(side, Document) else "".join(map(text_of, messages_of(side)[:1]))
+    if not text.startswith(bos):
+        return False
+    ids = measured.counted.ids(at)
+    return measured.sequences[at].text.count(bos) > 1 or (len(ids) > 1 and bool(ids[0] == ids[1]))
+
+
+def _figures(measured: Measurement) -> Counter[str]:
+    """Of the written records: what the trainer keeps after its cut, on all their sides."""
+    counted, outcome = measured.is_counted[measured.records], measured.outcome
+    return Counter(
+        written=int(measured.is_counted.sum()),
+        tokens=int(outcome.kept[counted].sum()),
+        trainable=int(outcome.kept_trained[counted].sum()),
+    )

@@ -1,0 +1,103 @@
+"""The tests that a record must pass, once it is read back by the trainer's own encoder, to be written.
+
+Each gives the reason why it must not be written, or None.
+"""
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from tokstat.conversation import LOSS_KEYS, Conversation, Message, trains_on
+from tokstat.formats.edits import MARKER, text_of
+from tokstat.samples import Document, Sample, Side, messages_of
+from tokstat.text import excerpt
+from tokstat.transform.measured import MeasuredRecord
+
+
+def differs(meant: Sample, read: Sample) -> bool:
+    """For a record that was changed in its own shape, and so must read exactly as it was meant to."""
+    return [*map(_content, meant.sides)] != [*map(_content, read.sides)]
+
+
+def _content(side: Side) -> object:
+    if not isinstance(side, Conversation):
+        return (side.text, side.media) if isinstance(side, Document) else side
+    messages = [
+        message if len(message) == 2 else {key: one for key, one in message.items() if key not in _FLAG_KEYS}
+        for message in side.messages
+    ]
+    return messages, side.tools, side.template_args, side.media
+
+
+_FLAG_KEYS = (*LOSS_KEYS, "training")
+
+
+def wrongly_trained(meant: Iterable[bool | None], read: MeasuredRecord) -> bool | None:
+    """`meant` says for each reply whether it is to be trained, or None if either will do.
+
+    True if a reply is trained that must not be, and false if one is not that must be.
+    """
+    trained = read.trained_messages()
+    replies = (at for at, message in enumerate(read.messages) if message["role"] == "assistant")
+    for wanted, at in zip(meant, replies, strict=False):
+        if wanted is not None and trained.get(at, wanted) != wanted:
+            return not wanted
+    return None
+
+
+def loss_in_conversion(meant: Sample, read: MeasuredRecord) -> str | None:
+    """For a record in another shape. A trainer may regroup its turns, but must see all that they say."""
+    if len(meant.sides) != len(read.sample.sides):
+        return "the trainer would not read it as the same kind of record"
+    for side, other in zip(meant.sides, read.sample.sides, strict=True):
+        if lost := _lost(side, other):
+            return f"the trainer would not read {lost}"
+    if isinstance(meant, Conversation) and meant.shape != "kto":
+        start, replies = meant.completion_start or 0, enumerate(meant.messages)
+        on = [at >= start and trains_on(one) for at, one in replies if one["role"] == "assistant"]
+        is_aligned = len(on) == sum(one["role"] == "assistant" for one in read.messages)
+        if not all(on) and (not is_aligned or wrongly_trained([None if one else False for one in on], read)):
+            return "the trainer would train a reply that the record leaves untrained"
+    return None
+
+
+def _lost(meant: Side, read: Side) -> str | None:
+    if sorted(ref.kind for ref in meant.media) != sorted(ref.kind for ref in read.media):
+        return "its media"
+    if isinstance(meant, Conversation):
+        tools, arguments = (
+            (read.tools, read.template_args) if isinstance(read, Conversation) else (None, None)
+        )
+        if len(meant.tools or ()) != len(tools or ()):
+            return "its tools"
+        if not (meant.template_args or {}).items() <= (arguments or {}).items():
+            return "its chat_template_kwargs"
+        if meant.messages == messages_of(read):
+            return None
+    if [*_calls(messages_of(meant))] != [*_calls(messages_of(read))]:
+        return "its tool calls"
+    whole, at = "".join(_texts(read)), 0
+    for text in _texts(meant):
+        if (at := whole.find(text.strip(), at)) < 0:
+            return f"the text {excerpt(text, 40)!r}"
+        at += len(text.strip())
+    return None
+
+
+def _texts(side: Side) -> Iterator[str]:
+    if isinstance(side, Document):
+        yield side.text
+    for message in messages_of(side):
+        yield message.get("reasoning_content", "")
+        yield MARKER.sub("", text_of(message))
+
+
+def _calls(messages: list[Message]) -> Iterator[tuple[Any, Any]]:
+    for message in messages:
+        for call in message.get("tool_calls", ()):
+            function = call.get("function", call)
+            arguments = function.get("arguments")
+            with suppress(ValueError, RecursionError):
+                arguments = json.loads(arguments or "{}") if isinstance(arguments, str) else arguments
+            yield function.get("name"), arguments

@@ -1,0 +1,108 @@
+"""What a worker does for `tokstat convert --to ids`: it writes the rows that the trainer would make."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import orjson
+
+from tokstat.arrays import Ints
+from tokstat.errors import TokstatError
+from tokstat.formats import other_columns
+from tokstat.formats.codec import beside
+from tokstat.measure.counter import TokenCounter
+from tokstat.measure.measurement import Measurement
+from tokstat.run.reading import Task
+from tokstat.samples import IGNORED, kind_of_sample
+from tokstat.sources import Batch
+from tokstat.tokens.spans import Bools, Spans
+from tokstat.trainers.outcome import Outcome
+from tokstat.transform.records import Encoded, Replacement, WrittenBatch, with_columns
+
+_COLUMNS = ("input_ids", "attention_mask", "labels")
+_MASKS = ("completion_mask", "assistant_masks", "loss_mask")
+"""A reader of token ids would apply these to the new ones."""
+
+
+@dataclass(frozen=True)
+class TokenRowWriter:
+    limit: int | None
+    format: str | None
+    fields: Mapping[str, str]
+
+    def __call__(self, counter: TokenCounter, batch: Batch, task: Task) -> tuple[Measurement, WrittenBatch]:
+        measured = counter.measure_batch(batch.values, task.folder, task.dataset)
+        outcome, failures = measured.outcome.at(self.limit), _refusals(measured, self.limit)
+        counted = measured.counted
+        ids = counted.all_ids
+        if ids.min(initial=0) < 0:
+            raise TokstatError(
+                "the ids of this model's chat format are not public, so they cannot be written."
+            )
+        trained = _flags(outcome.trained.spans, counted.offset) & _flags(outcome.labelled, counted.offset)
+        labels, ones = np.where(trained, ids, IGNORED), np.ones(counted.total.max(), np.int8)
+        result = WrittenBatch(task.dataset, [Replacement([], []) for _ in batch.values])
+        tally, columns = result.counts, dict[int, dict[Any, Any]]()
+        for at, places in _rows(outcome, counted.offset):
+            if at in failures or at >= len(batch.values):
+                continue
+            row = ids[places]
+            values = row, ones[: len(row)], labels[places]
+            line: Encoded = orjson.dumps(
+                dict(zip(_COLUMNS, values, strict=True)), option=orjson.OPT_SERIALIZE_NUMPY
+            )
+            if others := columns.get(at) or self._other_columns(batch.values[at]):
+                line, columns[at] = with_columns(line, others), others
+            result.records[at].pieces.append((line, None))
+            tally["written"] += 1
+        kept = [at for at in range(len(batch.values)) if at not in failures]
+        tally.update(tokens=int(outcome.kept[kept].sum()), trainable=int(outcome.kept_trained[kept].sum()))
+        tally.update(f"shape:{side.shape}" for at in kept if (side := measured.sides[at]))
+        tally["column:input_ids"] = 1
+        result.reject(batch, failures, "convert")
+        return measured, result
+
+    def _other_columns(self, stored: Any) -> dict[Any, Any]:
+        if not isinstance(stored, dict) or len(stored) == 1:
+            return {}
+        others = other_columns(stored, self.format, self.fields)
+        return beside(
+            {}, {key: one for key, one in others.items() if key not in _COLUMNS + _MASKS}, ("prompt",)
+        )
+
+
+def _refusals(measured: Measurement, limit: int | None) -> dict[int, str]:
+    failures, dropped = {}, measured.outcome.at(limit).dropped.tolist()
+    for at, sample in enumerate(measured.samples):
+        if at in measured.errors or sample is None:
+            failures[at] = str(measured.errors[at])
+        elif len(sample.sides) > 1 or sample.sides[0].shape in ("kto", "prompt-only"):
+            failures[at] = f"a row of ids cannot hold {kind_of_sample(sample)}"
+        elif sample.sides[0].media:
+            failures[at] = "a row of ids cannot hold media"
+        elif dropped[at] or not measured.counted.total[at]:
+            failures[at] = "the trainer drops it"
+    for at in measured.estimates:
+        failures.setdefault(measured.record_of(at), "its ids are an estimate. See `tokstat analyze` for why")
+    return failures
+
+
+def _flags(spans: Spans, offset: Ints) -> Bools:
+    """For each token of the batch, whether it is in one of the spans."""
+    spans, size = spans.where(spans.end > spans.start), int(offset[-1]) + 1
+    opened, closed = (np.bincount(edge + offset[spans.owner], minlength=size) for edge in spans[1:])
+    flags: Bools = np.cumsum(opened - closed)[:-1] > 0
+    return flags
+
+
+def _rows(outcome: Outcome, offset: Ints) -> list[tuple[int, Any]]:
+    """The sequence of each row, and the places of its tokens in the batch."""
+    spans, rows = outcome.spans, list[tuple[int, Any]]()
+    start, end = ((edge + offset[spans.owner]).tolist() for edge in spans[1:])
+    for owner, places in zip(spans.owner.tolist(), map(slice, start, end), strict=True):
+        if rows and rows[-1][0] == owner and not outcome.sliced:  # The cut took something out of its middle.
+            rows[-1] = owner, np.r_[rows[-1][1], places]
+        else:
+            rows.append((owner, places))
+    return rows
