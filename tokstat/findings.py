@@ -297,7 +297,7 @@ KINDS: dict[str, Kind] = {
 _NO_LABELS = Remedy(
     "repair",
     "Every label is -100, so the loss is zero or NaN. Fix the code that makes the mask: often the marker "
-    "that it searches for is not in the ids.",
+    "that it searches for is not in the ids, or the row was cut before its reply.",
 )
 _NO_REPLY = Remedy(
     "configure", "The mask leaves nothing, whatever the limit: check the roles and the messages' loss flags."
