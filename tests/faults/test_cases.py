@@ -10,7 +10,6 @@ from tokstat.findings import KINDS
 
 FOLDER = SHARED / "faults"
 CASES = read_jsonl(FOLDER / "expected.jsonl") if FOLDER.is_dir() else []
-LOADER_CASES = ("shards", "mixed_types.json")  # tests/trainers/test_loader.py has these.
 IDS = [11, 12, 13, 14, 2]  # The last is SmolLM2's EOS.
 ASKED = "<|im_start|>user\nWhy?<|im_end|>\n<|im_start|>assistant\n"
 
@@ -24,9 +23,7 @@ def findings(report):
     return {one["code"]: one for one in report["findings"]}
 
 
-@pytest.mark.parametrize(
-    "case", [one for one in CASES if one["file"] not in LOADER_CASES], ids=lambda one: one["file"]
-)
+@pytest.mark.parametrize("case", CASES, ids=lambda one: one["file"])
 def test_a_reported_fault_is_named(qwen3, monkeypatch, case):
     monkeypatch.chdir(FOLDER)
     arguments = [case["file"], *(qwen3 if one == "qwen3" else one for one in case["args"])]
@@ -34,7 +31,8 @@ def test_a_reported_fault_is_named(qwen3, monkeypatch, case):
     if "recommended_max_length" in case:
         assert report["recommended_max_length"] == case["recommended_max_length"]
     assert code in findings(report) if code else not report["findings"]
-    assert invoke("check", *arguments).exit_code == bool(code and KINDS[code].blocking)
+    fails = bool(code) and (KINDS[code].blocking or KINDS[code].severity == "error")
+    assert invoke("check", *arguments).exit_code == fails
 
 
 @pytest.mark.parametrize(

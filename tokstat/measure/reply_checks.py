@@ -103,7 +103,8 @@ class _Replies:
             part, group = self._part[segment], self._group[segment]
             # Where no closer is known, as after gpt-oss's calls, it is the last token that is trained.
             is_last = trained & ~np.append(trained[1:] & (np.diff(group) == 0), False)
-            closes = ((part == CLOSER) | (is_last & (part == BODY))) & np.isin(ids, [*control.texts])
+            is_unmarked = self._message[group] < 0  # Token ids in which no header was found.
+            closes = ((part == CLOSER) | is_last | is_unmarked) & np.isin(ids, [*control.texts])
             stops = (np.isin(ids, control.stops) | (closes & (not control.knows_all_stops))) & (
                 part != HEADER
             )
@@ -112,6 +113,7 @@ class _Replies:
             has_stop = self._any(segment[stops & (part > 0)])
             untrained |= has_stop
             if (unended := learned & ~self._in_sequence(learned & has_stop)).any():
+                closes &= part == CLOSER
                 closers = dict(zip(group[closes], ids[closes], strict=True))
                 yield from self._never_stops(unended, has_closer, closers, control, infers_labels)
         untrained &= learned
