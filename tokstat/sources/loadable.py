@@ -55,6 +55,16 @@ class _Place(NamedTuple):
     size: int
 
 
+def _with_one_token(line: bytes) -> bytes:
+    """A row of `convert --to ids`, with the same types, that is quick to decode. Other lines as they are."""
+    at = 0
+    for opening in (b'{"input_ids":[', b'],"attention_mask":[', b'],"labels":['):
+        if not line.startswith(opening, at):
+            return line
+        at = line.find(b"]", at + 1)
+    return b'{"input_ids":[0],"attention_mask":[0],"labels":[0' + line[at:]
+
+
 class LoadableSink(Sink):
     """The records wait on disk until the types of all are known."""
 
@@ -93,7 +103,8 @@ class LoadableSink(Sink):
             self._add(chunk)
 
     def _add(self, chunk: list[Any]) -> None:
-        rows, sizes = self._rows(chunk), [1] * len(chunk)
+        rows = self._rows([*map(_with_one_token, chunk)] if self._container in JSON else chunk)
+        sizes = [1] * len(chunk)
         if self._container in JSON:
             sizes = [len(line) + (not line.endswith(b"\n")) for line in chunk]
         elif self._container not in (*TABLES, "webdataset"):
