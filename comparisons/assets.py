@@ -65,11 +65,16 @@ def build_assets():
 
 def old_datasets():
     """A folder for PYTHONPATH with datasets 4.0, the newest that LLaMA-Factory allows."""
-    folder = build_assets() / "datasets-4.0.0"
+    return unpacked("datasets", "4.0.0")
+
+
+def unpacked(package, version):
+    """A folder for PYTHONPATH with that release, and none of its dependencies."""
+    folder = build_assets() / f"{package}-{version}"
     with FileLock(folder.parent / "build.lock"):
         if not folder.exists():
             unfinished = folder.with_name("unfinished")
-            with _wheel("datasets==4.0.0") as archive:
+            with _wheel(f"{package}=={version}") as archive:
                 archive.extractall(unfinished)
             unfinished.rename(folder)
     return folder

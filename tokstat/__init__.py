@@ -8,6 +8,7 @@ from tokstat.errors import RecordError, TokstatError
 
 if TYPE_CHECKING:
     from tokstat.api.analyze import analyze, table
+    from tokstat.api.audit import audit
     from tokstat.api.check import check
     from tokstat.api.compare import compare
     from tokstat.api.convert import convert
@@ -24,6 +25,7 @@ __all__ = [
     "TokstatError",
     "__version__",
     "analyze",
+    "audit",
     "check",
     "compare",
     "convert",
@@ -37,6 +39,7 @@ _LAZY = {
     "Report": "tokstat.report.model",
     "TokenCounter": "tokstat.measure.counter",
     "analyze": "tokstat.api.analyze",
+    "audit": "tokstat.api.audit",
     "check": "tokstat.api.check",
     "compare": "tokstat.api.compare",
     "convert": "tokstat.api.convert",

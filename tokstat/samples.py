@@ -23,6 +23,8 @@ class TokenIds(SideBase):
     ids: list[int]
     labels: list[int] | None
     shape: str
+    is_cut: bool | None = None
+    """Whether it lost its end to a limit, if that is known."""
 
     def is_shifted(self) -> bool:
         """Whether each label is the id of the next position, and not of its own."""

@@ -8,7 +8,9 @@ import sys
 from collections.abc import Container
 from typing import Any
 
-_COMMANDS = ("analyze", "expand", "check", "filter", "convert", "fit", "mix", "compare", "merge", "stream")
+_COMMANDS = (
+    "analyze", "audit", "expand", "check", "filter", "convert", "fit", "mix", "compare", "merge", "stream"
+)  # fmt: skip
 
 
 def _build(wanted: Container[str] = _COMMANDS) -> Any:

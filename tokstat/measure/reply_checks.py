@@ -41,6 +41,8 @@ def _ends_open(outcome: Outcome, control: ControlTokens) -> Bools:
 
 def _fills_a_limit(side: TokenIds) -> bool:
     """Saved ids do not say where they were cut, but limits are round numbers."""
+    if side.is_cut is not None:
+        return side.is_cut
     return len(side.ids) % 128 == 0 or len(side.ids) % 500 == 0
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from tokstat.findings import KINDS
+from tokstat.report.audit import verdict
 from tokstat.report.blocks import Block, Conclusion, Paragraph, ShellCommand, paragraphs
 from tokstat.report.commands import Commands, quote
 from tokstat.report.lengths import LABEL_NAMES
@@ -24,6 +25,8 @@ def chosen_limit(report: ReportData) -> int:
 def answer(report: ReportData) -> Conclusion:
     """For a report that has samples."""
     limit, trainer = chosen_limit(report), report.get("trainer")
+    if trainer and "audit" in report:
+        return verdict(report, trainer, report["audit"])
     over = needed_lengths(report).above(limit)
     headline, *details = _trainer_loss(report, trainer) if trainer else _limit_loss(report, limit)
     loses = trainer["cut"] + trainer["dropped"] if trainer else over

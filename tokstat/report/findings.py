@@ -38,7 +38,8 @@ def findings(report: ReportData, full: bool) -> Iterator[Block]:
             first = [located(one["file"], one["line"], one["message"]) for one in finding["examples"][:1]]
             blocks.append(ItemList(first))
         # A trainer's own advice is short, and names the option to change.
-        if not full and report.get("trainer") and kind and finding["advice"] != kind.advice:
+        is_said = "audit" in report and finding["code"] in report["audit"]["failed"]
+        if not (full or is_said) and report.get("trainer") and kind and finding["advice"] != kind.advice:
             blocks.append(Paragraph(finding["advice"]))
         items.append(
             ListItem([Phrase(severity, severity), Phrase(name), Phrase(finding["code"], "tag")], blocks)

@@ -78,7 +78,7 @@ def _totals(report: ReportData, full: bool) -> Iterator[tuple[str, str, str]]:
         yield f"{tokens:,}", f"{noun} of prompts", "their completions are yet to be generated"
     else:
         yield f"{tokens:,}", noun, sides
-        source = _MASK_SOURCES[report["trainable_tokens"]["source"]]
+        source = _MASK_SOURCES["data" if "audit" in report else report["trainable_tokens"]["source"]]
         yield f"{trainable:,}", "trainable", f"{percent(trainable, tokens)}, {source}"
     if full and (samples := report["total_samples"]):
         limit = recommended_limit(report)

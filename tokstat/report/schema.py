@@ -131,7 +131,7 @@ class DatasetFigures(KeptCounts):
 
 
 class TrainerFigures(KeptCounts):
-    name: str  #: trl, llama-factory, axolotl, ms-swift, openai or a plugin's name.
+    name: str  #: trl, llama-factory, axolotl, ms-swift, openai or a plugin's name. In an audit, a class.
     version: str  #: The release whose rules were followed.
     stage: str  #: In the trainer's own word, such as sft.
     config: str | None  #: The config file.
@@ -150,6 +150,34 @@ class TrainerFigures(KeptCounts):
     one_draw: bool  #: The trainer draws or packs at random, and the figures are for one draw.
     estimates: list[str]  #: The options that make the result an estimate.
     datasets: list[DatasetFigures]  #: In the config's order.
+
+
+class DecodedStretch(TypedDict):
+    text: str  #: The middle of a long one is left out.
+    trained: bool  #: Its tokens carry labels.
+
+
+class DecodedRow(TypedDict):
+    line: int  #: Its place in the epoch, from 1, which is its line in the file of --save.
+    side: str | None  #: chosen or rejected, in a pair.
+    stretches: list[DecodedStretch]  #: Its text, parted where the mask changes.
+
+
+class ConfigFigures(TypedDict):
+    trainer: str  #: The trainer and the release whose rules read the command as a config.
+    agrees: bool | None  #: Null if the rules cannot read it.
+    #: For each of kept, kept_trainable and steps that differs, the audit's figure and the config's.
+    differences: dict[str, list[int | None]]
+    reason: str | None  #: Why it cannot be read, or what may explain a difference.
+
+
+class AuditFigures(TypedDict):
+    batches: int  #: Those that were read, of all processes.
+    padding: int  #: Pad tokens in them.
+    placeholders: dict[str, int]  #: Tokens that stand for media, by modality.
+    rows: list[DecodedRow]  #: The first rows, and the first with each finding that failed.
+    failed: list[str]  #: The codes of the findings that fail the audit.
+    config: ConfigFigures | None  #: Null unless the command is that of a trainer which tokstat knows.
 
 
 class PreferenceFigures(TypedDict):
@@ -355,6 +383,7 @@ class ReportData(TypedDict):
     #: --epochs, --batch-size and --price-per-million.
     training: TrainingCost | None
     trainer: NotRequired[TrainerFigures | None]  #: What the named trainer makes of the data, or null.
+    audit: NotRequired[AuditFigures]  #: Only in the report of an audit.
     preference: PreferenceFigures | None  #: Null without preference pairs.
     #: Tokens before each sample's completion; of a bare prompt, with the generation cue. Null if no sample
     #: has roles.

@@ -22,6 +22,8 @@ def title(kind: str, report: ReportData, *more: Block) -> Title:
     how = [report["model_name"], _METHODS.get(report["method"], report["method"])]
     if trainer := report.get("trainer"):
         how[1] = f"as {trainer['name']} {trainer['version']} trains"
+        if "audit" in report:
+            how[1] = f"audit of {trainer['name']} {trainer['version']}".strip()
     if report["media"] and (processor := report["provenance"]["settings"]["processor"]):
         how.append(f"processor {processor['name']} (preset {processor['preset']})")
     judgement = Phrase(exactness(report), "good" if report["exact"] else "warning")

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from tokstat.report.answer import chosen_limit, media_advice, recommendation
+from tokstat.report.audit import batch_sentences, decoded_rows
 from tokstat.report.blocks import Block, Paragraph, Section, TableBlock, paragraphs
 from tokstat.report.losses import recommended_limit, trainers_rows
 from tokstat.report.schema import LimitRow, ReportData, TrainerFigures
@@ -52,7 +53,11 @@ def training(report: ReportData, most_rows: int) -> Iterator[Block]:
     if not (trainer := report.get("trainer")):
         return
     remark = f"{trainer['name']} {trainer['version']}, {trainer['stage']}"
-    yield Section("Training", paragraphs(*_trainer_sentences(report, trainer)), remark)
+    sentences = [*_trainer_sentences(report, trainer)]
+    if "audit" in report:
+        remark, sentences = "the real batches", [*sentences, *batch_sentences(trainer, report["audit"])]
+    yield Section("Training", paragraphs(*sentences), remark)
+    yield from decoded_rows(report)
     if len(trainer["datasets"]) > 1:
         table = _table({"dataset": "name", **_DATASETS}, trainer["datasets"])._replace(most_rows=most_rows)
         yield Section("Datasets", [table], "the share is of the trained tokens")
@@ -126,7 +131,8 @@ def limits(report: ReportData, full: bool) -> Iterator[Block]:
         *media_advice(report),
         *_glossary(table, full),
     ]
-    remark = f"what {trainer['name']} would do" if trainer and trainers_rows(report) else plain_cut(report)
+    is_its_rule = trainers_rows(report) and "audit" not in report
+    remark = f"what {trainer['name']} would do" if trainer and is_its_rule else plain_cut(report)
     yield Section("Limits", blocks, remark)
     if trainer:  # Its own limit is under Training. The packs and costs of an old report are not its own.
         rows = [row for row in rows if "dropped" in row and row["max_length"] != trainer["max_length"]]

@@ -19,7 +19,7 @@ from tokstat.settings import Settings
 from tokstat.sources import ReadOptions, Selection, was_replaced
 from tokstat.sources.frames import plan_memory
 from tokstat.trainers.context import Context
-from tokstat.trainers.setup import prepare
+from tokstat.trainers.setup import Recipe, prepare
 
 T = TypeVar("T")
 C = TypeVar("C", bound=Any)
@@ -43,7 +43,13 @@ class Run(ExitStack):
     The pass is made inside a `with` block, whose end stops the workers.
     """
 
-    def __init__(self, data: Data, settings: Settings, rewrite: Callable[[Any], Any] | None = None) -> None:
+    def __init__(
+        self,
+        data: Data,
+        settings: Settings,
+        rewrite: Callable[[Any], Any] | None = None,
+        prepare: Callable[[Context], tuple[Recipe, list[str]]] = prepare,
+    ) -> None:
         """With `rewrite`, the trainer is set up for records as that makes them, which need no --field."""
         super().__init__()
         self.settings, self.options = settings, read_options(settings)

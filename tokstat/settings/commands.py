@@ -14,6 +14,7 @@ from tokstat.settings.shared import (
     ReadSettings,
     Settings,
     TokenizerLike,
+    TokenizerSettings,
 )
 
 RECORD_RULES, DATASET_RULES = "Rules for each record", "Rules for the dataset"
@@ -35,6 +36,11 @@ class FrameLike(Protocol):
 
 def output_option(help: str, **more: Any) -> Any:
     return option(help, NOTHING, "FILE", danger="overwrite files", **more)
+
+
+def option_of(owner: type[Options], name: str) -> Any:
+    """For a command that takes only some of another's options."""
+    return owner.options[name]
 
 
 def record_rule(help: str, metavar: str = "N", **more: Any) -> Any:
@@ -134,6 +140,15 @@ class CheckSettings(PerSampleOutput, ReportOutput, RuleSettings):
             raise TokstatError("--per-group needs --group-by FIELD to say what the groups are.")
         if self.baseline is None and (self.max_drift is not None or self.drift_on):
             raise TokstatError("--max-drift and --drift-on need a --baseline report to measure from.")
+
+
+class AuditSettings(ReportOutput, TokenizerSettings):
+    save: Path | None = output_option("Save each row's ids and labels, as .jsonl.")
+    max_samples: int | None = option_of(RuleSettings, "max_samples")
+    fail_on: Sequence[str] = option_of(RuleSettings, "fail_on")
+    ignore: Sequence[str] = option_of(RuleSettings, "ignore")
+    workers: int | None = option_of(RuleSettings, "workers")
+    progress: bool = option_of(RuleSettings, "progress")
 
 
 class FilterSettings(PerSampleOutput, RuleSettings):

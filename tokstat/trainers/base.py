@@ -6,7 +6,7 @@ dataset, whose four functions take a record from its stored form to the tokens a
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 from tokstat.errors import RecordError
 from tokstat.findings import Remedy
@@ -106,6 +106,8 @@ class TrainerFacts(TypedDict):
     schedule: dict[str, Any]
     remedies: dict[str, list[Any]]
     """The fields of each `Remedy`, by its finding's code."""
+    audited: NotRequired[bool]
+    """It stands for a real trainer's batches, and has the name of that trainer's class."""
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,14 @@ from typing import Any
 from tokstat.report.schema import TrainingCost
 from tokstat.trainers import TRAINERS
 from tokstat.trainers.base import TrainerFacts
-from tokstat.trainers.schedule import PlainSchedule
+from tokstat.trainers.schedule import PlainSchedule, Schedule
 
 
 class Training:
     def __init__(self, facts: TrainerFacts | None, settings: dict[str, Any]) -> None:
         """`settings` are those that a report records."""
-        own = TRAINERS.load(facts["name"]).schedule(**facts["schedule"]) if facts else PlainSchedule(0)
+        kind = TRAINERS.load(facts["name"]).schedule if facts and not facts.get("audited") else Schedule
+        own = kind(**facts["schedule"]) if facts else PlainSchedule(0)
         epochs, batch_size, self._price = map(settings.get, ("epochs", "batch_size", "price_per_million"))
         own = replace(own, epochs=epochs, max_steps=None) if epochs else own
         self.schedule = own.with_batch_size(batch_size) if batch_size else own

@@ -1,0 +1,112 @@
+"""The layouts of batches that loaders give, written out by hand. In SmolLM2, 2 ends a turn and pads."""
+
+from itertools import repeat
+
+import numpy as np
+import pytest
+
+import tokstat
+from tests.auditing.support import saved_rows
+from tests.support import SMOL, auto_tokenizer, chat
+
+N = -100
+ROWS = [[[5, 6, 7, 2], [N, N, 7, 2]], [[8, 9, 2], [N, 9, 2]]]
+IDS, LABELS = np.array([[5, 6, 7, 2], [8, 9, 2, 2]]), np.array([[N, N, 7, 2], [N, 9, 2, N]])
+MASK, TRAINED = np.array([[1, 1, 1, 1], [1, 1, 1, 0]]), LABELS != N
+PACK = {"input_ids": [[5, 6, 7, 2, 8, 9, 2, 2, 2]], "labels": [[N, N, 7, 2, N, 9, 2, N, N]]}
+LAYOUTS = {
+    "padded": [{"input_ids": IDS, "labels": LABELS, "attention_mask": MASK, "pixel_values": object()}],
+    "no mask": [{"input_ids": IDS, "labels": LABELS}],
+    "rows": [{"input_ids": ids, "labels": labels} for ids, labels in ROWS],
+    "ragged": [{"input_ids": [ids for ids, _ in ROWS], "labels": [labels for _, labels in ROWS]}],
+    "list of rows": [[{"input_ids": ids, "labels": labels} for ids, labels in ROWS]],
+    "positions": [PACK | {"position_ids": [[0, 1, 2, 3, 0, 1, 2, 0, 0]]}],
+    "counted padding": [PACK | {"position_ids": [[0, 1, 2, 3, 0, 1, 2, 0, 1]], "attention_mask": [[1] * 9]}],
+    "three axes": [PACK | {"position_ids": np.tile([0, 1, 2, 3, 0, 1, 2, 0, 0], (3, 1, 1))}],
+    "numbered mask": [PACK | {"attention_mask": [[1, 1, 1, 1, 2, 2, 2, 0, 0]]}],
+    "offsets": [PACK | {"cu_seq_lens_q": [0, 4, 7, 9]}],
+    "verl": [{"input_ids": IDS, "attention_mask": MASK, "loss_mask": TRAINED}],
+    "torchtune": [{"tokens": IDS, "labels": np.array([[N, 7, 2, N], [9, 2, N, N]])}],
+    "tuple": [(IDS, MASK, LABELS)],
+    "OpenRLHF": [(IDS[:, None], MASK[:, None], np.array([[[0.0, 1, 1, 0]], [[1, 1, 0, 0]]]))],
+    "mlx-lm": [(IDS, np.array([[2, 4], [1, 3]]))],
+}
+
+
+def counts(report):
+    return {one["code"]: one["count"] for one in report["findings"]}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_every_layout_gives_the_same_rows(layout, tmp_path):
+    report = tokstat.audit(iter(LAYOUTS[layout]), model=SMOL, save=tmp_path / "rows.jsonl")
+    assert saved_rows(tmp_path / "rows.jsonl") == ROWS
+    assert (report["trainer"]["kept"], report["trainer"]["kept_trainable"]) == (7, 4)
+    assert report["audit"]["failed"] == []
+
+
+@pytest.mark.parametrize(
+    ("change", "code"),
+    [
+        ({"labels": IDS}, "padding_trained"),
+        ({"labels": np.full_like(IDS, N)}, "nothing_trained"),
+        ({"labels": np.array([[6, 7, 2, N], [9, 2, N, N]])}, "labels_shifted"),
+        ({"input_ids": IDS + 60_000}, "unknown_id"),
+    ],
+)
+def test_a_blocking_finding_fails_unless_it_is_ignored(change, code):
+    batches = [LAYOUTS["padded"][0] | change]
+    assert tokstat.audit(batches, model=SMOL)["audit"]["failed"] == [code]
+    assert tokstat.audit(batches, model=SMOL, ignore=code)["audit"]["failed"] == []
+
+
+def test_only_the_longest_rows_without_an_end_are_cut(tmp_path):
+    def row(words):
+        messages = chat("Hi", "word " * words)["messages"]
+        return auto_tokenizer(SMOL).apply_chat_template(messages, return_dict=False)[:50]
+
+    rows = [{"input_ids": ids, "labels": ids} for ids in (row(2), row(40), row(50), row(3)[:-2])]
+    report = tokstat.audit(rows, model=SMOL, output=[tmp_path / "a.json", tmp_path / "a.html"])
+    assert (report["trainer"]["max_length"], report["trainer"]["cut"]) == (50, 2)
+    assert counts(report).items() >= {"trainer_cuts": 2, "end_of_turn_cut": 2, "never_stops": 1}.items()
+    assert tokstat.Report.load(tmp_path / "a.json").data == report.data
+    assert "cannot see records that were dropped" in (tmp_path / "a.html").read_text()
+    assert tokstat.audit(rows[:3], model=SMOL)["audit"]["failed"] == []
+    assert tokstat.audit(rows[:3], model=SMOL, fail_on="trainer_cuts")["audit"]["failed"] == ["trainer_cuts"]
+
+
+def test_saved_pairs_read_back_as_the_audit_counted_them(tmp_path):
+    batch = {"prompt_ids": [[5, 6]], "chosen_ids": [[7, 2]], "rejected_ids": [[8, 9, 2]]}
+    report = tokstat.audit([batch], model=SMOL, save=tmp_path / "pairs.jsonl")
+    assert (report["trainer"]["kept"], report["trainer"]["kept_trainable"]) == (9, 5)
+    assert tokstat.analyze(tmp_path / "pairs.jsonl", model=SMOL)["preference"] == report["preference"]
+
+
+def test_placeholders_and_classes_are_no_faults():
+    report = tokstat.audit([{"input_ids": [[5, -200, 7, 2]], "labels": [[N, N, 7, 2]]}], model=SMOL)
+    assert (report["audit"]["placeholders"], report["audit"]["failed"]) == ({"image": 1}, [])
+    report = tokstat.audit([{"input_ids": IDS, "attention_mask": MASK, "labels": [0, 1]}], model=SMOL)
+    assert (report["trainer"]["kept_trainable"], report["audit"]["failed"]) == (0, [])
+
+
+def test_max_samples_ends_an_endless_stream():
+    report = tokstat.audit(repeat(LAYOUTS["padded"][0]), max_samples=5)
+    assert (report["total_samples"], report["trainer"]["steps"]) == (5, None)
+    assert "No tokenizer was found" in report["notices"][0]
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ("data.jsonl", "use tokstat.analyze"),
+        (None, "takes a Trainer"),
+        ([], "has no rows"),
+        ([{"text": "Hi"}], "no token ids: it has text"),
+        (["Hi"], "no token ids"),
+        ([{"input_ids": [[0.5]]}], "not rows of whole numbers"),
+        ([{"input_ids": IDS, "labels": LABELS[:, :3]}], "one for each token"),
+    ],
+)
+def test_bad_input_is_refused(data, message):
+    with pytest.raises(tokstat.TokstatError, match=message):
+        tokstat.audit(data)

@@ -1,0 +1,137 @@
+"""`audit`, of live objects and of a command."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from tqdm import tqdm
+
+from tokstat.api.agreement import compare_with_config
+from tokstat.api.outputs import as_list, open_outputs
+from tokstat.api.public import public
+from tokstat.auditing import recipe
+from tokstat.auditing.command import run_command
+from tokstat.auditing.epoch import Epoch
+from tokstat.auditing.live import read_live
+from tokstat.auditing.probe import Description
+from tokstat.auditing.sequences import Unbatcher
+from tokstat.errors import RecordError, TokstatError
+from tokstat.gates.records import RecordRules
+from tokstat.measure.counter import open_counter
+from tokstat.report.build.report import build
+from tokstat.report.completeness import require_records
+from tokstat.report.model import Report, check_suffixes, render
+from tokstat.report.schema import DecodedRow, ReportData
+from tokstat.run.analysis import Pass, analyze_run
+from tokstat.run.runner import Run
+from tokstat.settings.commands import AuditSettings, RuleSettings
+from tokstat.trainers.setup import Recipe
+
+Opener = Callable[[Path], AbstractContextManager[tuple[Description, Iterator[Any]]]]
+_FIRST_ROWS, _MOST_ROWS = 2, 4
+_LONGEST_STRETCH = 240
+"""In characters. The middle of a longer one is left out."""
+
+
+@public(AuditSettings)
+def audit(data: Any, settings: AuditSettings) -> Report:
+    """Report on one epoch of a `Trainer`, a `DataLoader`, a dataset, or any iterable of batches or rows.
+
+    >>> import tokstat
+    >>> batch = {"input_ids": [[5, 6, 2], [7, 2, 0]], "attention_mask": [[1, 1, 1], [1, 1, 0]]}
+    >>> report = tokstat.audit([batch], model="HuggingFaceTB/SmolLM2-135M-Instruct")
+    >>> report["trainer"]["kept"], report["audit"]["padding"], report["audit"]["failed"]
+    (5, 1, [])
+
+    Nothing is trained, and the trainer and the random state are left as they were. A finding raises
+    nothing: `report["audit"]["failed"]` has the codes for which `tokstat audit` would exit with 1.
+    """
+    return _audit(partial(read_live, data), settings)
+
+
+def audit_command(command: Sequence[str], settings: AuditSettings) -> Report:
+    if not command:
+        raise TokstatError("name the training command after --, as in `tokstat audit -- python train.py`.")
+    return _audit(partial(run_command, command), settings, command)
+
+
+def _audit(open_source: Opener, given: AuditSettings, command: Sequence[str] = ()) -> Report:
+    settings, reports = RuleSettings.taken_from(given), as_list(given.output)
+    forbidden = RecordRules(settings, blocking=True).codes()
+    check_suffixes(reports)
+    if given.save and Path(given.save).suffix != ".jsonl":
+        raise TokstatError(f"--save writes JSON lines, so name a .jsonl file, not {given.save}.")
+    named = [word.rpartition("=")[2] for word in command]
+    with open_outputs([*reports, given.save], named) as files, TemporaryDirectory(prefix="tokstat") as name:
+        folder = Path(name).resolve()
+        with open_source(folder) as (description, batches):
+            model = recipe.find_model(description, settings)
+            pad, stops = recipe.pad_and_stops(model)
+            unbatcher = Unbatcher(description, pad)
+            epoch = Epoch(folder / "epoch.arrows", stops, description.get("placeholders", {}))
+            epoch.read(_with_progress(batches, description, settings), unbatcher, settings.max_samples)
+        prepare = partial(recipe.prepare, description, model, epoch, unbatcher)
+        # The limit on samples has been applied, and stays a setting only if it left some out.
+        settings = settings.replace(max_samples=None) if epoch.is_whole else settings
+        with Run({"<batches>": epoch.open()}, settings, prepare=prepare) as run:
+            analysis = analyze_run(run, Pass())
+        analysis.summary.sums["trainer:0:cut"] = analysis.summary.sums["finding:trainer_cuts"]
+        analysis.about["provenance"].pop("arguments", None)  # No command can read these batches again.
+        data = build(analysis)
+        require_records(data)
+        failed = [one["code"] for one in data["findings"] if one["code"] in forbidden]
+        data["audit"] = {
+            "batches": epoch.batches,
+            "padding": epoch.padding,
+            "placeholders": dict(+epoch.placeholders),
+            "rows": [*_decoded_rows(data, failed, epoch, run.recipe)],
+            "failed": failed,
+            "config": compare_with_config(command, data, description) if epoch.is_whole else None,
+        }
+        report = Report(data)
+        for path in reports:
+            files.write(path, render(report, path))
+        if given.save:
+            with files.open(given.save) as file:
+                epoch.save(file)
+    return report
+
+
+def _with_progress(batches: Iterable[Any], description: Description, settings: RuleSettings) -> Iterable[Any]:
+    if not settings.progress:
+        return batches
+    total = (description.get("batches") or 0) * description.get("local_processes", 1)
+    return tqdm(batches, "Reading", total or None, leave=False, unit=" batches", delay=0.3)
+
+
+def _decoded_rows(data: ReportData, failed: list[str], epoch: Epoch, own: Recipe) -> Iterator[DecodedRow]:
+    """The first rows, and the first with each finding that fails the audit."""
+    if not own.model.tokenizer.vocabulary_size:
+        return
+    lines = [*range(1, min(epoch.records, _FIRST_ROWS) + 1)]
+    lines += [one["examples"][0]["line"] for one in data["findings"] if one["code"] in failed]
+    counter = open_counter(own)
+    for line in sorted([*dict.fromkeys(lines)][:_MOST_ROWS]):
+        record = epoch.record(line - 1)
+        for side in (None,) if "input_ids" in record else ("chosen", "rejected"):
+            try:
+                tokens = counter.inspect(record, side)["tokens"]
+            except RecordError:  # It is among the findings.
+                break
+            yield {
+                "line": line,
+                "side": side,
+                "stretches": [
+                    {"text": _shortened("".join(token["text"] for token in run)), "trained": trained}
+                    for trained, run in groupby(tokens, lambda token: token["trainable"])
+                ],
+            }
+
+
+def _shortened(text: str) -> str:
+    half = _LONGEST_STRETCH // 2
+    return text if len(text) <= _LONGEST_STRETCH else f"{text[:half]} … {text[-half:]}"

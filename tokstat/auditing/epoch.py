@@ -1,0 +1,119 @@
+"""An epoch's records in a temporary file. Which of them are cut is known only after the last."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from itertools import islice
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import orjson
+import pyarrow as pa
+
+from tokstat.auditing.columns import tables
+from tokstat.auditing.sequences import BatchSequence, Unbatcher
+from tokstat.errors import TokstatError
+
+PAIR = ("chosen_", "rejected_")
+_CHUNK_TOKENS, _CHUNK_RECORDS = 1 << 17, 2048
+_ENDING = 2
+"""The token that ends a sequence is among this many, since a newline may follow it."""
+
+
+def lacks_end(ids: list[int], stops: Collection[int]) -> bool:
+    return not any(token in stops for token in ids[-_ENDING:])
+
+
+class Epoch:
+    def __init__(self, path: Path, stops: frozenset[int], placeholders: Mapping[int, str]) -> None:
+        self._path, self.stops, self._placeholder_ids = path, stops, placeholders
+        self.batches = self.records = self.padding = self.first_batch_size = 0
+        self.placeholders = Counter[str]()
+        self.is_whole = True
+        self._longest = self._at_longest = self._open_at_longest = self._ended = 0
+        self._writer: Any = None
+        self._sides = 0
+
+    def read(self, batches: Iterable[Any], unbatcher: Unbatcher, most: int | None) -> None:
+        chunk: list[tuple[BatchSequence, ...]] = []
+        tokens = 0
+        try:
+            for batch in batches:
+                records = [record for table in tables(batch) for record in unbatcher.records(table)]
+                self.first_batch_size = self.first_batch_size or len(records)
+                if most is not None and self.records + len(records) > most:
+                    records, self.is_whole = records[: most - self.records], False
+                self.batches += bool(records) or self.is_whole
+                self.records += len(records)
+                chunk += records
+                tokens += sum(len(record[0].ids) for record in records)
+                if not self.is_whole:
+                    break
+                if tokens >= _CHUNK_TOKENS or len(chunk) >= _CHUNK_RECORDS:
+                    self._write(chunk)
+                    chunk, tokens = [], 0
+            if chunk:
+                self._write(chunk)
+        finally:
+            if self._writer:
+                self._writer.close()
+        if not self.records:
+            raise TokstatError("the epoch has no rows: the data is empty, or all of it was dropped.")
+
+    @property
+    def limit(self) -> int | None:
+        """The length at which rows were cut. One longest row shows nothing where no row has an end."""
+        is_cut = self.stops and self._open_at_longest and (self._ended or self._at_longest > 1)
+        return self._longest if is_cut else None
+
+    def _write(self, chunk: list[tuple[BatchSequence, ...]]) -> None:
+        self._sides = self._sides or len(chunk[0])
+        if any(len(record) != self._sides for record in chunk):
+            raise TokstatError("some batches hold pairs, and others do not. Audit the two kinds apart.")
+        columns = {}
+        for part, side in zip(PAIR if self._sides == 2 else [""], zip(*chunk, strict=True), strict=True):
+            each, labels, padding, trained = zip(*side, strict=True)
+            ids, offsets = np.concatenate(each), np.cumsum([0, *map(len, each)])
+            self._count(ids, offsets)
+            self.padding += sum(padding)
+            columns[f"{part}input_ids"] = pa.ListArray.from_arrays(offsets, ids)
+            columns[f"{part}labels"] = pa.ListArray.from_arrays(offsets, np.concatenate(labels))
+            columns[f"{part}padding_trained"] = pa.array(trained, pa.int64())
+        table = pa.record_batch(columns)
+        if self._writer is None:
+            options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+            self._writer = pa.ipc.new_stream(str(self._path), table.schema, options=options)
+        self._writer.write(table)
+
+    def _count(self, ids: Any, offsets: Any) -> None:
+        for token, kind in self._placeholder_ids.items():
+            self.placeholders[kind] += int(np.count_nonzero(ids == token))
+        self.placeholders["image"] += int(np.count_nonzero(ids < 0))  # As in LLaVA and Phi-3 Vision.
+        lengths, ended = np.diff(offsets), np.zeros(len(offsets) - 1, bool)
+        for back in range(1, _ENDING + 1):
+            long = lengths >= back
+            ended[long] |= np.isin(ids[offsets[1:][long] - back], [*self.stops])
+        if lengths.max() > self._longest:
+            self._longest, self._at_longest, self._open_at_longest = int(lengths.max()), 0, 0
+        self._ended += int(ended.sum())
+        self._at_longest += int((lengths == self._longest).sum())
+        self._open_at_longest += int(((lengths == self._longest) & ~ended).sum())
+
+    def open(self) -> Any:
+        """A reader of the records, in Arrow's batches."""
+        return pa.ipc.open_stream(pa.OSFile(str(self._path)))
+
+    def record(self, index: int) -> dict[str, Any]:
+        rows = (table.slice(at, 1) for table in self.open() for at in range(len(table)))
+        record: dict[str, Any] = next(islice(rows, index, None)).to_pylist()[0]
+        return record
+
+    def save(self, file: BinaryIO) -> None:
+        """As JSON lines that every other command reads."""
+        for table in self.open():
+            names = [name for name in table.schema.names if not name.endswith("padding_trained")]
+            arrays = [(table[name].values.to_numpy(), table[name].offsets.to_pylist()) for name in names]
+            for at in range(len(table)):
+                lists = (values[offsets[at] : offsets[at + 1]] for values, offsets in arrays)
+                options = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE
+                file.write(orjson.dumps(dict(zip(names, lists, strict=True)), option=options))

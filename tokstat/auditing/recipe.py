@@ -1,0 +1,156 @@
+"""The model and the trainer with which an epoch's records take the path of any other run."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from functools import partial
+from typing import Any
+
+from tokstat.auditing.epoch import PAIR, Epoch, lacks_end
+from tokstat.auditing.probe import Description
+from tokstat.auditing.sequences import Unbatcher
+from tokstat.errors import RecordError, TokstatError
+from tokstat.findings import Finding, Remedy
+from tokstat.render import RenderSetup, open_renderer
+from tokstat.samples import IGNORED, Pair, Sample, TokenIds
+from tokstat.settings import Settings
+from tokstat.text import plural
+from tokstat.trainers.base import Dataset, Encoder, Trainer, TrainerFacts, marked
+from tokstat.trainers.context import Context
+from tokstat.trainers.cuts import keep_first
+from tokstat.trainers.model import Model, load_model
+from tokstat.trainers.schedule import Schedule
+from tokstat.trainers.setup import Recipe
+
+_RAISE_LIMIT = Remedy("shorten", "Raise the limit at which the script or the trainer cuts its rows.")
+_REMEDIES = {
+    "trainer_cuts": _RAISE_LIMIT,
+    "end_of_turn_cut:labels": _RAISE_LIMIT,
+    "nothing_trained:labels": Remedy(
+        "repair",
+        "Every label is -100, so the loss is zero or NaN. If these rows are cut, raise the limit. If not, "
+        "fix the code that makes the mask: often the marker that it searches for is not in the ids.",
+    ),
+}
+
+
+def find_model(description: Description, settings: Settings) -> Model:
+    """With the trainer's or the collator's tokenizer, or else that of the model's name, or else `--model`."""
+    model, notices = None, []
+    if folder := description.get("tokenizer_folder"):
+        model = _load(settings, folder)
+    elif name := description.get("model_name"):
+        try:
+            model = _load(settings, name)
+        except TokstatError as error:
+            if not settings.model:
+                raise TokstatError(
+                    f"the trainer has no tokenizer, so pass one as --model. {error}"
+                ) from error
+    if model is None:
+        model = load_model(settings)
+    elif isinstance(settings.model, str):
+        notices.append("--model had no effect, since the audit found the tokenizer that is trained with.")
+    if model.tokenizer.kind == "simple":
+        notices.append("No tokenizer was found, so ends and turns were not checked. Pass one as --model.")
+    else:
+        notices += model.notices
+    tokenizer = replace(
+        model.tokenizer,
+        name=description.get("tokenizer_name", model.name),
+        stop_ids=tuple(description.get("stop_ids", ())) or model.tokenizer.stop_ids,
+        context=description.get("context") or model.tokenizer.context,
+    )
+    return replace(model, tokenizer=tokenizer, notices=notices)
+
+
+def _load(settings: Settings, model: str) -> Model:
+    return load_model(settings.replace(model=model, tokenizer="transformers", revision=None))
+
+
+def pad_and_stops(model: Model) -> tuple[int | None, frozenset[int]]:
+    backend = model.tokenizer.open()
+    pad, eos = (
+        [*map(int, backend.tokenize([model.tokens[name]], None).ids(0))] if name in model.tokens else []
+        for name in ("pad_token", "eos_token")
+    )
+    return pad[0] if len(pad) == 1 else None, frozenset([*eos[-1:], *(model.tokenizer.stop_ids or ())])
+
+
+def prepare(
+    description: Description, model: Model, epoch: Epoch, unbatcher: Unbatcher, context: Context
+) -> tuple[Recipe, list[str]]:
+    """In the place of `tokstat.trainers.setup.prepare`."""
+    dataset = Dataset("", context.given or (), partial(_open, epoch.limit, epoch.stops))
+    schedule = _schedule(description, epoch)
+    trainer = Trainer("audit", [dataset], schedule, epoch.limit, generates=unbatcher.scores)
+    processes, local = description.get("processes", 1), description.get("local_processes", 1)
+    estimates = [
+        "several processes work on each batch, so some rows may be counted more than once or in parts"
+    ]
+    estimates *= description.get("replicas", 1) < processes and local > 1
+    notices = [*model.notices, *(f"This is an estimate: {cause}." for cause in estimates)]
+    if local < processes:
+        notices.append(f"These are the batches of {local} of the run's {processes} processes.")
+    if unbatcher.scores:
+        notices.append("The model learns a score or a class for each row, so no token has a label.")
+    elif unbatcher.lacks_labels:
+        notices.append("The batches have no labels and no loss mask, so every token counts as trained.")
+    facts: TrainerFacts = {
+        "name": description["name"],
+        "version": description.get("version", ""),
+        "stage": trainer.stage,
+        "config": None,
+        "options_hash": "",
+        "estimates": estimates,
+        "one_draw": False,
+        "datasets": ["<batches>"],
+        "max_length": trainer.limit,
+        "pack_capacity": None,
+        "held_out": 0,
+        "least_rows": 0,
+        "billed": False,
+        "schedule": asdict(schedule),
+        "remedies": {code: [*remedy] for code, remedy in _REMEDIES.items()},
+        "audited": True,
+    }
+    return Recipe(model, trainer, facts), notices
+
+
+def _schedule(description: Description, epoch: Epoch) -> Schedule:
+    """Its steps follow from the number of batches, however many records those hold."""
+    devices, max_steps = description.get("replicas", 1), description.get("max_steps")
+    batches = description.get("batches") or (epoch.batches if epoch.is_whole else 0)
+    # A dataset gives one row at a time, and how those will be batched is not known.
+    is_batched = "batch_size" in description or epoch.first_batch_size > 1
+    size = description.get("batch_size") or epoch.first_batch_size
+    return Schedule(
+        size if is_batched and (batches or max_steps) else 0,
+        description.get("accumulation", 1),
+        description.get("epochs", 1),
+        devices,
+        max_steps,
+        fixed_rows=batches * size * devices,
+    )
+
+
+def _open(limit: int | None, stops: frozenset[int], setup: RenderSetup) -> Encoder:
+    def side(record: Mapping[str, Any], part: str) -> TokenIds:
+        ids, labels = record[f"{part}input_ids"], record[f"{part}labels"]
+        if not ids:
+            raise RecordError("the row is empty, or all of it is padding")
+        if min(ids) < 0:  # The model puts media there, so these are not ids that the vocabulary lacks.
+            labels = [IGNORED if token < 0 else label for token, label in zip(ids, labels, strict=True)]
+            ids = [max(token, 0) for token in ids]
+        read = TokenIds(ids, labels, "input_ids", len(ids) == limit and lacks_end(ids, stops))
+        if read.is_cut:
+            read.findings += (Finding("trainer_cuts", f"it stops at {limit:,} tokens, without its end"),)
+        if count := record[f"{part}padding_trained"]:
+            read.findings += (
+                Finding("padding_trained", f"the loss is taken on {plural(count, 'pad token')}"),
+            )
+        return read
+
+    def read(record: Mapping[str, Any]) -> Sample:
+        return side(record, "") if "input_ids" in record else Pair(*(side(record, part) for part in PAIR))
+
+    return Encoder(read, open_renderer(setup), marked, keep_first)
