@@ -10,6 +10,7 @@ from tokstat.auditing.probe import Description
 from tokstat.auditing.sequences import Unbatcher
 from tokstat.errors import RecordError, TokstatError
 from tokstat.findings import Finding, Remedy
+from tokstat.formats import Codec
 from tokstat.render import RenderSetup, open_renderer
 from tokstat.samples import IGNORED, Pair, Sample, TokenIds
 from tokstat.settings import Settings
@@ -153,4 +154,4 @@ def _open(limit: int | None, stops: frozenset[int], setup: RenderSetup) -> Encod
     def read(record: Mapping[str, Any]) -> Sample:
         return side(record, "") if "input_ids" in record else Pair(*(side(record, part) for part in PAIR))
 
-    return Encoder(read, open_renderer(setup), marked, keep_first)
+    return Encoder(Codec(read), open_renderer(setup), marked, keep_first)

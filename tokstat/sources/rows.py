@@ -79,6 +79,8 @@ def to_values(array: Any, limit: int) -> list[Any]:
         values = [items[span] for span in map(slice, starts.tolist(), stops.tolist())]
     elif pa.types.is_temporal(kind) and not pa.types.is_interval(kind):
         values = list(map(_time_writer(kind), _integers(array).tolist()))
+    elif pa.types.is_integer(kind) and not array.null_count:  # Token ids, for which this is far quicker.
+        values = array.to_numpy().tolist()
     else:
         values = array.to_pylist()
         return _each(str, values) if pa.types.is_decimal(kind) or pa.types.is_interval(kind) else values
