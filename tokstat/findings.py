@@ -339,15 +339,22 @@ CAUSES: dict[str, Remedy] = {
 FLAG = {code: 1 << bit for bit, code in enumerate(KINDS)}
 """Each code's bit in a record's set of findings. Never stored."""
 
-Need = Literal["model", "context", "template", "trainer", "evaluation"]
+Need = Literal["model", "context", "template", "trainer", "format", "evaluation"]
 NEEDS: dict[Need, tuple[str, ...]] = {
-    "model": ("special_token", "unknown_tokens", "tokenizer_error"),
+    "model": (
+        *("special_token", "unknown_tokens", "tokenizer_error"),
+        *("unknown_id", "never_stops", "double_bos", "double_eos"),
+    ),
     "context": ("over_context",),
-    "template": ("dropped_content", "lost_turn", "printed_parts", "reshaped", "template_error"),
+    "template": (
+        *("dropped_content", "lost_turn", "printed_parts", "reshaped", "template_error"),
+        *("already_rendered", "foreign_markers", "ends_in_cue", "prompt_not_prefix"),
+    ),
     "trainer": (
         *("trainer_stops", "trainer_skips", "trainer_drops", "trainer_cuts"),
         *("too_few_examples", "header_cut", "little_room"),
     ),
+    "format": ("format_differs",),
     "evaluation": ("leaked",),
 }
 """The findings that no record can have in a run that lacks one of these."""

@@ -62,6 +62,14 @@ def test_what_is_normal_for_its_kind_is_no_fault(counter, record):
     "record",
     [
         {"input_ids": IDS, "weights": [0.0, 0.0, 1.0, 0.5, 1.0]},
+        {"input_ids": IDS, "labels": [-1, -1, *IDS[2:]]},
+        {"input_ids": [*IDS, 2], "labels": [-100, -100, *IDS[2:], -100], "attention_mask": [1] * 4 + [0] * 2},
+        {
+            "prompt_ids": [2, *IDS[:2]],
+            "prompt_mask": [0, 1, 1],
+            "completion_ids": [*IDS[2:], 2, 2, 2],
+            "completion_mask": [1, 1, 1, 0, 0, 0],
+        },
         {"input_ids": IDS, "token_mask": [0, 0, 1, 1, 1]},
         {"input_ids": IDS, "response_mask": [0, 0, 1, 1, 1]},
         {"input_ids": IDS, "response_mask": [1, 1, 1], "weights": 0.5},
@@ -95,10 +103,52 @@ def test_a_packed_row_has_the_turns_of_all_its_records(counter):
 
 
 def test_a_row_that_fills_a_limit_is_cut(counter):
-    ids = auto_tokenizer(SMOL)(ASKED + "frost " * 200)["input_ids"]
-    for length, code in ((128, "end_of_turn_cut"), (127, "never_stops")):
-        record = {"input_ids": ids[:length], "labels": [-100] * 20 + ids[20:length]}
-        assert counter.measure(record)["findings"] == [code]
+    ids = auto_tokenizer(SMOL)(ASKED + "frost " * 1100)["input_ids"]
+
+    def row(length, padding=0):
+        labels = [-100] * 20 + ids[20:length] + [-100] * padding
+        return {"input_ids": ids[:length] + [0] * padding, "labels": labels}
+
+    for length in (128, 300, 448, 1023):
+        assert counter.measure(row(length))["findings"] == ["end_of_turn_cut"]
+    for record in (row(127), row(50), row(77), row(100, 28)):
+        assert counter.measure(record)["findings"] == ["never_stops"]
+    limited = tokstat.TokenCounter(SMOL, trainer="trl", trainer_args={"max_length": 77})
+    assert limited.measure(row(77))["findings"] == ["end_of_turn_cut"]
+
+
+def test_a_label_that_is_no_id_is_an_error(counter):
+    assert "too large" in counter.measure({"input_ids": IDS, "labels": [10**30] * 5})["error"]
+    row = tokstat.TokenCounter(SMOL, trainer="trl").measure({"input_ids": IDS, "labels": [-1, *IDS[1:]]})
+    assert row["findings"] == ["trainer_stops"]
+
+
+def test_the_ids_of_a_completion_do_not_hide_a_prompt_that_is_text(counter):
+    record = {"prompt": "Why?", "completion": "Frost."}
+    assert counter.measure(record | {"completion_ids": IDS})["total"] == counter.count(record)
+
+
+def test_padding_with_the_eos_is_padding(qwen3):
+    ids = IDS + [auto_tokenizer(qwen3).eos_token_id] * 4
+    assert tokstat.TokenCounter(qwen3).measure({"input_ids": ids, "labels": ids})["findings"] == [
+        "padding_trained"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("code", "model"),
+    [("format_differs", SMOL), ("never_stops", None), ("unknown_id", None), ("foreign_markers", None)],
+)
+def test_a_gate_that_could_never_fail_is_refused(code, model):
+    with pytest.raises(tokstat.TokstatError, match="could never fail"):
+        tokstat.check([chat("Why?", "Frost.")], model=model, fail_on=[code])
+
+
+def test_expand_shows_the_records_that_repeat_another(tmp_path):
+    path = write_jsonl(tmp_path / "d.jsonl", [{}, {}, *(chat(text, "So.") for text in "abab")])
+    for place, lines in ((path, [5, 6]), (f"{path}:4-5", [5])):
+        views = json.loads(invoke("expand", place, "-m", SMOL, "--finding", "duplicate", "--json").stdout)
+        assert [view["line"] for view in views] == lines
 
 
 def test_rendered_strings_are_not_templated_again(counter):

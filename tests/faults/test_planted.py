@@ -123,7 +123,7 @@ def test_a_fault_is_found_in_just_its_records(model_of, name, code, trainer, sou
     rng.shuffle(planted)
     for is_faulty in planted:
         record = (faulty if is_faulty else sound)(tokenizer, conversation(rng))
-        while len(record.get("input_ids", "x")) % 128 == 0:  # Such a row counts as cut.
+        while (size := len(record.get("input_ids", "x"))) % 50 == 0 or size % 64 == 0:  # It may count as cut.
             record = (faulty if is_faulty else sound)(tokenizer, conversation(rng))
         records.append(record)
     found = counter_of(model_of(name), trainer=trainer)._columns(records)["findings"]

@@ -69,7 +69,9 @@ def test_check_fails_and_filter_drops_nothing(tmp_path):
     options = {"model": SMOL, **TRAINERS["4.0"]}
     (example,) = stops(path, "4.0")
     assert example["line"] == 2 and "'note' has a number here, and text in line 1" in example["message"]
-    assert any("cannot load" in notice for notice in tokstat.analyze(path, **options)["notices"])
+    report = tokstat.analyze(path, **options, epochs=1)
+    assert any("cannot load" in notice for notice in report["notices"])
+    assert report["trainer"]["steps"] is report["training"]["steps"] is None
     assert not tokstat.check(path, **options)["passed"]
     done = tokstat.filter(path, **options, output=tmp_path / "kept.jsonl")
     assert (done["kept"], done["reasons"]) == (2, [])

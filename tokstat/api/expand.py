@@ -7,8 +7,10 @@ from contextlib import suppress
 from itertools import islice, takewhile
 from typing import Any
 
+import numpy as np
+
 from tokstat.errors import RecordError, TokstatError
-from tokstat.findings import KINDS, Finding
+from tokstat.findings import FLAG, KINDS
 from tokstat.formats import absent_fields
 from tokstat.measure.counter import TokenCounter, open_counter
 from tokstat.measure.loaded_values import mark_changed
@@ -20,11 +22,16 @@ from tokstat.run.selection import is_dataset
 from tokstat.settings import Settings
 from tokstat.settings.commands import ExpandSettings
 from tokstat.sources import Selection
+from tokstat.stats.duplicates import Seen
 from tokstat.text import plural, suggest
 
 FIRST_FOUND = 20
 """How many records `--finding` shows, unless lines are given too."""
-_NOT_A_RECORDS_OWN = ("duplicate", "leaked", "damaged_file", "too_few_examples")
+_SHOWN_ELSEWHERE = {
+    "leaked": "tokstat check --against FILE",
+    "damaged_file": "tokstat analyze",
+    "too_few_examples": "tokstat analyze",
+}
 
 
 def expand_record(place: str | None, settings: ExpandSettings) -> dict[str, Any]:
@@ -79,10 +86,8 @@ def expand_records(place: str | None, settings: ExpandSettings) -> Iterator[dict
         raise TokstatError("--finding needs the data to search. Pass its path, or --trainer-config.")
     if code is not None and code not in KINDS:
         raise TokstatError(f"{code!r} is no finding's code.{suggest(code, KINDS)}")
-    if code in _NOT_A_RECORDS_OWN:
-        raise TokstatError(
-            f"{code} does not show in one record. See `tokstat analyze --per-sample rows.csv`."
-        )
+    if code in _SHOWN_ELSEWHERE:
+        raise TokstatError(f"{code} does not show in one record. See `{_SHOWN_ELSEWHERE[code]}`.")
     if lines is not None and not lines:
         raise TokstatError(f"{place} names no line: the first number must not be greater than the second.")
     run = Run(path, Settings.taken_from(settings))
@@ -94,8 +99,10 @@ def expand_records(place: str | None, settings: ExpandSettings) -> Iterator[dict
     records: Iterator[tuple[int, StoredRecord]] = enumerate(run.reading.records())
     if lines:
         records = takewhile(lambda one: one[1].line < lines.stop, records)
-        records = (one for one in records if one[1].line in lines)
-    for index, record in islice(_having(code, records, counter), None if lines else FIRST_FOUND):
+        if code != "duplicate":  # A record can repeat one before the first line.
+            records = (one for one in records if one[1].line in lines)
+    records = (one for one in _having(code, records, counter) if not lines or one[1].line in lines)
+    for index, record in islice(records, None if lines else FIRST_FOUND):
         shown += 1
         try:
             yield _measured_view(run, counter, record, index, settings.side)
@@ -109,7 +116,7 @@ def _having(
     code: str | None, records: Iterator[tuple[int, StoredRecord]], counter: TokenCounter
 ) -> Iterator[tuple[int, StoredRecord]]:
     """Without a code, all of them."""
-    batch, found, recipe = None, dict[int, Finding](), counter.recipe
+    batch, flags, recipe, seen = None, np.zeros(0, np.int64), counter.recipe, Seen()
     for index, record in records:
         if record.batch is not batch:
             batch = record.batch
@@ -117,10 +124,10 @@ def _having(
             if code:
                 measured = counter.measure_batch(batch.values, record.task.folder, record.task.dataset)
                 rows = make_rows(measured, recipe, False)
-                found = flag_findings(rows, measured, recipe.model.tokenizer.context, batch.notes).get(
-                    code, {}
-                )
-        if not code or record.at in found:
+                flag_findings(rows, measured, recipe.model.tokenizer.context, batch.notes)
+                flags, counted = rows.flags, np.flatnonzero(rows.total >= 0)
+                flags[counted[seen.repeats(rows.digest[counted])]] |= FLAG["duplicate"]
+        if not code or flags[record.at] & FLAG[code]:
             yield index, record
 
 

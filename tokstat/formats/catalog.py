@@ -117,7 +117,12 @@ _REJECTED_MEDIA = _each("rejected_images", "rejected_videos", "rejected_audios")
 
 INPUT_IDS = Shape(("input_ids",), tokenized.input_ids)
 _PAIR_IDS = Shape(tokenized.CHOSEN_ID_KEYS, tokenized.pair_ids, fits=_value(tokenized.holds_ids))
-_COMPLETION_IDS = _PAIR_IDS._replace(keys=tokenized.COMPLETION_ID_KEYS, read=tokenized.completion_ids)
+_COMPLETION_IDS = _PAIR_IDS._replace(
+    keys=tokenized.COMPLETION_ID_KEYS,
+    read=tokenized.completion_ids,
+    # Beside a prompt that is only there as text, they are not the whole sequence.
+    needs=lambda layout: not layout.prompts or any(key in layout.names for key in tokenized.PROMPT_ID_KEYS),
+)
 _TOKENS = _PAIR_IDS._replace(
     keys=("tokens",), read=tokenized.input_ids, needs=lambda layout: "text" not in layout.names
 )

@@ -12,12 +12,13 @@ from tokstat.text import plural
 
 LOSS_MASK_KEYS = ("completion_mask", "assistant_masks", "loss_mask", "token_mask", "response_mask", "weights")
 _SPELLINGS = ("{}_input_ids", "{}_ids", "input_ids_{}")
-CHOSEN_ID_KEYS, COMPLETION_ID_KEYS, _PROMPT_ID_KEYS = (
+CHOSEN_ID_KEYS, COMPLETION_ID_KEYS, PROMPT_ID_KEYS = (
     tuple(spelling.format(part) for spelling in _SPELLINGS) for part in ("chosen", "completion", "prompt")
 )
 ID_KEYS = ("input_ids", *CHOSEN_ID_KEYS, *COMPLETION_ID_KEYS, "tokens")
 """The columns that mark a record of token ids."""
 _FLAGS = (int, bool, float)
+_TOO_LARGE = 1 << 48
 
 
 def holds_ids(stored: Any) -> bool:
@@ -35,7 +36,7 @@ def input_ids(record: Record, layout: KeyLayout, key: str) -> TokenIds:
 def completion_ids(record: Record, layout: KeyLayout, key: str) -> TokenIds:
     """A sequence, or what follows the record's prompt if that has a column of its own."""
     side = _without_padding(_labelled(record, key), record, key)
-    if (name := next((name for name in _PROMPT_ID_KEYS if filled(record.get(name))), None)) is None:
+    if (name := next((name for name in PROMPT_ID_KEYS if filled(record.get(name))), None)) is None:
         return side
     prompt = _without_padding(TokenIds(read_ids(record[name], name), None, side.shape), record, name).ids
     if side.ids[: len(prompt)] != prompt:
@@ -61,6 +62,10 @@ def _labelled(record: Record, key: str) -> TokenIds:
     # A single label is a class, and a single weight is the record's: they say nothing of the tokens.
     if filled(stored := loose_json(record.get(name := _beside(key, "labels")))) and isinstance(stored, list):
         labels = _numbers(stored, name, len(ids))
+        if max(labels) >= _TOO_LARGE:
+            raise RecordError(f"{name!r} holds a number that is too large for a token's id")
+        if any(label < 0 for label in {*labels} - {IGNORED}):  # nanoGPT masks with -1.
+            labels = [label if label >= 0 else IGNORED for label in labels]
     masks = [
         _mask(record, name, len(ids))
         for name in LOSS_MASK_KEYS
@@ -75,15 +80,22 @@ def _labelled(record: Record, key: str) -> TokenIds:
 
 
 def _without_padding(side: TokenIds, record: Record, key: str) -> TokenIds:
-    mask = _mask(record, name := _beside(key, "attention_mask"), len(side.ids))
+    name = _beside(key, "attention_mask")
+    if name not in record and key in (*PROMPT_ID_KEYS, *COMPLETION_ID_KEYS):
+        name = _beside(key, "mask")  # As in the rollouts of TRL's GRPO.
+    mask = _mask(record, name, len(side.ids))
     if mask is None or 0 not in mask:
         return side
     if not any(mask):
         raise RecordError(f"{name!r} marks every token as padding")
-    if trained := sum(
-        not on and label != IGNORED for on, label in zip(mask, side.labels or (), strict=False)
-    ):
-        side.findings = (Finding("padding_trained", f"the loss is taken on {plural(trained, 'pad token')}"),)
+    hidden = [at for at, label in enumerate(side.labels or ()) if label != IGNORED and not mask[at]]
+    # `input_ids != pad` hides each EOS that is the pad token. The token before it still learns to predict it.
+    if all(at and mask[at - 1] and side.ids[at - 1] != side.ids[at] for at in hidden):
+        for at in hidden:
+            mask[at] = 1
+    else:
+        padding = plural(len(hidden), "pad token")
+        side.findings = (Finding("padding_trained", f"the loss is taken on {padding}"),)
     side.ids, side.labels = [*compress(side.ids, mask)], side.labels and [*compress(side.labels, mask)]
     return side
 
@@ -92,7 +104,7 @@ def read_ids(stored: Any, key: str) -> list[int]:
     ids = _numbers(stored, key)
     if min(ids) < 0:
         raise RecordError(f"{key!r} holds a negative number")
-    if max(ids) >= 1 << 48:
+    if max(ids) >= _TOO_LARGE:
         raise RecordError(f"{key!r} holds a number that is too large for a token's id")
     return ids
 

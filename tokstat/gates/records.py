@@ -26,6 +26,7 @@ _LACKING: dict[Need, str] = {
     "context": "no known context. Pass a --model whose config gives it, or use --max-length",
     "template": "no chat template. Pass a --model that has one, or --chat-template",
     "trainer": "no trainer. Pass --trainer-config or --trainer, or use --max-length",
+    "format": "no trainer's own `template` to hold against a model's, as LLaMA-Factory and ms-swift have",
     "evaluation": "no evaluation set to look for. Pass --against FILE",
 }
 _UNITS = {
@@ -181,6 +182,7 @@ class RecordRules:
             "context": model.tokenizer.context is not None,
             "template": model.method == "template" or bool(recipe.facts),
             "trainer": bool(recipe.facts),
+            "format": bool(recipe.trainer.prompt_format and model.templates),
             "evaluation": bool(self._settings.against),
         }
         for need, codes in NEEDS.items():

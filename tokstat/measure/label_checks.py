@@ -125,7 +125,7 @@ def _doubled(outcome: Outcome, control: ControlTokens) -> Iterator[BatchFinding]
         found = long
         for position in (1, 0):
             found = found[batch.ids_at(batch.offset[found] + position) == control.bos]
-        if control.bos == control.pad:  # Then token ids may be padded on the left.
+        if control.bos in (control.pad, control.eos):  # Then token ids may be padded on the left.
             found = found[[batch.origin(at) != "labels" for at in found]]
         yield BatchFinding("double_bos", found, lambda _: "the first two tokens are both BOS")
     if control.stops and control.newline is not None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from tokstat.arrays import Ints
 from tokstat.measure.control_tokens import ControlTokens
-from tokstat.samples import TokenIds
+from tokstat.samples import IGNORED, TokenIds
 from tokstat.segments import BODY, CLOSER, HEADER, MARKED, PART_BITS, REPLY, TEMPLATE, message_of
 from tokstat.tokens.spans import Bools, Spans
 from tokstat.trainers.cuts import BatchFinding
@@ -39,11 +39,14 @@ def _ends_open(outcome: Outcome, control: ControlTokens) -> Bools:
     return np.bincount(runs.owner, minlength=len(batch.total)) > 0
 
 
-def _fills_a_limit(side: TokenIds) -> bool:
+def _fills_a_limit(side: TokenIds, limit: int | None) -> bool:
     """Saved ids do not say where they were cut, but limits are round numbers."""
     if side.is_cut is not None:
         return side.is_cut
-    return len(side.ids) % 128 == 0 or len(side.ids) % 500 == 0
+    if side.labels and side.labels[-1] == IGNORED:  # There was room for padding after the reply.
+        return False
+    size = len(side.ids)
+    return size == limit or (size >= 100 and 0 in (size % 50, size % 64, (size + 1) % 512))
 
 
 class _Replies:
@@ -135,7 +138,7 @@ class _Replies:
         for group in np.flatnonzero(unended).tolist():
             side = batch.sides[at := int(self._owner[group])]
             if isinstance(side, TokenIds):
-                cut[group] = not has_closer[group] and _fills_a_limit(side)
+                cut[group] = not has_closer[group] and _fills_a_limit(side, self._outcome.limit)
                 unended[group] = has_closer[group] or side.labels is not None
             elif infers_labels:  # The real trainer may add an end to a text, or to a reply that has none.
                 unended[group] = (
@@ -147,7 +150,10 @@ class _Replies:
             end = control.name(closers[group]) if group in closers else "ordinary text"
             return f"ends in {end}, and generation stops only at {stops}"
 
-        yield self._finding("end_of_turn_cut", unended & cut, lambda _: "is cut before its end", "labels")
+        def seems_cut(group: int) -> str:
+            return f"has no end, and seems to be cut at {batch.total[self._owner[group]]:,} tokens"
+
+        yield self._finding("end_of_turn_cut", unended & cut, seems_cut, "labels")
         yield self._finding("never_stops", unended & has_closer, wrong_end)
         unended &= ~cut & ~self._in_sequence(unended & has_closer)
         yield self._finding("never_stops", unended, lambda _: f"does not end in {stops}", "no_end")

@@ -23,8 +23,8 @@ def check_ids(side: TokenIds, control: ControlTokens) -> tuple[list[Finding], bo
     if (trained & (labels != ids)).any():  # Shifted, or for a task such as masked language modelling.
         finding = Finding("labels_shifted", "each label is the id of the next position")
         return [finding] * side.is_shifted(), False
-    is_pad = ids == control.pad
-    padding = np.logical_and.accumulate(is_pad) | np.logical_and.accumulate(is_pad[::-1])[::-1]
-    if (count := int((padding & trained).sum())) >= _LEAST_PADDING:
-        return [Finding("padding_trained", f"the loss is taken on {plural(count, 'pad token')}")], True
+    for pad in (control.pad, control.eos):  # Many scripts pad with the EOS, whatever the tokenizer names.
+        edges = (np.logical_and.accumulate(ids[::step] == pad) & trained[::step] for step in (1, -1))
+        if (count := max(int(edge.sum()) for edge in edges)) >= _LEAST_PADDING:
+            return [Finding("padding_trained", f"the loss is taken on {plural(count, 'pad token')}")], True
     return [], True

@@ -98,12 +98,13 @@ def _describe(measured: Measurement, sequence: int, backend: Backend, recipe: Re
     texts = [part for at in counted.texts_of(sequence) for part in _token_texts(backend, counted.texts[at])]
     places, fixed = counted.fixed_places(sequence)
     spelled = recipe.model.tokenizer.spells_chat and bool(messages_of(measured.sides[sequence]))
-    for place, number in zip(places[::-1].tolist(), fixed[::-1], strict=True):
-        texts.insert(place, backend.spell([number])[0][0] if spelled and number >= 0 else "")
     if isinstance(side := measured.sides[sequence], TokenIds):
         spelled = True
         size = recipe.model.tokenizer.vocabulary_size
         texts = [*_decoded_texts(backend, side.ids, size and size + len(recipe.model.lacking_tokens))]
+    else:
+        for place, number in zip(places[::-1].tolist(), fixed[::-1], strict=True):
+            texts.insert(place, backend.spell([number])[0][0] if spelled and number >= 0 else "")
     ids = [number if number >= 0 else None for number in counted.ids(sequence).tolist()]
     labels = [LABELS[label] for label in counted.label[own].repeat(counted.size[own])]
     codes = counted.codes[own].repeat(counted.size[own]).tolist()

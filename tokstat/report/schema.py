@@ -141,7 +141,7 @@ class TrainerFigures(KeptCounts):
     packs: int | None  #: Null without packing.
     pack_capacity: int | None  #: The most tokens in a pack.
     lost_in_packing: int  #: Kept tokens that packing throws away.
-    steps: int | None  #: Optimizer steps. Null if the batch size is not known.
+    steps: int | None  #: Optimizer steps. Null if the batch size is not known, or the data cannot be loaded.
     epochs: float  #: Passes over the data.
     batch_size: int | None  #: Rows or packs in one step.
     devices: int  #: As given by world_size.

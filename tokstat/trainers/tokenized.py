@@ -23,6 +23,8 @@ def read_tokenized(record: Mapping[str, Any], masks: Sequence[str] = ()) -> Toke
             raise fatal(f"{key!r} is not a list of whole numbers")
         if not isinstance(ids, list) or len(values) != len(ids):
             raise fatal(f"{key!r} and 'input_ids' differ in length")
+    if keys == ["labels"] and (wrong := [one for one in {*record["labels"]} - {IGNORED} if one < 0]):
+        raise fatal(f"'labels' holds {wrong[0]}, and the loss passes over only {IGNORED}")
     rows = zip(record["input_ids"], *(record[key] for key in keys), strict=True)
     labels = record["labels"] if keys == ["labels"] else [one if all(on) else IGNORED for one, *on in rows]
     return TokenIds(record["input_ids"], labels, "tokenized")

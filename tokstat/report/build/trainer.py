@@ -19,6 +19,7 @@ class TrainerReport:
     def __init__(self, summary: Summary, facts: TrainerFacts, training: Training) -> None:
         self._summary, self._sums, self._facts, self._training = summary, summary.sums, facts, training
         self._datasets = [f"trainer:{at}" for at in range(len(facts["datasets"]))]
+        self._starts = not summary.sums["cause:trainer_stops:column_types"]
 
     def check_size(self) -> None:
         """Notes a dataset that the trainer would refuse. One shard of many cannot tell."""
@@ -51,7 +52,7 @@ class TrainerReport:
             "packs": packs,
             "pack_capacity": facts["pack_capacity"],
             "lost_in_packing": self._sums["trainer:lost"],
-            "steps": schedule.steps(rows if packs is None else packs),
+            "steps": schedule.steps(rows if packs is None else packs) if self._starts else None,
             "epochs": epochs,
             "batch_size": schedule.batch_size * schedule.accumulation * schedule.devices or None,
             "devices": schedule.devices,
@@ -70,7 +71,7 @@ class TrainerReport:
         is_redrawn = schedule.fixed_rows is not None and kept["dropped"]
         is_unknown = facts["held_out"] or schedule.max_steps or is_redrawn or batched is None
         tokens = None if is_unknown else kept["kept"] - self._sums[f"{prefix}:lost"]
-        return self._training.cost(tokens, rows, batched)
+        return self._training.cost(tokens, rows, batched if self._starts else None)
 
     def limit_row(self, limit: int) -> LimitRow:
         (prefix, parts), of, sums = self._prefixes(limit), self._summary.histograms, self._sums
