@@ -186,6 +186,17 @@ def test_a_format_differs_only_in_the_records_that_it_changes(qwen3):
         assert ["format_differs" in row["findings"] for row in rows] == expected
 
 
+def test_the_formats_that_would_agree_are_named(qwen3):
+    def differences(template):
+        counter = tokstat.TokenCounter(qwen3, trainer="llama-factory", trainer_args={"template": template})
+        found = counter.inspect(chat("Why?", "Frost."))["findings"]
+        return [one["message"] for one in found if one["code"] == "format_differs"]
+
+    (message,) = differences("qwen")
+    named = message.partition("its prompt is that of ")[2].split(" or ")
+    assert "qwen3" in named and not any(map(differences, named))
+
+
 @pytest.mark.parametrize(("setting", "is_fault"), [("turn", False), ("last", False), ("none", True)])
 def test_one_trained_end_teaches_the_model_to_stop(setting, is_fault):
     options = {"type": "chat_template", "train_on_eos": setting}

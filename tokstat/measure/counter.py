@@ -186,10 +186,10 @@ class TokenCounter:
 
     @cached_property
     def _served(self) -> ServedFormat | None:
-        name, setup = self.recipe.trainer.prompt_format, self._rendering.setup
+        trainer, setup = self.recipe.trainer, self._rendering.setup
         return (
-            ServedFormat(name, self.encoder(0).render, setup, self.backend)
-            if name and setup.templates
+            ServedFormat(trainer, self.encoder(0).render, setup, self.backend)
+            if trainer.prompt_format and setup.templates
             else None
         )
 

@@ -13,11 +13,14 @@ from tokstat.segments import LABEL, REPLY, Segments
 from tokstat.text import excerpt
 from tokstat.tokens.batch import TokenBatch
 from tokstat.tokens.counted import Counted, SegmentColumns
+from tokstat.trainers.base import Trainer
 from tokstat.trainers.cuts import BatchFinding
 
 _QUESTION = {"role": "user", "content": "Hello"}
 _REPLY = {"role": "assistant", "content": "Hi"}
 _SYSTEM = {"role": "system", "content": "Be brief."}
+_PROMPTS = ([_QUESTION], [_SYSTEM, _QUESTION])
+_Render = Callable[[Conversation], Segments]
 _CONTEXT = 20
 """The characters that a message shows before the first difference."""
 
@@ -25,18 +28,28 @@ _CONTEXT = 20
 class ServedFormat:
     """Compares the two on a probe with a system prompt and on one without, so no record is rendered twice."""
 
-    def __init__(
-        self, name: str, render: Callable[[Conversation], Segments], setup: RenderSetup, backend: Backend
-    ) -> None:
-        self._name, self._render, self._backend, self._tags = name, render, backend, setup.tags
+    def __init__(self, trainer: Trainer, render: _Render, setup: RenderSetup, backend: Backend) -> None:
+        self._name, self._backend, self._tags = trainer.prompt_format, backend, setup.tags
         self._serve = open_template(setup, setup.templates, {"add_generation_prompt": True})
-        self._differences = [self._difference([_QUESTION]), self._difference([_SYSTEM, _QUESTION])]
+        self._differences = [self._difference(render, prompt) for prompt in _PROMPTS]
+        others = trainer.open_formats(setup) if trainer.open_formats and any(self._differences) else {}
+        if fitting := [
+            name
+            for name, other in others.items()
+            if all(self._difference(other, one) == "" for one in _PROMPTS)
+        ]:
+            hint = f"; its prompt is that of {' or '.join(fitting)}"
+            self._differences = [one and one + hint for one in self._differences]
 
-    def _difference(self, prompt: list[dict[str, str]]) -> str | None:
+    def _difference(self, render: _Render, prompt: list[dict[str, str]]) -> str | None:
+        """Empty if there is none, and None if the trainer's format refuses the prompt."""
         try:
             served = self._serve(Conversation([*prompt], "openai"))
-            trained = self._render(Conversation([*prompt, _REPLY], "openai"))
         except RecordError:  # There is nothing to compare, as for a template without system prompts.
+            return ""
+        try:
+            trained = render(Conversation([*prompt, _REPLY], "openai"))
+        except RecordError:
             return None
         # Whether a reply opens with reasoning depends on the record, and a space goes with its first word.
         text = served.text.partition(self._tags.open)[0].partition(self._tags.close)[0].rstrip()
@@ -44,7 +57,7 @@ class ServedFormat:
         counted = Counted(SegmentColumns([served, trained]), self._backend)
         wanted, ids = counted.ids(0).tolist(), counted.ids(1).tolist()
         if ids[: len(wanted)] == wanted:
-            return None
+            return ""
         ours, theirs = self._backend.decode(ids), self._backend.decode(wanted)
         if ours.startswith(theirs):
             return f"the format {self._name} splits the prompt into other tokens than the model's template"

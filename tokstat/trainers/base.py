@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NotRequired, TypedDict
 
+from tokstat.conversation import Conversation
 from tokstat.errors import RecordError
 from tokstat.findings import Remedy
 from tokstat.formats import Codec
@@ -133,6 +134,8 @@ class Trainer:
     """The trained model stops at these, besides its own."""
     prompt_format: str | None = None
     """The name of the format in which it writes prompts, if it does not use the model's template."""
+    open_formats: Callable[[RenderSetup], Mapping[str, Callable[[Conversation], Segments]]] | None = None
+    """Gives a renderer for each value that `prompt_format` could have."""
     billed: bool = False
     """Each kept token is paid for in each epoch."""
     takes_ids: bool = True

@@ -1,16 +1,19 @@
 """From a LLaMA-Factory config to a trainer."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from tokstat.conversation import Conversation
 from tokstat.findings import Remedy
 from tokstat.formats import Codec
 from tokstat.render import RenderSetup, open_template
 from tokstat.render.prompts.checks import missing_tokens, writes_date
 from tokstat.render.prompts.table import LLAMA_FACTORY_FORMATS, PromptFormat
 from tokstat.render.prompts.tools import LLAMA_FACTORY_TOOLS
+from tokstat.segments import Segments
 from tokstat.trainers.base import (
     Dataset,
     Encoder,
@@ -126,6 +129,7 @@ def build(config: Config, context: Context) -> Trainer:
         dated=bool(prompt and writes_date(prompt, rules.tools_for(prompt))),
         stop_tokens=(tokens["eos_token"], *(prompt.stop_words if prompt else ())),
         prompt_format=name if stage != "pt" else None,
+        open_formats=partial(_open_formats, rules, model),
         remedies=_REMEDIES,
         notices=tuple(notices),
         loader=Loader(parses_arrays=False, keeps_json=False),
@@ -141,6 +145,15 @@ def _named_tokens(model: Model, prompt: PromptFormat | None, name: str | None) -
     tokens.setdefault("pad_token", tokens["eos_token"])
     tokens["document_end"] = "<|end_of_text|>" if name == "llama3" else tokens["eos_token"]
     return tokens
+
+
+def _open_formats(
+    rules: LlamaFactoryRules, model: Model, setup: RenderSetup
+) -> dict[str, Callable[[Conversation], Segments]]:
+    return {
+        name: LlamaFactoryRenderer(setup, replace(rules, tokens=_named_tokens(model, one, name)), one).render
+        for name, one in LLAMA_FACTORY_FORMATS.items()
+    }
 
 
 def _new_tokens(config: Config) -> list[str]:
