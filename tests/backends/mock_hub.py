@@ -10,7 +10,8 @@ from types import SimpleNamespace
 from urllib.parse import unquote, urlsplit
 
 import pytest
-from huggingface_hub import constants, hf_api
+from huggingface_hub import constants, file_download, hf_api, hf_hub_url
+from huggingface_hub.utils import _http
 
 MODEL, COMMIT = "owner/name", "a" * 40
 
@@ -55,6 +56,17 @@ def _hash(data):
     return hashlib.sha1(data).hexdigest()
 
 
+def _go_offline(patch):
+    patch.setattr(constants, "HF_HUB_OFFLINE", True)
+    _reset_sessions()
+
+
+def _reset_sessions():
+    """Older clients decide whether they are offline when they open a session."""
+    if hasattr(_http, "reset_sessions"):
+        _http.reset_sessions()
+
+
 @contextmanager
 def mock_hub(folder, files):
     """Serves `files`, from names to texts, as `MODEL`, with empty caches in `folder`.
@@ -68,18 +80,20 @@ def mock_hub(folder, files):
             files=dict(files),
             faults={},
             repository=folder / "hub" / "models--owner--name",
-            go_offline=lambda: patch.setattr(constants, "HF_HUB_OFFLINE", True),
+            go_offline=lambda: _go_offline(patch),
         )
         patch.setenv("TOKSTAT_CACHE_DIR", str(folder / "cache"))
         patch.setattr(constants, "ENDPOINT", url)
-        patch.setattr(
-            constants, "HUGGINGFACE_CO_URL_TEMPLATE", url + "/{repo_id}/resolve/{revision}/{filename}"
-        )
+        template = url + "/{repo_id}/resolve/{revision}/{filename}"
+        for module in (constants, file_download):  # Older clients copy it.
+            patch.setattr(module, "HUGGINGFACE_CO_URL_TEMPLATE", template, raising=False)
+        assert hf_hub_url(MODEL, "config.json").startswith(url)
+        patch.setattr("transformers.utils.hub.TRANSFORMERS_CACHE", str(folder / "hub"), raising=False)
         patch.setattr(constants, "HF_HUB_CACHE", str(folder / "hub"))
         patch.setattr(constants, "HF_HUB_OFFLINE", False)
         patch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
         patch.setattr(hf_api.api, "endpoint", url)
-        patch.setattr("transformers.utils.hub._hf_api", hf_api.HfApi(url))
+        patch.setattr("transformers.utils.hub._hf_api", hf_api.HfApi(url), raising=False)
         patch.setattr(
             "huggingface_hub.utils._http.time", SimpleNamespace(**vars(time) | {"sleep": lambda _: None})
         )
@@ -88,3 +102,4 @@ def mock_hub(folder, files):
             yield server.state
         finally:
             server.shutdown()
+            _reset_sessions()

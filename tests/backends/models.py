@@ -86,6 +86,6 @@ def tiny_model():
     tokenizer.pre_tokenizer = WhitespaceSplit()
     return {
         "tokenizer.json": tokenizer.to_str(),
-        "tokenizer_config.json": '{"tokenizer_class": "TokenizersBackend"}',
+        "tokenizer_config.json": '{"tokenizer_class": "PreTrainedTokenizerFast"}',
         "config.json": '{"model_type": "llama"}',
     }

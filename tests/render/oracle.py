@@ -150,6 +150,7 @@ class Oracle:
                 tools=record.get("tools"),
                 chat_template=self.template,
                 return_assistant_tokens_mask=self.tagged,
+                return_dict=True,
                 **BOS,
             )
         except Exception:

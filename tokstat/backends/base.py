@@ -214,6 +214,12 @@ class Resolved:
     """The backend answers `spell` too: the model has Mistral's prompt format, and no template."""
     stop_ids: tuple[int, ...] | None = None
     """Where generation stops, as generation_config.json says. None without that file."""
+    drops_nulls: bool = True
+    """`apply_chat_template` removes a message's null values. This and the next two vary with the release."""
+    copies_reasoning: bool = True
+    """It gives a template a message's reasoning as both `reasoning_content` and `thinking`."""
+    masks_by_overlap: bool = True
+    """Its assistant mask has every token that overlaps a pair of generation tags."""
 
 
 def refusal(text: str, error: BaseException) -> RecordError:

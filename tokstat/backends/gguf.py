@@ -20,16 +20,26 @@ def is_gguf(path: Path) -> bool:
 
 def load(path: Path) -> tuple[Any, list[str]]:
     """A transformers tokenizer, and the reasons why it may not be the model's own."""
-    from transformers import PreTrainedTokenizerFast
-    from transformers.integrations.gguf import gguf_tokenizer_mapping as mapping
+    from transformers import PreTrainedTokenizerFast, __version__
 
+    try:
+        from transformers.integrations.gguf.gguf_tokenizer_mapping import (
+            GGUF_PRE_TOKENIZER_SPLITS,
+            GGUF_TOKENIZER_MAPPING,
+            convert_gguf_tokenizer,
+        )
+    except ImportError as error:
+        raise TokstatError(
+            f"reading a GGUF file needs a newer transformers than {__version__}. Install 5.19 or later, "
+            "or pass --model the Hub id of the model that the file was made from."
+        ) from error
     header = read_header(path)
     if "tokenizer.ggml.tokens" not in header:
         raise TokstatError(f"{path} holds no tokenizer. Pass the model's main file, or its first part.")
     architecture = header.get("general.architecture", "")
     parts, settings = (
         {name: header[f"tokenizer.{key}"] for key, name in names.items() if f"tokenizer.{key}" in header}
-        for names in (mapping.GGUF_TOKENIZER_MAPPING[group] for group in ("tokenizer", "tokenizer_config"))
+        for names in (GGUF_TOKENIZER_MAPPING[group] for group in ("tokenizer", "tokenizer_config"))
     )
     kind, split = parts.get("tokenizer_type"), parts.get("pre_tokenizer_type")
     if kind == "llama":
@@ -43,9 +53,9 @@ def load(path: Path) -> tuple[Any, list[str]]:
         settings["chat_template"] = named | ({"default": header[_TEMPLATE]} if _TEMPLATE in header else {})
     if limit := header.get(f"{architecture}.context_length"):
         settings["model_max_length"] = limit
-    pipeline, _ = mapping.convert_gguf_tokenizer(architecture, parts)
+    pipeline, _ = convert_gguf_tokenizer(architecture, parts)
     doubts = []
-    if kind == "gpt2" and split != "gpt-2" and split not in mapping.GGUF_PRE_TOKENIZER_SPLITS:
+    if kind == "gpt2" and split != "gpt-2" and split not in GGUF_PRE_TOKENIZER_SPLITS:
         doubts.append(
             f"transformers does not know how {path.name} splits text ({split or 'it does not say'}), so "
             "GPT-2's way is assumed. Pass the model's Hub id for exact counts."

@@ -8,6 +8,8 @@ import json
 import os
 import re
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -87,7 +89,6 @@ def fetch(model: str, revision: str | None) -> Snapshot:
 def _download(model: str, revision: str | None) -> tuple[str, list[str]]:
     """The commit, and the files that were wanted from it."""
     from huggingface_hub import hf_hub_download, list_repo_files, model_info
-    from huggingface_hub.utils import disable_progress_bars
 
     info = model_info(model, revision=revision)
     listing = [file.rfilename for file in info.siblings or ()] or list_repo_files(model, revision=info.sha)
@@ -95,13 +96,27 @@ def _download(model: str, revision: str | None) -> tuple[str, list[str]]:
         name for name in listing if _matches(name, FILES) and name.rpartition("/")[0] in ("", NAMED_TEMPLATES)
     ]
     cache.store(_listing_key(model, info.sha), {"files": names}, {})
-    with disable_progress_bars():
+    with _without_progress_bars():
         for name in names:
             hf_hub_download(model, name, revision=info.sha)
         if names and revision != info.sha:
             # Asking by branch moves that branch in the cache, which is safe now that every file is there.
             hf_hub_download(model, names[0], revision=revision)
     return info.sha, names
+
+
+@contextmanager
+def _without_progress_bars() -> Iterator[None]:
+    """Older clients have no context manager for this."""
+    from huggingface_hub import utils
+
+    were_shown = not utils.are_progress_bars_disabled()
+    utils.disable_progress_bars()
+    try:
+        yield
+    finally:
+        if were_shown:
+            utils.enable_progress_bars()
 
 
 def _listing_key(model: str, commit: str) -> str:
@@ -137,13 +152,15 @@ def cached_snapshot(model: str, revision: str | None = None) -> Snapshot | None:
 
 
 def _cached_listing(model: str, folder: Path) -> list[str] | None:
-    from huggingface_hub import errors, get_cached_repo_tree
+    import huggingface_hub as client
 
     if facts := cache.load(_listing_key(model, folder.name)):
         return list(facts["files"])
+    if not hasattr(client, "get_cached_repo_tree"):
+        return None
     try:
-        return [file.path for file in get_cached_repo_tree(model, revision=folder.name)]
-    except errors.CachedRepoTreeNotFoundError:
+        return [file.path for file in client.get_cached_repo_tree(model, revision=folder.name)]
+    except client.errors.CachedRepoTreeNotFoundError:
         return None
 
 

@@ -12,7 +12,7 @@ from operator import index
 from pathlib import Path
 from typing import Any
 
-from tokstat.backends import cache, gguf, hub, mistral, stored
+from tokstat.backends import cache, gguf, hub, mistral, release, stored
 from tokstat.backends.base import Backend, Encoding, Request, Resolved, refusal
 from tokstat.errors import RecordError, TokstatError, describe
 from tokstat.locks import loading_transformers
@@ -20,7 +20,7 @@ from tokstat.locks import loading_transformers
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _INPUTS = (*hub.FILES, "*.py")
 # A class that overrides one of these does something that its serialized pipeline does not.
-_ENCODING_METHODS = ("__call__", "encode", "_encode_plus", "tokenize")
+_ENCODING_METHODS = ("__call__", "encode", "_call_one", "_encode_plus", "_batch_encode_plus", "tokenize")
 # No vocabulary has these characters, and their last bytes differ.
 _RARE_CHARACTERS = "\U00013141\U00012232\U0002a6a5"
 _MISTRAL = {"engine": "mistral-common"}
@@ -98,7 +98,7 @@ def _facts(path: Path, request: Request, load: Callable[[], tuple[Any, list[str]
 
 def _is_mistral(tokenizer: Any) -> bool:
     """AutoTokenizer prefers a model's tekken.json wherever mistral-common is installed."""
-    return type(tokenizer).__name__ == "MistralCommonBackend"
+    return type(tokenizer).__name__ in ("MistralCommonBackend", "MistralCommonTokenizer")
 
 
 def _key(path: Path, request: Request) -> str:
@@ -188,7 +188,12 @@ def _load(
             if Path(source).is_file():
                 return PreTrainedTokenizerFast(tokenizer_file=source), []
             tokenizer = AutoTokenizer.from_pretrained(
-                source, revision=revision, trust_remote_code=trust_remote_code, local_files_only=local
+                source,
+                revision=revision,
+                trust_remote_code=trust_remote_code,
+                local_files_only=local,
+                # transformers 4 may have a cache of its own, in TRANSFORMERS_CACHE.
+                cache_dir=str(folder.parents[2]) if revision else None,
             )
         except TokstatError:
             raise
@@ -197,11 +202,12 @@ def _load(
                 raise TokstatError(
                     f"{source} needs remote code. Read that code, then pass --trust-remote-code."
                 ) from error
+            advice = (
+                "Pass --model a Hub id, or a folder that holds the model's tokenizer files. A recent model "
+                f"may need a newer transformers than {_versions()['transformers']}."
+            )
             raise TokstatError(
-                f"cannot load a tokenizer from {source}: {describe(error, 200)} "
-                + _advice(
-                    folder, "Pass --model a Hub id, or a folder that holds the model's tokenizer files."
-                )
+                f"cannot load a tokenizer from {source}: {describe(error, 200)} {_advice(folder, advice)}"
             ) from error
     if _is_mistral(tokenizer):
         return tokenizer, []
@@ -239,6 +245,7 @@ def _inspect(tokenizer: Any, digest: str, reference: bool) -> dict[str, Any]:
     backend = TransformersBackend(tokenizer)
     templates = getattr(tokenizer, "chat_template", None) or {}
     added = list(getattr(tokenizer, "added_tokens_decoder", {}).values())
+    named = tokenizer.special_tokens_map  # transformers 4 also has the list of unnamed ones there.
     special = {*tokenizer.all_special_tokens, *(token.content for token in added if token.special)}
     # These calls also turn off any truncation and padding that was saved with the pipeline.
     bare, wrapped = list(backend.encode("a").ids), list(tokenizer("a")["input_ids"])
@@ -253,7 +260,7 @@ def _inspect(tokenizer: Any, digest: str, reference: bool) -> dict[str, Any]:
         "digest": cache.digest(serialized) if serialized else digest,
         "unknown_id": _unknown_id(backend),
         "templates": dict(templates) if isinstance(templates, dict) else {"default": templates},
-        "named_tokens": {name: str(token) for name, token in tokenizer.special_tokens_map.items()},
+        "named_tokens": {name: str(token) for name, token in named.items() if not isinstance(token, list)},
         "special_tokens": tuple(sorted(special)),
         "added_tokens": tuple(token.content for token in added),
         "vocabulary_size": len(tokenizer),
@@ -261,6 +268,7 @@ def _inspect(tokenizer: Any, digest: str, reference: bool) -> dict[str, Any]:
         "suffix": tuple(wrapped[start + len(bare) :]),
         "own_chat": own_chat,
         "context": tokenizer.model_max_length,
+        **release.chat_behavior(),
     }
     if serialized and not reference:
         facts |= stored.store(serialized, tokenizer.backend_tokenizer, backend, _versions())
@@ -268,7 +276,15 @@ def _inspect(tokenizer: Any, digest: str, reference: bool) -> dict[str, Any]:
 
 
 def _overrides(tokenizer: Any, name: str, base: type) -> bool:
-    return getattr(type(tokenizer), name, None) is not getattr(base, name, None)
+    method = getattr(type(tokenizer), name, None)
+    return method is not getattr(base, name, None) and not _only_refuses_split_words(method)
+
+
+def _only_refuses_split_words(method: Any) -> bool:
+    """In transformers 4, GPT-2's class and its like check one argument, which we never pass, and go on."""
+    names = getattr(getattr(method, "__code__", None), "co_varnames", None)
+    is_check = names == ("self", "args", "kwargs", "is_split_into_words")
+    return is_check and method.__module__.startswith("transformers.models.")
 
 
 def _serialize(tokenizer: Any) -> bytes | None:

@@ -57,6 +57,8 @@ class Rendering:
             lacks_template=model.lacks_template,
             from_processor=model.media.chat_template is not None,
             processor_wraps=any(model.special) and model.media.adds_special_tokens,
+            drops_nulls=tokenizer.drops_nulls,
+            copies_reasoning=tokenizer.copies_reasoning,
             chat_ids=own.chat_ids if tokenizer.own_chat else None,
             spell=own.spell if tokenizer.spells_chat else None,
         )

@@ -61,7 +61,8 @@ def _load(model: RealModel, **settings: Any) -> Any:
     except Exception as error:  # It may be the model's own code.
         raise TokstatError(
             f"the processor of {model.source} does not load: {describe(error)}. A model with its own code "
-            "needs --trust-remote-code; for a missing library, pip install 'tokstat-cli[hf]'."
+            "needs --trust-remote-code, and a recent one may need a newer transformers; for a missing "
+            "library, pip install 'tokstat-cli[hf]'."
         ) from error
     if not isinstance(processor, ProcessorMixin):
         raise TokstatError(
@@ -94,6 +95,13 @@ def _call_settings(processor: Any, given: ProcessorArgs) -> ProcessorArgs:
     return own | sampling | {_PARTS[kind][1]: values for kind, values in dealt.items() if values}
 
 
+def _nests_settings() -> bool:
+    """Whether `apply_chat_template` takes the processor's settings in one argument, and not one by one."""
+    from transformers import ProcessorMixin
+
+    return "processor_kwargs" in inspect.signature(ProcessorMixin.apply_chat_template).parameters
+
+
 class RealExpander(Expander):
     def __init__(self, model: RealModel, resolver: Resolver) -> None:
         real = _load(model)
@@ -103,11 +111,16 @@ class RealExpander(Expander):
         self._real = _load(model, **at_load) if at_load else real
         per_call = {k: v for k, v in model.settings.items() if k not in at_load}
         self._sound = model.uses_sound_track
-        if hasattr(self._real, "_resolve_audio_from_video"):
-            per_call = {k: v for k, v in per_call.items() if k.removeprefix("video.") not in SOUND_TRACK}
-            # This loader needs torchcodec too.
-            self._real._resolve_audio_from_video = self._add_sound_tracks
+        if self._sound and not hasattr(self._real, "_resolve_audio_from_video"):
+            raise TokstatError(
+                "--processor hf needs a newer transformers for a video's sound. Install 5.27 or later, or "
+                "drop --processor hf."
+            )
+        per_call = {k: v for k, v in per_call.items() if k.removeprefix("video.") not in SOUND_TRACK}
+        # This loader needs torchcodec too.
+        self._real._resolve_audio_from_video = self._add_sound_tracks
         self._settings = _call_settings(self._real, per_call)
+        self._nests_settings = _nests_settings()
         self._resolver = resolver
         self._rule = model.family("hf") if model.family else None
         self._videos: list[tuple[MediaRef, SizedMedia]] = []
@@ -116,7 +129,14 @@ class RealExpander(Expander):
             # Its own loader needs torchcodec, and follows URLs and playlists.
             video_processor.fetch_videos = self._fetch_videos
         marks = {kind: getattr(self._real, f"{kind}_token", None) for kind in MODALITIES}
-        super().__init__({kind: (str(mark),) for kind, mark in marks.items() if mark})
+        super().__init__({kind: (self._mark(kind, str(mark)),) for kind, mark in marks.items() if mark})
+
+    def _mark(self, kind: Modality, token: str) -> str:
+        """In older releases a processor may name the token that it repeats, not the one that it replaces."""
+        rule = self._rule
+        if rule and kind in rule.settings and token == rule.media_token(kind):
+            return rule.marks(kind)[0]
+        return token
 
     def placeholder(self, kind: Modality) -> str:
         if kind not in self._marks:
@@ -150,6 +170,9 @@ class RealExpander(Expander):
         return Expanded(splices, self._notes, any(source.notes for source in sources), ids, extras)
 
     def _run(self, parts: list[dict[str, Any]]) -> Any:
+        settings = self._settings
+        if self._nests_settings:
+            settings = {"processor_kwargs": settings | {"return_text_replacement_offsets": True}}
         try:
             return self._real.apply_chat_template(
                 [{"role": "user", "content": parts}],
@@ -157,7 +180,7 @@ class RealExpander(Expander):
                 tokenize=True,
                 return_dict=True,
                 load_audio_from_video=self._sound,
-                processor_kwargs=self._settings | {"return_text_replacement_offsets": True},
+                **settings,
             )
         except RecordError:
             raise

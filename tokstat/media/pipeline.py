@@ -1,6 +1,7 @@
 """Media in a run: the parent plans it once from the model's files, and each worker opens the plan."""
 
 import os
+import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
@@ -20,6 +21,9 @@ from tokstat.media.resolve import Assumptions, Resolver
 from tokstat.media.settings import FRAME_CHOICE, ProcessorArgs
 from tokstat.notices import NoticeAbout
 from tokstat.settings import CounterSettings
+
+_RULES_RELEASE = (5, 27)
+"""The oldest transformers whose processors the families' rules all follow."""
 
 
 @dataclass(frozen=True)
@@ -78,10 +82,12 @@ def plan_media(
     tokenizer_tokens: Mapping[str, str],
     openai_model: str | None,
     unfetched: Collection[str] = (),
+    transformers: str | None = None,
 ) -> MediaPlan:
     """Choose the processor and its settings. `folder` holds the model's JSON and template files.
 
-    `unfetched` names those that the model may have, and that could not be put there.
+    `unfetched` names those that the model may have, and that could not be put there. `transformers` is the
+    version that loaded the model, if it did.
     """
     given = dict(options.processor_args)
     preset = load_preset(options.media_preset, given)
@@ -148,7 +154,8 @@ def plan_media(
         or (family.chat_template if native else None),
         video_chat_template=family.video_chat_template if native else None,
         adds_special_tokens=family.adds_special_tokens and not family.priced,
-        notices=_notices(processor, preset, used, given),
+        notices=_notices(processor, preset, used, given)
+        + (_release_notices(name, transformers) if native else ()),
     )
 
 
@@ -170,6 +177,17 @@ def _real_source(model: str | None) -> str:
     if os.path.isfile(model):
         model = os.path.dirname(os.path.abspath(model))
     return os.path.abspath(model) if os.path.isdir(model) else model
+
+
+def _release_notices(name: str, installed: str | None) -> tuple[str, ...]:
+    numbers = tuple(map(int, re.findall(r"\d+", installed or "")[:2]))
+    if not numbers or numbers >= _RULES_RELEASE:
+        return ()
+    text = (
+        f"The {name} rule follows transformers {'.'.join(map(str, _RULES_RELEASE))}, and the processor of "
+        f"the installed {installed} may count media differently. --processor hf runs that one."
+    )
+    return (NoticeAbout(text, *MODALITIES),)
 
 
 def _notices(

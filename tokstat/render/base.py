@@ -60,6 +60,10 @@ class RenderSetup:
     """The template is a processor's, which takes every record."""
     processor_wraps: bool = False
     """The processor puts `prefix` and `suffix` around a prompt that does not start with BOS."""
+    drops_nulls: bool = True
+    """A template does not see a message's null values."""
+    copies_reasoning: bool = True
+    """A template sees a message's reasoning as both `reasoning_content` and `thinking`."""
     chat_ids: Callable[..., list[int] | None] | None = None
     """For a tokenizer that does more than render and encode: from messages, tools and arguments to ids."""
     spell: Callable[[list[int]], list[TokenRun]] | None = None

@@ -16,6 +16,7 @@ from tokstat.charsets import decode_text
 from tokstat.conversation import ThinkTags
 from tokstat.errors import TokstatError, describe
 from tokstat.media.pipeline import MediaPlan, plan_media
+from tokstat.notices import CONVERSATION, NoticeAbout
 from tokstat.settings import CounterSettings
 from tokstat.trainers.config import read_mapping
 
@@ -86,6 +87,8 @@ def load_model(settings: CounterSettings) -> Model:
                 f"{tokenizer.name} has no chat template. Pass --chat-template FILE, or --method flat."
             )
         method = "flat"
+    if method == "template":
+        notices += _mask_notices(tokenizer, templates)
     lacking = tuple(token for token in dict.fromkeys(media.tokens) if token not in tokenizer.added_tokens)
     if lacking:
         more = f" and {len(lacking) - 3} more" if len(lacking) > 3 else ""
@@ -108,6 +111,21 @@ def load_model(settings: CounterSettings) -> Model:
     )
 
 
+def _mask_notices(tokenizer: Resolved, templates: dict[str, str]) -> list[str]:
+    if tokenizer.masks_by_overlap:
+        return []
+    from tokstat.render.jinja.sandbox import has_generation_tags
+
+    if not any(map(has_generation_tags, templates.values())):
+        return []
+    text = (
+        "Trained tokens are those that overlap the template's generation tags, as in transformers 5.27. The "
+        f"installed {tokenizer.versions['transformers']} can mask otherwise where the tags' text starts or "
+        "ends with white space that no token covers, or ends with a character of several tokens."
+    )
+    return [NoticeAbout(text, CONVERSATION)]
+
+
 def _plan_media(settings: CounterSettings, tokenizer: Resolved) -> MediaPlan:
     return plan_media(
         settings,
@@ -115,6 +133,7 @@ def _plan_media(settings: CounterSettings, tokenizer: Resolved) -> MediaPlan:
         folder=tokenizer.folder,
         tokenizer_tokens=tokenizer.named_tokens,
         unfetched=tokenizer.unfetched,
+        transformers=tokenizer.versions.get("transformers"),
         openai_model=tokenizer.name if tokenizer.kind == "tiktoken" else None,
     )
 

@@ -35,7 +35,8 @@ _JSON_ONLY = (
 
 
 class Marker:
-    def __init__(self, origins: Origins, tags: ThinkTags) -> None:
+    def __init__(self, origins: Origins, tags: ThinkTags, copies_reasoning: bool) -> None:
+        self._copies_reasoning = copies_reasoning
         self._origins, self._tags, self._has_tags = origins, tags, tag_finder(tags)
         self._codes: list[int] = []
         self._nested: list[Any] = []
@@ -93,7 +94,7 @@ class Marker:
             if type(value) is not str:
                 self._nested.append(value)
         for key in _REASONING_KEYS:
-            if key in given:
+            if given.get(key) is not None:
                 message = self._with_reasoning(message, given[key], code & ~LABEL_BITS | _REASONING)
                 break
         if isinstance(content, str):
@@ -112,12 +113,12 @@ class Marker:
         return message
 
     def _with_reasoning(self, message: Message, stored: Any, code: int) -> Message:
-        """Templates read reasoning under several names, and transformers fills in two of them."""
+        """Templates read reasoning under several names, and newer transformers fills in two of them."""
         text = self._text(stored, code) if isinstance(stored, str) else stored
-        for key in ("thinking", "reasoning"):
-            if key in message and isinstance(other := message[key], str):
+        for key in _REASONING_KEYS:
+            if isinstance(other := message.get(key), str):
                 message[key] = text if other == text else self._text(other, code)
-        return {"thinking": text, **message, "reasoning_content": text}
+        return {"thinking": text, **message, "reasoning_content": text} if self._copies_reasoning else message
 
     def _content(self, message: Message, text: str, code: int) -> str:
         if not (text and code & REPLY and self._has_tags(text)):

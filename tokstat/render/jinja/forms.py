@@ -39,7 +39,6 @@ def _is_text_part(part: Any) -> bool:
 
 
 def _without_nulls(message: Message) -> Message:
-    """As transformers passes it to a template."""
     return {key: value for key, value in message.items() if value is not None}
 
 
@@ -51,7 +50,7 @@ def _shows(text: str, *words: str) -> bool:
 class Forms:
     def __init__(self, probe: Probe, setup: RenderSetup) -> None:
         self._probe, self._placeholders = probe, setup.placeholders
-        self._for_openai = setup.encoding is not None
+        self._for_openai, self._drops_nulls = setup.encoding is not None, setup.drops_nulls
         self._media: dict[str, bool] = {}
         self._parts_by_role: dict[str, bool] = {}
         self.wants_parts = not self._takes_content(str) and self._takes_content(_parts)
@@ -65,7 +64,7 @@ class Forms:
         if (stored := conversation.stored_messages) is not None:
             tools = tools if conversation.stored_tools is None else conversation.stored_tools
             if stored is not messages:
-                messages = [*map(_without_nulls, stored)]
+                messages = [*map(_without_nulls, stored)] if self._drops_nulls else stored
         if conversation.media:
             messages = [*map(self._with_media, messages)]
         return messages, tools
@@ -103,6 +102,8 @@ class Forms:
 
     def _stored(self, stored: Message, usual: Message, changes: list[str]) -> Message:
         message = _without_nulls(stored)
+        if len(message) < len(stored) and not self._drops_nulls:
+            changes.append("null values were removed")
         content, calls = message.get("content"), message.get("tool_calls")
         if not isinstance(content, str | None) and not (
             type(content) is list and all(map(_is_text_part, content))

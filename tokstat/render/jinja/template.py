@@ -65,7 +65,7 @@ class ChatTemplate:
         self._compiled = source.bind(self._plain_variables)
         # What transformers changes before or after the template runs is left to it.
         self._ask_transformers = setup.reference or len(self._plain_variables) < len(variables)
-        self._mark = Marker(source.origins, setup.tags).mark
+        self._mark = Marker(source.origins, setup.tags, setup.copies_reasoning).mark
         probe = self._probe(False)
         self.forms = Forms(probe, setup)
         bos = setup.named_tokens.get("bos_token", "")
