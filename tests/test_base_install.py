@@ -31,7 +31,8 @@ def test_the_samples_count_as_transformers_counts_them(name, assets, rows):
 
 
 @pytest.mark.parametrize(
-    ("model", "engine"), [(SMOL, "gigatoken"), ("google-bert/bert-base-uncased", "splintr")]
+    ("model", "engine"),
+    [("openai-community/gpt2", "gigatoken"), ("google-bert/bert-base-uncased", "splintr")],
 )
 def test_the_engines(model, engine):
     resolved, rng = resolve(None, model), random.Random(1)

@@ -49,7 +49,8 @@ def test_other_objects_print_as_in_this_release(rows, template):
 
 
 def test_a_template_cannot_call_the_methods_of_an_array(rows, template, tmp_path):
-    source = f"{{% if messages[0].content == 'Hi' %}}{{{{ array.tofile({str(tmp_path / 'out')!r}) }}}}{{% endif %}}."
+    source = "{% if array is defined %}{{ array.tofile(OUT) }}{% endif %}."
+    source = source.replace("OUT", repr(str(tmp_path / "out")))
     records = [chat("Hi", "Ho", chat_template_kwargs={"array": np.arange(3)}), chat("Ha", "Ho")]
     refused, _ = rows(records, model=SMOL, chat_template=template(source))
     assert "tofile" in refused["error"]
