@@ -16,6 +16,8 @@ from comparisons.odd_text import differences, odd_texts
 from tests.gates.data import SIMPLE
 from tests.support import SAMPLES, SMOL, chat, cli, read_jsonl, reference_length, write_jsonl
 from tokstat.backends import resolve
+from tokstat.media import MediaError
+from tokstat.media.probe import probe_image
 
 pytestmark = pytest.mark.base
 
@@ -62,13 +64,29 @@ def test_every_container(tmp_path):
 
 
 def test_media(tmp_path):
-    Image.new("RGB", (56, 84)).save(tmp_path / "a.avif")
+    Image.new("RGB", (56, 84)).save(tmp_path / "a.webp")
     parts = [
-        {"type": "image", "image": str(tmp_path / "a.avif")},
+        {"type": "image", "image": str(tmp_path / "a.webp")},
         {"type": "video", "video": str(SAMPLES / "media/ball.mp4")},
     ]
     report = tokstat.analyze([chat(parts, "A ball.")], model=SMOL, method="flat", processor="qwen2_vl")
     assert (report["breakdown"]["image"], report["breakdown"]["video"] > 0) == (2 * 3, True)
+
+
+def test_a_rotated_tiff_has_its_upright_size(tmp_path):
+    (exif := Image.Exif())[0x0112] = 6
+    Image.new("RGB", (56, 84)).save(path := tmp_path / "a.tiff", exif=exif)
+    ours = probe_image(str(path))
+    assert (ours.width, ours.height) == (84, 56)
+
+
+def test_avif_is_read_or_needs_a_newer_pillow(tmp_path):
+    if ".avif" in Image.registered_extensions():
+        Image.new("RGB", (56, 84)).save(path := tmp_path / "a.avif")
+        assert probe_image(str(path)).height == 84
+    else:
+        with pytest.raises(MediaError, match=r"Install Pillow 11\.3"):
+            probe_image(b"\0\0\0\x20ftypavif" + bytes(20))
 
 
 def test_a_pool_of_workers(small_shards, tmp_path):

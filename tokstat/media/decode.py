@@ -15,7 +15,7 @@ def _require_room(size: int) -> None:
     if size > _MOST_BYTES:
         raise MediaError(
             f"it takes {size / 2**30:,.0f} GB decoded, which is too much for --processor hf. "
-            "KeptFrames fewer frames (--processor-arg fps=2), or count by the family's rule"
+            "Sample fewer frames (--processor-arg fps=2), or count by the family's rule"
         )
 
 

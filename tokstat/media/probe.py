@@ -12,6 +12,7 @@ from tokstat.media.items import Audio, Image, MediaError, Video
 from tokstat.media.locate import Content
 
 _ORIENTATION = 0x0112
+_AVIF = (b"ftypavif", b"ftypavis")
 _LAST_MARKER = {"JPEG": b"\xff\xd9", "MPO": b"\xff\xd9", "PNG": b"IEND"}
 # Only containers that hold their own data. Playlists (HLS, DASH, concat, SDP) name other files and hosts.
 _SELF_CONTAINED = {
@@ -54,6 +55,9 @@ def open_picture(content: Content) -> Iterator[tuple[Any, BinaryIO]]:
     from PIL import Image as Pillow
 
     with _reading(content, "an image") as file, warnings.catch_warnings():
+        if file.read(12)[4:] in _AVIF and ".avif" not in Pillow.registered_extensions():
+            raise MediaError("this Pillow does not read AVIF. Install Pillow 11.3 or later")
+        file.seek(0)
         warnings.simplefilter("ignore")  # About large images and odd EXIF; neither changes a count.
         yield Pillow.open(file), file
 
@@ -80,6 +84,8 @@ def probe_image(content: Content, upright: bool = True) -> Image:
     from PIL import Image as Pillow
 
     with open_picture(content) as (picture, file):
+        if picture.format == "TIFF" and _is_turned(type(picture).getexif, picture):
+            picture.load()  # Before Pillow 11, only this makes its size upright.
         width, height = picture.size
         if marker := _LAST_MARKER.get(picture.format):
             file.seek(max(0, file.seek(0, os.SEEK_END) - 512))

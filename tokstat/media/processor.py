@@ -71,7 +71,7 @@ def bounded(tokens: int) -> int:
     if tokens > MOST_TOKENS:
         raise MediaError(
             f"it would become {tokens:,} tokens, and the limit for one item is {MOST_TOKENS:,}. "
-            "KeptFrames fewer frames (--processor-arg fps=2) or lower the resolution"
+            "Sample fewer frames (--processor-arg fps=2) or lower the resolution"
         )
     return max(tokens, 0)
 
