@@ -125,8 +125,9 @@ def test_what_a_trainer_does_not_read_is_compared(trainer, arguments):
     assert copies(records, model=SMOL, trainer=trainer, trainer_args=arguments) == 1
 
 
-def test_filter_and_mix_keep_records_that_differ(tmp_path):
-    records = [one for name in ("choices", "kto", "second answer") for one in DIFFERENT[name]]
+@pytest.mark.parametrize("names", [("choices", "second answer"), ("kto",)])
+def test_filter_and_mix_keep_records_that_differ(tmp_path, names):
+    records = [one for name in names for one in DIFFERENT[name]]
     data, output = write_jsonl(tmp_path / "a.jsonl", records * 2), tmp_path / "out.jsonl"
     tokstat.filter(data, dedupe=True, output=output)
     assert read_jsonl(output) == records

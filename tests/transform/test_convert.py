@@ -122,6 +122,13 @@ def test_a_column_of_several_types_becomes_text():
     assert ([one["id"] for one in written], repairs(summary)) == (["1", "b"], {"column_types": 1})
 
 
+def test_media_is_converted_without_a_processor():
+    parts = [{"type": "image", "image": "/a.png"}, {"type": "text", "text": "What?"}]
+    summary, (record,) = convert([chat(parts, "A chart.")], to="sharegpt")
+    assert (record["conversations"][0]["value"], record["images"]) == ("<image>What?", ["/a.png"])
+    assert any("leave out the media of 1 record" in note for note in summary["notes"])
+
+
 def test_turns_are_joined_or_removed_only_where_they_would_be_refused(encodings, qwen3):
     record = {"messages": [say("system", ""), HI, say("user", "Anyone?"), HELLO]}
     assert convert([record], model=qwen3)[1] == [record]

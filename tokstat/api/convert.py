@@ -12,6 +12,7 @@ from tokstat.report.model import Report
 from tokstat.run.inputs import Data
 from tokstat.run.runner import Run
 from tokstat.settings.transform import ConvertSettings
+from tokstat.text import plural
 from tokstat.transform.convert import ShapeConverter
 from tokstat.transform.repairs import REPAIRS
 from tokstat.transform.token_rows import TokenRowWriter
@@ -44,6 +45,11 @@ def convert_records(data: Data, settings: ConvertSettings) -> tuple[dict[str, An
     for one, dataset in zip(done.summary["outputs"], run.recipe.trainer.datasets, strict=True):
         columns = _part(done.outputs[one["output"]], "column")
         one["entry"] = (dataset.entry and output != "-" and dataset.entry(one["output"], columns)) or None
+    if uncounted := counts["uncounted_media"]:
+        done.summary["notes"].append(
+            "No processor is known for this model, so the tokens leave out the media of "
+            f"{plural(uncounted, 'record')}. Pass --processor to count it."
+        )
     repairs = _part(counts, "repair")
     return {
         "to": settings.to,

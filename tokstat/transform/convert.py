@@ -9,7 +9,7 @@ from typing import Any
 from tokstat.conversation import Conversation
 from tokstat.errors import RecordError
 from tokstat.formats import Codec, Parser, make_parser, other_columns
-from tokstat.formats.codec import beside
+from tokstat.formats.codec import beside, with_markers
 from tokstat.formats.edits import text_of
 from tokstat.formats.media_writers import with_sources
 from tokstat.formats.values import Record
@@ -39,6 +39,8 @@ class Conversion:
     columns: Record = field(default_factory=dict)
     """Its other columns."""
     repairs: set[str] = field(default_factory=set)
+    stand_in: Any = None
+    """The record without its media, which is measured in its place if the model has no processor."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,7 @@ class ShapeConverter:
             if not read.error:
                 result.records[at] = encode(one.record)
                 columns.update(one.record)
+                tally["uncounted_media"] += one.stand_in is not None
                 tally[f"shape:{(one.sample or read.sample).sides[0].shape}"] += 1
                 tally.update(f"repair:{name}" for name in one.repairs)
         tally.update(f"column:{name}" for name in columns)
@@ -106,6 +109,10 @@ class ShapeConverter:
             if (sample := one.sample) is None:
                 continue
             made: list[str] = []
+            if not is_alike and at in measured.errors and _lacks_processor(counter, codec, one):
+                one.sample, changed = _without_media(sample), True
+                one.stand_in = _write(codec, style, one.sample, one.columns)
+                continue
             if at in measured.errors:
                 sample, made = restructure(sample)
             elif bos and _doubles_bos(measured, at, bos):
@@ -150,7 +157,7 @@ class ShapeConverter:
     def _read_back(
         self, counter: TokenCounter, conversions: list[Conversion], folder: str | None, dataset: int
     ) -> Measurement:
-        measured = counter.measure_batch([one.record for one in conversions], folder, dataset)
+        measured = counter.measure_batch([one.stand_in or one.record for one in conversions], folder, dataset)
         for at, (one, read) in enumerate(zip(conversions, records_of(measured), strict=True)):
             if one.sample is None or read.error:
                 continue
@@ -210,6 +217,20 @@ def _reads_any(codec: Codec, stored: Any, columns: Record, usual: Sample) -> boo
         return differs(sample, codec.read({key: one for key, one in stored.items() if key not in columns}))
     except RecordError:
         return True
+
+
+def _lacks_processor(counter: TokenCounter, codec: Codec, conversion: Conversion) -> bool:
+    """Whether the new record reads with all its media, for which no number of tokens is known."""
+    sample, model = conversion.sample, counter.recipe.model
+    if model.processor or model.method == "openai" or not sample or not _reads(codec, conversion.record):
+        return False
+    meant, read = ([len(side.media) for side in one.sides] for one in (sample, codec.read(conversion.record)))
+    return any(meant) and meant == read
+
+
+def _without_media(sample: Sample) -> Sample:
+    sides = [replace(side, media=()) for side in with_markers(sample).sides]
+    return Pair(*sides) if isinstance(sample, Pair) else sides[0]
 
 
 def _is_rendered(sample: Sample, counter: TokenCounter) -> bool:
