@@ -129,6 +129,13 @@ def test_media_is_converted_without_a_processor():
     assert any("leave out the media of 1 record" in note for note in summary["notes"])
 
 
+def test_media_with_a_size_stays_in_its_part():
+    sized = {"type": "image", "image": "/b.png", "width": 64, "height": 48}
+    _, written = convert([chat("<image>", "One.", images=["/a.png"]), chat([sized], "Two.")])
+    asked = [(one["messages"][0]["content"], one.get("images")) for one in written]
+    assert asked == [([{"type": "image"}], ["/a.png"]), ([sized], None)]
+
+
 def test_turns_are_joined_or_removed_only_where_they_would_be_refused(encodings, qwen3):
     record = {"messages": [say("system", ""), HI, say("user", "Anyone?"), HELLO]}
     assert convert([record], model=qwen3)[1] == [record]

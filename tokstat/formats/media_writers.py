@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tokstat.conversation import MODALITIES, MediaRef, Message
+from tokstat.conversation import MODALITIES, Conversation, MediaRef, Message
 from tokstat.errors import RecordError
 from tokstat.samples import Pair, Sample
 
@@ -30,8 +30,7 @@ def media_columns(refs: Sequence[MediaRef]) -> dict[str, list[Any]]:
 def with_inline_media(messages: list[Message], refs: Sequence[MediaRef]) -> list[Message]:
     """The messages with each image as one of OpenAI's `image_url` parts."""
     contents = [message["content"] for message in messages]
-    places = sum("text" not in part for parts in contents if isinstance(parts, list) for part in parts)
-    if places != len(refs) or any(ref.kind != "image" or ref.source is None for ref in refs):
+    if _places(contents) != len(refs) or any(ref.kind != "image" or ref.source is None for ref in refs):
         raise RecordError("openai cannot hold media other than images that each have a place in a message")
     images = ({"url": one.pop("image"), **one} for one in map(_described, refs))
 
@@ -42,6 +41,29 @@ def with_inline_media(messages: list[Message], refs: Sequence[MediaRef]) -> list
         message if isinstance(content, str) else message | {"content": [*map(placed, content)]}
         for message, content in zip(messages, contents, strict=True)
     ]
+
+
+def with_described_parts(side: Conversation) -> Conversation:
+    """If an item has a size or options, each media part describes its own, and the side has no column.
+
+    A column cannot hold both paths and objects.
+    """
+    described = [*map(_described, side.media)]
+    contents = [message["content"] for message in side.messages]
+    if all(len(one) == 1 for one in described) or _places(contents) != len(described):
+        return side
+    left = iter(described)
+    messages = [
+        message
+        if isinstance(content, str)
+        else message | {"content": [part if "text" in part else part | next(left) for part in content]}
+        for message, content in zip(side.messages, contents, strict=True)
+    ]
+    return replace(side, messages=messages, media=())
+
+
+def _places(contents: list[Any]) -> int:
+    return sum("text" not in part for parts in contents if isinstance(parts, list) for part in parts)
 
 
 def _described(ref: MediaRef) -> dict[str, Any]:

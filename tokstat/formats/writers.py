@@ -10,7 +10,7 @@ from tokstat.conversation import LOSS_KEYS, Conversation, Message, trains_on
 from tokstat.errors import RecordError
 from tokstat.formats.edits import text_of
 from tokstat.formats.layout import LABEL_KEYS
-from tokstat.formats.media_writers import media_columns, with_inline_media
+from tokstat.formats.media_writers import media_columns, with_described_parts, with_inline_media
 from tokstat.formats.values import Record, fold_key, is_flag, is_true, json_text
 from tokstat.samples import Document, Pair, Sample, Side, kind_of_sample
 
@@ -101,6 +101,7 @@ class MessagesWriter:
             raise cannot_hold("a list of messages", kind_of_sample(sample))
         if self.inlines_images and sample.media:
             sample = replace(sample, messages=with_inline_media(sample.messages, sample.media), media=())
+        sample = with_described_parts(sample) if sample.media else sample
         messages, record = sample.messages, Record()
         if sample.shape == "prompt-only":
             record["prompt"] = messages
