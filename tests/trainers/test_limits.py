@@ -28,7 +28,9 @@ FACTORY, SWIFT = {"template": "smollm2"}, {"template": "chatml"}
         ("trl", "max_length", {"packing": True, "packing_strategy": "bfd_split"}, CHATS),
         ("trl", "max_length", {"command": "dpo"}, PAIRS),
         ("llama-factory", "cutoff_len", FACTORY | {"mask_history": True}, CHATS),
+        ("llama-factory", "cutoff_len", FACTORY | {"packing": True}, CHATS),
         ("llama-factory", "cutoff_len", {"stage": "pt"}, TEXTS),
+        ("llama-factory", "cutoff_len", {"stage": "pt", "packing": True}, TEXTS),
         ("axolotl", "sequence_len", {"val_set_size": 0.1}, CHATS),
         (
             "axolotl",
@@ -65,6 +67,25 @@ def test_a_row_of_limits_is_the_run_with_that_limit(tmp_path, small_shards, trai
             (figures["packs"], figures["steps"]) if is_known else (None, None)
         )
         assert row["training"]["cost"] == (other["training"]["cost"] if is_known else None)
+
+
+@pytest.mark.parametrize("packing", [False, True])
+def test_the_recommendation_is_the_least_setting_that_cuts_nothing(packing):
+    def analyze(limit):
+        arguments = FACTORY | {"packing": packing, "cutoff_len": limit}
+        return tokstat.analyze(
+            CHATS[:20], model=SMOL, trainer="llama-factory", trainer_args=arguments, max_length=[1, limit]
+        )
+
+    best = analyze(48)["recommended_max_length"]
+    enough, short = analyze(best), analyze(best - 1)
+    assert enough["trainer"]["max_length"] == best - packing
+    for report, limit, cut in ((enough, best, 0), (short, best - 1, 1)):
+        (row,) = (row for row in report["limits"] if row["max_length"] == limit)
+        assert report["trainer"]["cut"] == row["cut"] == row["samples_over"] == cut
+        assert report["files"][0]["limits"][-1] == {"max_length": limit, "samples_over": cut}
+        screen = " ".join(shown(report.data).split())
+        assert f"At its limit of {limit:,}," in screen and f"{best:,} is the smallest max length" in screen
 
 
 def test_a_limit_at_which_the_trainer_stops_elsewhere_has_no_figures():

@@ -6,27 +6,30 @@ import numpy as np
 
 from tokstat.findings import KINDS
 from tokstat.measure.measurement import Measurement
+from tokstat.trainers.base import Trainer
 from tokstat.trainers.outcome import Outcome
 
 _POWERS = [1 << power for power in range(4, 25)]
 """Which of them a report lists is only known after the pass."""
 
 
-def kept_sums(measured: Measurement, dataset: int, asked: Sequence[int], generates: bool) -> dict[str, int]:
+def kept_sums(measured: Measurement, dataset: int, asked: Sequence[int], trainer: Trainer) -> dict[str, int]:
     """For the summary: `trainer:DATASET:FIGURE` at the trainer's limit, and `limit:N:FIGURE` at others.
 
+    N is the value of the trainer's option.
     A limit gets no sums if the trainer would stop at other records there, since others would be counted.
     """
+    generates = trainer.generates
     own, stops = _figures(measured, measured.outcome, generates), _stops(measured, measured.outcome)
     sums = {f"trainer:{dataset}:{name}": value for name, value in own.items()} | {"trainer:rows": own["rows"]}
     figures, loses_nothing = own, False
-    for limit in sorted({*_POWERS, *asked}):
+    for setting, limit in trainer.row_limits(sorted({*_POWERS, *asked})).items():
         if not loses_nothing:
             outcome = measured.outcome.at(limit)
             figures = _figures(measured, outcome, generates) if _stops(measured, outcome) == stops else {}
             # The rules of some trainers keep a little room to spare.
             loses_nothing = limit >= 2 * measured.counted.total.max()
-        sums |= {f"limit:{limit}:{name}": value for name, value in figures.items()}
+        sums |= {f"limit:{setting}:{name}": value for name, value in figures.items()}
     return sums
 
 

@@ -7,7 +7,15 @@ from tokstat.report.audit import verdict
 from tokstat.report.blocks import Block, Conclusion, Paragraph, ShellCommand, paragraphs
 from tokstat.report.commands import Commands, quote
 from tokstat.report.lengths import LABEL_NAMES
-from tokstat.report.losses import ideal_limit, losses, needed_lengths, recommended_limit, split_at
+from tokstat.report.losses import (
+    ideal_limit,
+    losses,
+    needed_lengths,
+    recommended_limit,
+    reserved_tokens,
+    split_at,
+    trainers_limit,
+)
 from tokstat.report.schema import FindingEntry, FindingRemedy, ReportData, TrainerFigures
 from tokstat.report.spelling import listed, number, percent
 from tokstat.report.subject import only_prompts
@@ -18,8 +26,8 @@ _MEASURES = {"pixels": "resolution", "frames": "frame count", "video_pixels": "v
 
 def chosen_limit(report: ReportData) -> int:
     """The trainer's, or else the smallest that was asked about, or else the recommended one."""
-    asked, trainer = report["provenance"]["settings"]["max_length"], report.get("trainer")
-    return (trainer and trainer["max_length"]) or min(asked, default=0) or recommended_limit(report)
+    asked = report["provenance"]["settings"]["max_length"]
+    return trainers_limit(report) or min(asked, default=0) or recommended_limit(report)
 
 
 def answer(report: ReportData) -> Conclusion:
@@ -79,7 +87,7 @@ def _limit_loss(report: ReportData, limit: int) -> list[str]:
 
 
 def _trainer_loss(report: ReportData, trainer: TrainerFigures) -> list[str]:
-    limit, records = trainer["max_length"], trainer["records"]
+    limit, records = trainers_limit(report), trainer["records"]
     opening = (
         f"At its limit of {limit:,}, {trainer['name']}" if limit else f"With no limit, {trainer['name']}"
     )
@@ -125,6 +133,7 @@ def main_label(report: ReportData, limit: int) -> str | None:
 
 
 def _cause(report: ReportData, limit: int) -> list[str]:
+    limit -= reserved_tokens(report)
     bands, label = split_at(report, limit), main_label(report, limit)
     if not (bands and label) or label == "text":  # That a long document has much text explains nothing.
         return []
@@ -164,6 +173,7 @@ def _main_part(report: ReportData, limit: int, over: int) -> list[str]:
 
 def make_fit(report: ReportData, limit: int, *blanks: str) -> list[ShellCommand]:
     """The command for the records over a limit. `blanks` stand for the limit and for --trim-tool."""
+    limit -= reserved_tokens(report)
     typed, trim = blanks or (limit, limit // 4 or 1)
     commands, formats = Commands(report), report["formats"]
     has_results = report["breakdown"]["tool"] * 10 > report["total_tokens"]["sum"]
@@ -259,6 +269,7 @@ def recommendation(report: ReportData) -> list[str]:
         + "."
     ]
     p99 = report["total_tokens"]["percentiles"]["99th"]
+    limit -= reserved_tokens(report)
     if (p99 <= limit - 1 or p99 > 1.01 * limit) and lengths.values[-1]:
         short = percent(lengths.count - lengths.above(int(p99)), lengths.count)
         why = f"as a limit it would keep only {short}" if p99 < limit else "it is higher than need be"

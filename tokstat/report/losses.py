@@ -21,9 +21,21 @@ def stored_curves(report: ReportData) -> dict[str, Histogram]:
     }
 
 
+def reserved_tokens(report: ReportData) -> int:
+    """By how much a limit, as the user sets it, exceeds the most tokens in a row."""
+    return trainer.get("reserved_tokens", 0) if (trainer := report.get("trainer")) else 0
+
+
+def trainers_limit(report: ReportData) -> int | None:
+    """As the user set it."""
+    trainer = report.get("trainer")
+    return trainer["max_length"] + reserved_tokens(report) if trainer and trainer["max_length"] else None
+
+
 def needed_lengths(report: ReportData) -> Histogram:
     """The limit that each sample needs. For a prompt, that includes the cue for its reply."""
-    return stored_curves(report)["samples_over"]
+    lengths = stored_curves(report)["samples_over"]
+    return Histogram(lengths.values + reserved_tokens(report), lengths.weights)
 
 
 def has_single_sequences(report: ReportData) -> bool:

@@ -136,6 +136,9 @@ class TrainerFigures(KeptCounts):
     stage: str  #: In the trainer's own word, such as sft.
     config: str | None  #: The config file.
     max_length: int | None  #: The most tokens in a row.
+    #: By how much the trainer's option exceeds max_length. `limits` and the recommendation are values of that
+    #: option.
+    reserved_tokens: NotRequired[int]
     rows: int  #: Rows for training, before packing.
     held_out: int  #: Rows for validation.
     packs: int | None  #: Null without packing.

@@ -6,7 +6,7 @@ from typing import Any
 from tokstat.report.answer import chosen_limit, media_advice, recommendation
 from tokstat.report.audit import batch_sentences, decoded_rows
 from tokstat.report.blocks import Block, Paragraph, Section, TableBlock, paragraphs
-from tokstat.report.losses import recommended_limit, trainers_rows
+from tokstat.report.losses import recommended_limit, trainers_limit, trainers_rows
 from tokstat.report.schema import LimitRow, ReportData, TrainerFigures
 from tokstat.report.spelling import money, number, percent
 from tokstat.report.subject import only_prompts
@@ -70,7 +70,7 @@ def _trainer_sentences(report: ReportData, trainer: TrainerFigures) -> Iterator[
     if trainer["held_out"]:
         yield f"{plural(trainer['held_out'], 'row')} held out: in the tokens above, but in no step."
     if trainer["packs"] is not None:
-        own = trainers_rows(report).get(trainer["max_length"] or 0)
+        own = trainers_rows(report).get(trainers_limit(report) or 0)
         fill = f", {percent(own['pack_fill'])} full" if own and own["pack_fill"] else ""
         capacity = plural(trainer["pack_capacity"] or 0, "token")
         yield f"{plural(trainer['packs'], 'pack')} of up to {capacity}{fill}."
@@ -135,7 +135,7 @@ def limits(report: ReportData, full: bool) -> Iterator[Block]:
     remark = f"what {trainer['name']} would do" if trainer and is_its_rule else plain_cut(report)
     yield Section("Limits", blocks, remark)
     if trainer:  # Its own limit is under Training. The packs and costs of an old report are not its own.
-        rows = [row for row in rows if "dropped" in row and row["max_length"] != trainer["max_length"]]
+        rows = [row for row in rows if "dropped" in row and row["max_length"] != trainers_limit(report)]
     if full or trainer or report["training"]:
         yield from _packing(report, rows, full)
 
@@ -143,8 +143,8 @@ def limits(report: ReportData, full: bool) -> Iterator[Block]:
 def _nearest_limits(report: ReportData) -> list[LimitRow]:
     """Those that were asked about, and then those around the recommendation, where the decision lies."""
     asked = {*report["provenance"]["settings"]["max_length"]}
-    if (trainer := report.get("trainer")) and trainer["max_length"]:
-        asked.add(trainer["max_length"])
+    if own := trainers_limit(report):
+        asked.add(own)
     top = min(
         2 * max(recommended_limit(report), chosen_limit(report)) - 1, report["context_length"] or 1 << 62
     )

@@ -104,13 +104,12 @@ class _ShardWork:
             leaks = self.evaluation.find_leaks(measured, batch.values, make_parser())
             batch = replace(batch, notes=[*batch.notes, *((at, "leaked", why) for at, why in leaks.items())])
         summary, rows = summarize(measured, batch, task.shard.file, recipe, self.options)
-        add_media_limits(summary, measured, counter, self.limits)
-        add_makeup(
-            summary, measured, rows, [*self.limits, recipe.model.tokenizer.context, recipe.trainer.limit]
-        )
+        limits = [*recipe.trainer.row_limits(self.limits).values()]
+        add_media_limits(summary, measured, counter, limits)
+        add_makeup(summary, measured, rows, [*limits, recipe.model.tokenizer.context, recipe.trainer.limit])
         if recipe.facts:  # What a plain cut keeps at any limit follows from the histograms.
-            summary.sums.update(kept_sums(measured, task.dataset, self.limits, recipe.trainer.generates))
-        for limit in {recipe.trainer.limit, *self.limits} if recipe.trainer.packing else ():
+            summary.sums.update(kept_sums(measured, task.dataset, self.limits, recipe.trainer))
+        for limit in {recipe.trainer.limit, *limits} if recipe.trainer.packing else ():
             rows.packed[limit] = measured.outcome.at(limit).rows(measured.is_counted)
         return summary, rows, value
 
@@ -148,7 +147,7 @@ def analyze_run(run: Run, own: Pass[Any]) -> Analysis:
         if own.join:
             own.join(MeasuredShard(place.source, rows, reply.batch, value))
     for limit, log in logs.items():
-        prefix = "trainer" if limit == trainer.limit else f"limit:{limit}"
+        prefix = "trainer" if limit == trainer.limit else f"limit:{(limit or 0) + trainer.reserved_tokens}"
         total.sums.update({f"{prefix}:{name}": figure for name, figure in log.finish()._asdict().items()})
     total.sums.update(f"field:{name}" for name in settings.fields if name not in run.reading.absent_fields)
     about = _about(run)
@@ -162,7 +161,7 @@ def _row_logs(run: Run) -> dict[int | None, RowLog]:
     if (packing := trainer.packing) is None:
         return {}
     rules = {trainer.limit: packing} | {
-        limit: packing.at(limit, trainer.limit) for limit in run.settings.limits
+        limit: packing.at(limit, trainer.limit) for limit in trainer.row_limits(run.settings.limits).values()
     }
     held_out = 0 if run.settings.part else trainer.held_out  # Which rows those are depends on all the shards.
     return {limit: run.closing(RowLog(rule, held_out)) for limit, rule in rules.items()}

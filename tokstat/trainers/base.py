@@ -4,7 +4,7 @@ A `Trainer` is small and picklable, and is made in the main process. Each worker
 dataset, whose four functions take a record from its stored form to the tokens and labels that the model gets.
 """
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NotRequired, TypedDict
 
@@ -100,6 +100,7 @@ class TrainerFacts(TypedDict):
     one_draw: bool
     datasets: list[str]
     max_length: int | None
+    reserved_tokens: int
     pack_capacity: int | None
     held_out: float
     least_rows: int
@@ -151,6 +152,12 @@ class Trainer:
     notices: tuple[str, ...] = ()
     loader: Loader | None = None
     """None if the trainer reads its files without `datasets`."""
+    reserved_tokens: int = 0
+    """By how much the option that sets the limit exceeds `limit`."""
+
+    def row_limits(self, settings: Iterable[int]) -> dict[int, int]:
+        """For each value of that option that leaves any room, the most tokens in a row."""
+        return {one: one - self.reserved_tokens for one in settings if one > self.reserved_tokens}
 
 
 @dataclass(frozen=True)

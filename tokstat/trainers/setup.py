@@ -89,6 +89,7 @@ def _facts(kind: TrainerType, config: Config, trainer: Trainer, source: str | No
         "one_draw": drawn or bool(packing and packing.shuffled),
         "datasets": [dataset.name or "<records>" for dataset in trainer.datasets],
         "max_length": trainer.limit,
+        "reserved_tokens": trainer.reserved_tokens,
         "pack_capacity": packing.capacity if packing else None,
         "held_out": trainer.held_out,
         "least_rows": trainer.least_rows,

@@ -52,25 +52,27 @@ def build(analysis: Analysis) -> ReportData:
     trainer = facts and TrainerReport(summary, facts, training)
     if trainer and not provenance["shard"]:
         trainer.check_size()
-    needed = with_cues(summary, "length")
+    reserved, with_cue = facts["reserved_tokens"] if facts else 0, with_cues(summary, "length")
+    needed = Histogram(with_cue.values + reserved, with_cue.weights)
     recommended, context = keeps_whole(needed, 99), about["context_length"]
     only_documents = bool(shapes) and shapes.keys() <= {"text", "input_ids", "embedding"}
     present = [*summary.named("items"), *[CONVERSATION] * (not only_documents)]
     limits = {*powers_of_two(needed), *settings["max_length"]}
     if trainer:
-        own = facts["max_length"]
+        own = trainer.own_limit
         rows = [trainer.limit_row(one) for one in sorted(limits | {own} - {None})]
         cost = trainer.cost(own)
     else:
         rows = [_plain_limit(summary, one, training, settings["batch_size"]) for one in sorted(limits)]
         cost = training.cost(summary.histograms["sequence"].sum, counted, counted)
     for row in rows:
-        if lowered := judge_media_limits(summary, row["max_length"]):
+        if lowered := judge_media_limits(summary, row["max_length"] - reserved):
             row["media_limits"] = lowered
     least_certain: tuple[MaskSource, ...] = ("inferred", "template", "data")
     mask = (
         "trainer" if trainer else next((name for name in least_certain if name in sources), least_certain[0])
     )
+    row_limits = {limit: limit - reserved for limit in settings["max_length"]}
     positions, counts = lengths.to_lists()
     report: ReportData = {
         "total_samples": counted,
@@ -108,11 +110,11 @@ def build(analysis: Analysis) -> ReportData:
             if sums[f"items:{kind}"]
         },
         "files": [
-            {**_part(name, summary.files[file], settings), "container": summary.containers[file]}
+            {**_part(name, summary.files[file], row_limits), "container": summary.containers[file]}
             for file, name in enumerate(names)
             if file in summary.containers
         ],
-        "groups": _groups(summary, settings),
+        "groups": _groups(summary, row_limits),
         "findings": _findings(summary, names, facts["remedies"] if facts else {}),
         "notices": relevant(about["notices"], present),
         "histogram": {"lengths": positions, "counts": counts},
@@ -160,22 +162,23 @@ def _characters_per_token(parts: Collection[SubsetSummary]) -> float | None:
     return sum(part.characters for part in parts) / tokens if tokens else None
 
 
-def _part(name: str, part: SubsetSummary, settings: dict[str, Any]) -> PartFigures:
+def _part(name: str, part: SubsetSummary, limits: dict[int, int]) -> PartFigures:
+    """`limits` has the most tokens in a row for each max length that was asked about."""
     return {
         "name": name,
         "records": _records(part.lengths.count, part.failed),
         "total_tokens": _statistics(part.lengths),
         "trainable": part.trainable,
         "trainable_share": part.trainable / (part.lengths.sum or 1),
-        "limits": [{"max_length": n, "samples_over": part.lengths.above(n)} for n in settings["max_length"]],
+        "limits": [{"max_length": n, "samples_over": part.lengths.above(most)} for n, most in limits.items()],
         "unknown_tokens": part.unknown,
         "characters_per_token": _characters_per_token([part]),
     }
 
 
-def _groups(summary: Summary, settings: dict[str, Any]) -> list[PartFigures]:
+def _groups(summary: Summary, limits: dict[int, int]) -> list[PartFigures]:
     largest_first = sorted(summary.groups.items(), key=lambda item: (-item[1].lengths.sum, item[0]))
-    return [_part(name, part, settings) for name, part in largest_first]
+    return [_part(name, part, limits) for name, part in largest_first]
 
 
 def _plain_limit(summary: Summary, limit: int, training: Training, batch_size: int | None) -> LimitRow:

@@ -20,6 +20,8 @@ class TrainerReport:
         self._summary, self._sums, self._facts, self._training = summary, summary.sums, facts, training
         self._datasets = [f"trainer:{at}" for at in range(len(facts["datasets"]))]
         self._starts = not summary.sums["cause:trainer_stops:column_types"]
+        self.own_limit = facts["max_length"] and facts["max_length"] + facts["reserved_tokens"]
+        """As the user sets it, like every limit that the methods here take."""
 
     def check_size(self) -> None:
         """Notes a dataset that the trainer would refuse. One shard of many cannot tell."""
@@ -46,6 +48,7 @@ class TrainerReport:
             "stage": facts["stage"],
             "config": facts["config"],
             "max_length": facts["max_length"],
+            "reserved_tokens": facts["reserved_tokens"],
             **totals,
             "rows": rows,
             "held_out": self._sums["trainer:rows"] - rows,
@@ -77,7 +80,8 @@ class TrainerReport:
         (prefix, parts), of, sums = self._prefixes(limit), self._summary.histograms, self._sums
         kept, packs = self._kept(parts), self._rows(prefix)[1]
         row = cast(LimitRow, dict.fromkeys(_FIGURES))
-        row |= {"max_length": limit, "samples_over": of["length"].above(limit)}
+        over = of["length"].above(limit - self._facts["reserved_tokens"])
+        row |= {"max_length": limit, "samples_over": over}
         # Some batches have no sums for this limit: see `kept_sums`. Nor have the shards that 6e9ce36 wrote.
         if kept["records"] < self._kept(self._datasets)["records"]:
             return row
@@ -99,7 +103,7 @@ class TrainerReport:
 
     def _prefixes(self, limit: int | None) -> tuple[str, list[str]]:
         """Of the sums at a limit: those of rows and packs, and those of `KeptCounts`."""
-        if limit == self._facts["max_length"]:
+        if limit == self.own_limit:
             return "trainer", self._datasets
         return f"limit:{limit}", [f"limit:{limit}"]
 
@@ -128,4 +132,4 @@ def upgraded_facts(stored: dict[str, Any]) -> TrainerFacts:
             for code, text in stored["advice"].items()
         }
         stored = stored | {"schedule": schedule, "remedies": remedies}
-    return cast(TrainerFacts, stored)
+    return cast(TrainerFacts, {"reserved_tokens": 0} | stored)

@@ -93,7 +93,7 @@ def build(config: Config, context: Context) -> Trainer:
     elif model.tokenizer.prefix:
         notices.append("Under transformers 5, pre-training adds no BOS. Under transformers 4 it may.")
 
-    limit, packing = _limit_and_packing(config, stage)
+    limit, reserved, packing = _limit_and_packing(config, stage)
     rules = _rules(config, stage, prompt, tokens)
     start = tokens.get("bos_token", "") if model.tokenizer.prefix else ""
     opener = partial(
@@ -130,6 +130,7 @@ def build(config: Config, context: Context) -> Trainer:
         stop_tokens=(tokens["eos_token"], *(prompt.stop_words if prompt else ())),
         prompt_format=name if stage != "pt" else None,
         open_formats=partial(_open_formats, rules, model),
+        reserved_tokens=reserved,
         remedies=_REMEDIES,
         notices=tuple(notices),
         loader=Loader(parses_arrays=False, keeps_json=False),
@@ -161,23 +162,25 @@ def _new_tokens(config: Config) -> list[str]:
     return [token for text in listed for part in text.split(",") if (token := part.strip())]
 
 
-def _limit_and_packing(config: Config, stage: str) -> tuple[int, Packing | None]:
+def _limit_and_packing(config: Config, stage: str) -> tuple[int, int, Packing | None]:
+    """The most tokens in a row, how many more `cutoff_len` says, and the packing."""
     neat = config.flag("neat_packing", False)
     if neat and stage != "sft":
         raise config.error("neat_packing", "is only for `stage: sft`")
     written = config.flag("packing", None)
     asked = neat or written
-    limit = config.integer("cutoff_len", 2048, least=2) - bool(asked)
+    reserved = 1 if asked else 0
+    limit = config.integer("cutoff_len", 2048, least=2) - reserved
     group = config.integer("preprocessing_batch_size", 1000, least=1)
     processes = config.integer("preprocessing_num_workers", 1) or 1
     streaming = config.flag("streaming", False)
     if streaming and config.get("max_samples") is not None:
         raise config.error("max_samples", "cannot be combined with streaming")
     if stage not in ("sft", "pt") or not (stage == "pt" if asked is None else asked):
-        return limit, None
+        return limit, reserved, None
     pack = limits.whole_blocks if stage == "pt" else limits.longest_that_fits
     shuffled = streaming or config.number("val_size", 0.0) > 1e-6
-    return limit, Packing(limit, pack, group, True, 1 if streaming else processes, shuffled)
+    return limit, reserved, Packing(limit, pack, group, True, 1 if streaming else processes, shuffled)
 
 
 def _rules(
