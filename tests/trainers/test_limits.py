@@ -161,6 +161,12 @@ def test_openai_bills_every_epoch(tmp_path, encodings):
     assert "1,400" in screen and "4.20" in screen and "1.40" not in screen
 
 
+def test_the_tokens_of_all_epochs_are_not_called_trained():
+    screen = shown(tokstat.analyze(CHATS, model=SMOL, trainer="trl", max_length=100, epochs=2).data)
+    assert "epochs" in screen.partition("at other limits")[2]
+    assert "trained" not in screen.partition("at other limits")[2].partition("Findings")[0]
+
+
 def test_epochs_and_batch_size_win_over_the_config():
     arguments = {"num_train_epochs": 5, "per_device_train_batch_size": 2, "gradient_accumulation_steps": 3}
     report = tokstat.analyze(

@@ -16,7 +16,7 @@ _BRIEF_LIMITS = 3
 _DATASETS = {"records": "records", "dropped": "dropped", "cut": "cut", "tokens kept": "kept",
              "tokens trained": "kept_trainable", "share": "share"}  # fmt: skip
 _PACKING = {"packs": "packs", "packed fill": "pack_fill", "padded fill": "padded_fill",
-            "batch fill": "batch_fill", "packed steps": "packed_steps", "trained tokens": "tokens",
+            "batch fill": "batch_fill", "packed steps": "packed_steps", "tokens in all epochs": "tokens",
             "cost": "cost"}  # fmt: skip
 """Each column's header, and its key in the JSON."""
 _TERMS = {
