@@ -4,8 +4,9 @@ import pytest
 
 import tokstat
 from tests.report.examples import shown
-from tests.support import SMOL, auto_tokenizer, chat, invoke, write_jsonl
+from tests.support import SAMPLES, SMOL, auto_tokenizer, chat, invoke, write_jsonl
 from tests.trainers.generated import records
+from tests.trainers.harness import run
 from tokstat.report.build.merge import merge
 
 CHATS = records("messages", 120)
@@ -86,6 +87,30 @@ def test_the_recommendation_is_the_least_setting_that_cuts_nothing(packing):
         assert report["files"][0]["limits"][-1] == {"max_length": limit, "samples_over": cut}
         screen = " ".join(shown(report.data).split())
         assert f"At its limit of {limit:,}," in screen and f"{best:,} is the smallest max length" in screen
+
+
+@pytest.mark.parametrize(
+    ("trainer", "option", "arguments", "parts_some"),
+    [
+        ("llama-factory", "cutoff_len", {}, True),
+        ("ms-swift", "max_length", {"truncation_strategy": "right"}, False),  # It spares the image's tokens.
+    ],
+)
+def test_a_cut_inside_media_follows_the_trainer(qwen3, trainer, option, arguments, parts_some):
+    record = chat("<image>What is it?", "A chart.") | {"images": [str(SAMPLES / "media" / "chart.png")]}
+    pad = auto_tokenizer(qwen3).convert_tokens_to_ids("<|image_pad|>")
+
+    def at(limit, **options):
+        own = arguments | {"template": "qwen2_vl", option: limit}
+        return run(
+            paths=[record], model=qwen3, trainer=trainer, options=options | {"processor": "qwen2_vl"}, **own
+        )
+
+    limits = [2, 40, 420, 1000]
+    pads = [at(limit).records[0][0].ids.count(pad) for limit in limits]
+    rows = at(40, max_length=limits).report["limits"]
+    found = [row["samples_cut_in_media"] for row in rows if row["max_length"] in limits]
+    assert found == [int(0 < kept < pads[-1]) for kept in pads] and any(found) == parts_some
 
 
 def test_a_limit_at_which_the_trainer_stops_elsewhere_has_no_figures():

@@ -106,6 +106,7 @@ def prepare(
         "one_draw": False,
         "datasets": ["<batches>"],
         "max_length": trainer.limit,
+        "reserved_tokens": 0,
         "pack_capacity": None,
         "held_out": 0,
         "least_rows": 0,

@@ -4,8 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tokstat.conversation import MODALITIES
 from tokstat.findings import KINDS
 from tokstat.measure.measurement import Measurement
+from tokstat.segments import LABEL
+from tokstat.tokens.spans import Spans, TokenSet
 from tokstat.trainers.base import Trainer
 from tokstat.trainers.outcome import Outcome
 
@@ -49,8 +52,22 @@ def _figures(measured: Measurement, outcome: Outcome, generates: bool) -> dict[s
         "dropped": skipped + np.count_nonzero(counted & outcome.dropped[: len(counted)]),
         "cut": np.count_nonzero(np.bincount(records, live & outcome.cut)),
         "untrainable": np.count_nonzero(np.bincount(records, untrainable)),
+        "cut_in_media": _cut_in_media(measured, outcome) if measured.media else 0,
         "kept": outcome.kept[live].sum(),
         "kept_trainable": outcome.kept_trained[live].sum(),
         "rows": np.count_nonzero(outcome.rows(counted) >= 0),
     }
     return {name: int(value) for name, value in figures.items()}
+
+
+def _cut_in_media(measured: Measurement, outcome: Outcome) -> int:
+    """The records of which some row has only a part of an image, a video or audio."""
+    counted = measured.counted
+    media = counted.labelled(np.isin(counted.label, [LABEL[kind] for kind in MODALITIES]))
+    kept = outcome.kept_tokens.within(media)
+    is_parted = (kept > 0) & (kept < media.end - media.start)
+    if outcome.sliced:
+        owner, start, _ = outcome.spans
+        row_starts = TokenSet(outcome.batch.offset, Spans(owner, start, start + 1))
+        is_parted |= row_starts.within(media._replace(start=media.start + 1)) > 0
+    return int(measured.is_counted[np.unique(measured.records[media.owner[is_parted]])].sum())

@@ -60,7 +60,7 @@ def build(analysis: Analysis) -> ReportData:
     limits = {*powers_of_two(needed), *settings["max_length"]}
     if trainer:
         own = trainer.own_limit
-        rows = [trainer.limit_row(one) for one in sorted(limits | {own} - {None})]
+        rows = [trainer.limit_row(one) for one in sorted(limits | {own} if own else limits)]
         cost = trainer.cost(own)
     else:
         rows = [_plain_limit(summary, one, training, settings["batch_size"]) for one in sorted(limits)]

@@ -97,6 +97,8 @@ class TrainerReport:
             "packs": packs,
             "pack_fill": (kept["kept"] - sums[f"{prefix}:lost"]) / room if room else None,
         }
+        if in_media := [sums[key] for one in parts if (key := f"{one}:cut_in_media") in sums]:
+            row["samples_cut_in_media"] = sum(in_media)
         if cost := self.cost(limit):
             row["training"] = {**cost, "packed_steps": None if packs is None else cost["steps"]}
         return row
