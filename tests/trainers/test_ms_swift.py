@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+import tokstat
 from tests.support import SMOL
 from tests.trainers.harness import run
 from tokstat.errors import TokstatError
@@ -142,3 +143,20 @@ def test_surprises_are_findings(train, record, options, codes):
     # SmolLM2's own template has a default system prompt, which these formats lack.
     is_counted = not codes & {"trainer_skips", "trainer_stops"}
     assert {*train([record], **options).findings} == codes | ({"format_differs"} if is_counted else set())
+
+
+@pytest.mark.parametrize(
+    ("record", "message"),
+    [
+        (
+            {"prompt": [ASKED], "chosen": [ANSWERED], "rejected": [ANSWERED]},
+            "'prompt' holds messages.*convert",
+        ),
+        ({"question": "Why?", "completion": [ANSWERED]}, "'completion' holds messages.*convert"),
+        ({"conversations": [ASKED | {"content": [{"text": "Hi"}]}]}, "in 'conversations' has no 'type'. Add"),
+        ({"messages": [ASKED, {"content": "Hi"}]}, "in 'messages' has no 'role'. Add"),
+    ],
+)
+def test_a_record_of_the_wrong_shape_is_told_its_column_and_a_fix(record, message):
+    with pytest.raises(TokstatError, match=message):
+        tokstat.analyze([record], model=SMOL, trainer="ms-swift", trainer_args={"template": "chatml"})

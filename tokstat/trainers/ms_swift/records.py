@@ -46,7 +46,24 @@ class SwiftReader:
         try:
             return self._read(*standardize(record, self._columns))
         except MALFORMED as error:
-            raise self._refuse(f"it has no {error}" if type(error) is KeyError else describe(error)) from None
+            raise self._refuse(self._cause(record, error)) from None
+
+    def _cause(self, record: Any, error: Exception) -> str:
+        if type(error) is ValueError or not isinstance(record, dict):
+            return describe(error)
+        standard, shape = standardize(record, self._columns)
+        read: tuple[str, ...] = ("messages",) if shape == "messages" else ("query", "response")
+        read += ("rejected_messages", "rejected_response")
+        columns = [own for own, name in zip(record, standard, strict=False) if name in read]
+        if shape != "messages" and (turns := [own for own in columns if _is_turns(record[own])]):
+            return (
+                f"its column {turns[0]!r} holds messages, where ms-swift takes text. "
+                "Rewrite the file with `tokstat convert` and the same trainer options"
+            )
+        if type(error) is not KeyError:
+            return describe(error)
+        where = " or ".join(map(repr, columns)) or "it"
+        return f"a message, a part or a call in {where} has no {error}. Add that key"
 
     def _read(self, record: Record, shape: str) -> Sample:
         images: list[Any] = []
@@ -135,6 +152,10 @@ class SwiftReader:
             if items:
                 _add_missing_tags(dialogue.messages, f"<{kind}>", len(items))
         dialogue.media = tuple(media)
+
+
+def _is_turns(value: Any) -> bool:
+    return isinstance(value, list) and any(isinstance(one, dict) and "role" in one for one in value)
 
 
 def _is_document(messages: list[Message]) -> bool:
