@@ -52,3 +52,11 @@ def test_a_document_cannot_pass_unjudged(rule, tmp_path):
     with pytest.raises(tokstat.TokstatError, match=r"cannot judge .*:2"):
         tokstat.filter(records, **options, output=tmp_path / "kept.jsonl")
     assert not [*tmp_path.iterdir()]
+
+
+def test_a_bound_on_the_total_says_which_side_of_a_pair_it_counts():
+    pair = {"prompt": "Why?", "chosen": "No.", "rejected": LONG}
+    for records, is_said in (([pair], True), (RECORDS[:1], False)):
+        verdict = tokstat.check(records, model=SMOL, max_total_tokens=5, min_total_tokens=1, min_samples=1)
+        said = {one["rule"] for one in verdict["rules"] if "longer side of each pair" in one["message"]}
+        assert said == ({"max-total-tokens", "min-total-tokens"} if is_said else set())

@@ -6,7 +6,7 @@ import pytest
 
 import tokstat
 from tests.report.examples import HOSTILE, STORED, compared, of_lengths, on_screen, stored
-from tests.support import SAMPLES, invoke, read_jsonl, reference_length
+from tests.support import SAMPLES, SMOL, invoke, read_jsonl, reference_length
 from tokstat.report.comparison import compare as side_by_side
 
 BEFORE, AFTER = [10, 20, 30, 40], [10, 20, 30, 90, 100]
@@ -170,3 +170,25 @@ def test_a_mistake_is_explained_and_writes_nothing(save, tmp_path, args, message
 def test_the_tokens_of_pairs_are_said_to_be_one_sides(save):
     pairs = tokstat.analyze([{"prompt": "Why?", "chosen": "Because.", "rejected": "No."}])
     assert run(*save(pairs=pairs, chats=tokstat.analyze(CHAT))).count("a pair counts as its longer side") == 1
+
+
+def test_trainers_are_compared_by_what_they_keep_of_both_sides(save):
+    prompt = [{"role": "user", "content": "Why?"}]
+    replies = [[{"role": "assistant", "content": text}] for text in ("Because. " * 9, "No.")]
+    long, short = (reference_length(SMOL, {"messages": prompt + reply}) for reply in replies)
+    pair = {"prompt": prompt, "chosen": replies[0], "rejected": replies[1]}
+
+    def analyze(limit, **more):
+        arguments = {"command": "dpo", "max_length": limit, **more}
+        return tokstat.analyze([pair], model=SMOL, trainer="trl", trainer_args=arguments)
+
+    whole, cut = analyze(long), analyze(long - 3)
+    found = figures(tokstat.compare([whole, cut]))
+    assert found["totals", "tokens"]["values"] == [long + short] * 2
+    assert found["trainer", "kept"]["values"] == [long + short, long + short - 3]
+    assert found["trainer", "cut"]["values"] == [0, 1]
+    screen = " ".join(run(*save(whole=whole, cut=cut)).split())
+    assert f"In B, trl drops 0 and cuts 1 of 1 record, and keeps {long + short - 3} tokens." in screen
+    assert f"A = trl dpo with a limit of {long}; B = trl dpo with a limit of {long - 3}" in screen
+    (other,) = tokstat.compare([whole, analyze(long, num_train_epochs=7)])["differences"]
+    assert other["setting"] == "trainer" and len({*other["values"]}) == 2

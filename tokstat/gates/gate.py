@@ -98,7 +98,7 @@ class Gate:
 
     def judge(self, report: JsonObject) -> Verdict:
         results = [
-            *self._judge_part(self._whole, report),
+            *self._judge_part(self._whole, report, bool(report["preference"])),
             *self._judge_groups(report),
             *(_judge_finding(code, report) for code in self._rules.codes()),
         ]
@@ -118,21 +118,24 @@ class Gate:
             notes.append(f"Groups that are new or gone since the baseline: {listed}. See --per-group.")
         return Verdict(report, results, notes, scope(report))
 
-    def _judge_part(self, tally: _Tally, figures: JsonObject, group: str | None = None) -> Iterator[Result]:
+    def _judge_part(
+        self, tally: _Tally, figures: JsonObject, has_pairs: bool, group: str | None = None
+    ) -> Iterator[Result]:
         yield from (self._judge_bound(bound, figures) for bound in tally.bounds)
         yield from (_judge_percentile(rank, bound, figures) for rank, bound in tally.percentiles)
-        yield from (_judge_total(*total, figures) for total in self._totals)
+        yield from (_judge_total(*total, figures, has_pairs) for total in self._totals)
         if self._baseline:
             yield from self._baseline.judge(figures, group)
 
     def _judge_groups(self, report: JsonObject) -> list[Result]:
         if not self._settings.per_group:
             return []
-        results = []
+        results, has_pairs = [], bool(report["preference"])
         for part in report["groups"]:
             name = part["name"]
             figures = as_report(part, self._group_lengths[name])
-            results += [(name, result) for result in self._judge_part(self._groups[name], figures, name)]
+            judged = self._judge_part(self._groups[name], figures, has_pairs, name)
+            results += [(name, result) for result in judged]
         if self._baseline:
             results += self._baseline.changed_groups(report).items()
         return [
@@ -183,10 +186,11 @@ def _judge_percentile(rank: float, bound: Bound, report: JsonObject) -> Result:
     return Result(bound.name, passed, bound.limit, value, message, bound.offenders, bound.count)
 
 
-def _judge_total(name: str, noun: str, limit: int, report: JsonObject) -> Result:
+def _judge_total(name: str, noun: str, limit: int, report: JsonObject, has_pairs: bool) -> Result:
     value = report["total_tokens"]["sum"] if noun == "token" else report["total_samples"]
     passed, wanted = _within(name, value, limit)
-    return Result(name, passed, limit, value, f"{plural(value, noun)}, {wanted}")
+    sides = " with only the longer side of each pair" if has_pairs and noun == "token" else ""
+    return Result(name, passed, limit, value, f"{plural(value, noun)}{sides}, {wanted}")
 
 
 def _judge_finding(code: str, report: JsonObject) -> Result:

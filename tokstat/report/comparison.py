@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from tokstat.report.losses import lengths_of
+from tokstat.report.losses import comparable_totals, lengths_of, trainers_limit
 from tokstat.report.schema import PartFigures, ReportData
 from tokstat.report.spelling import first_few
 from tokstat.report.subject import data_name, exactness, gaps
@@ -11,6 +11,7 @@ from tokstat.run.provenance import recorded_settings
 from tokstat.text import excerpt
 
 _BY_GROUP = ("samples", "tokens", "trainable", "mean", "characters_per_token", "unknown_share")
+_KEPT = ("dropped", "cut", "kept", "kept_trainable", "packs", "steps")
 
 
 def compare(named: Sequence[tuple[str, ReportData]]) -> dict[str, Any]:
@@ -53,7 +54,8 @@ def _figures(reports: list[ReportData]) -> list[dict[str, Any]]:
     needed = max(report["recommended_max_length"] or 1 for report in reports)
     power = 1 << (needed - 1).bit_length()
     limits = sorted({*asked, power, power // 2, power // 4} - {0})
-    columns = [_column(report, limits) for report in reports]
+    totals = comparable_totals(reports)
+    columns = [_column(report, limits, *own) for report, own in zip(reports, totals, strict=True)]
     if len({*map(_grouping, reports)}) == 1:
         columns = [column | _group_columns(report) for column, report in zip(columns, reports, strict=True)]
     figures = []
@@ -64,7 +66,8 @@ def _figures(reports: list[ReportData]) -> list[dict[str, Any]]:
         absent = None if section.removeprefix("group_") in _BY_GROUP[3:] else 0
         for name in dict.fromkeys(name for column in columns for name in column[section]):
             first, *others = values = [column[section].get(name, absent) for column in columns]
-            if section == "breakdown" and not any(values):
+            is_unknown = section == "trainer" and all(value is None for value in values)
+            if is_unknown or (section == "breakdown" and not any(values)):
                 continue
             changes = [None if first is None or value is None else value - first for value in others]
             shares = [change / first if first and change is not None else None for change in changes]
@@ -80,8 +83,9 @@ def _figures(reports: list[ReportData]) -> list[dict[str, Any]]:
     return figures
 
 
-def _column(report: ReportData, limits: list[int]) -> dict[str, dict[str, Any]]:
+def _column(report: ReportData, limits: list[int], tokens: int, trainable: int) -> dict[str, dict[str, Any]]:
     stats: Mapping[str, Any] = report["total_tokens"]
+    trainer: Mapping[str, Any] = report.get("trainer") or {}
     lengths = lengths_of(report)
     spread = {
         **{name: stats[name] for name in ("min", "mean", "median")},
@@ -93,9 +97,10 @@ def _column(report: ReportData, limits: list[int]) -> dict[str, dict[str, Any]]:
         "totals": {
             "samples": report["total_samples"],
             "failed": report["records"]["failed"],
-            "tokens": stats["sum"],
-            "trainable": report["trainable_tokens"]["sum"],
+            "tokens": tokens,
+            "trainable": trainable,
         },
+        "trainer": {key: trainer.get(key) for key in _KEPT},
         "lengths": spread if report["total_samples"] else dict.fromkeys(spread),
         "text": _text(report),
         # From the histograms, since two reports seldom judge the same limits.
@@ -144,12 +149,31 @@ def _differences(reports: list[ReportData]) -> list[dict[str, Any]]:
             "chat_template": about["template_hash"],
             "trainable_source": report["trainable_tokens"]["source"],
             **{name: value for name, value in recorded_settings({**about}).items() if name != "method"},
+            "trainer": trainer,
             **{f"{name}_version": about["versions"][name] for name in libraries if name != "python"},
         }
-        for report, about in zip(reports, abouts, strict=True)
+        for report, about, trainer in zip(reports, abouts, _trainers(reports), strict=True)
     ]
     differences = [{"setting": "tokenizer", "values": tokenizers}] if len({*identities}) > 1 else []
     return differences + list(_differing(conditions))
+
+
+def _trainers(reports: list[ReportData]) -> list[str | None]:
+    """Each in words. Where those hide a difference, the hash of its options follows."""
+    words = [*map(_trainer_in_words, reports)]
+    recorded = [recorded_settings({**report["provenance"]})["trainer"] for report in reports]
+    if len({*zip(words, recorded, strict=True)}) == len({*words}):
+        return words
+    return [
+        text and f"{text}, options {own.split()[-1][:8]}" for text, own in zip(words, recorded, strict=True)
+    ]
+
+
+def _trainer_in_words(report: ReportData) -> str | None:
+    if not (trainer := report.get("trainer")):
+        return None
+    limit = f"a limit of {most:,}" if (most := trainers_limit(report)) else "no limit"
+    return f"{trainer['name']} {trainer['stage']} with {limit}"
 
 
 def _differing(mappings: list[dict[str, Any]], prefix: str = "") -> Iterator[dict[str, Any]]:

@@ -18,7 +18,7 @@ from tokstat.report.blocks import (
     paragraphs,
 )
 from tokstat.report.explorer import overlay
-from tokstat.report.losses import needed_lengths, recommended_limit
+from tokstat.report.losses import both_sides, comparable_totals, needed_lengths, recommended_limit
 from tokstat.report.schema import ReportData
 from tokstat.report.spelling import number, percent
 from tokstat.report.subject import one_side
@@ -26,6 +26,7 @@ from tokstat.text import excerpt, plural
 
 _SECTIONS = {
     "totals": "Totals",
+    "trainer": "What the trainer does",
     "lengths": "Tokens per sample",
     "text": "Text",
     "samples_over": "Samples over a limit",
@@ -38,7 +39,15 @@ _SECTIONS = {
     "group_characters_per_token": "Characters per token by group",
     "group_unknown_share": "Unknown tokens by group",
 }
-_NAMES = {"characters_per_token": "characters per token", "unknown_share": "unknown tokens"}
+_NAMES = {
+    "text": {"characters_per_token": "characters per token", "unknown_share": "unknown tokens"},
+    "trainer": {
+        "dropped": "records dropped",
+        "cut": "records cut",
+        "kept": "tokens kept",
+        "kept_trainable": "tokens trained",
+    },
+}
 _MOST_GROUPS, _HEADLINES = 30, 3
 
 
@@ -46,6 +55,7 @@ def comparison_blocks(comparison: dict[str, Any], reports: Sequence[ReportData])
     """`comparison` is what `compare` made of the reports."""
     names, letters = [one["name"] for one in comparison["reports"]], [*map(_letter, range(len(reports)))]
     others = names[1] if len(names) == 2 else f"{len(names) - 1} reports"
+    beside = "but for the totals and a trainer's figures, " if all(map(both_sides, reports)) else ""
     legend = [
         ListItem(
             [
@@ -53,7 +63,10 @@ def comparison_blocks(comparison: dict[str, Any], reports: Sequence[ReportData])
                 Phrase(one["name"], "place"),
                 Phrase(f"{one['data']}, {one['model_name']}"),
             ],
-            [*paragraphs(*one["warnings"], tone="warning"), *paragraphs(one_side(report), tone="quiet")],
+            [
+                *paragraphs(*one["warnings"], tone="warning"),
+                *paragraphs(one_side(report) and beside + one_side(report), tone="quiet"),
+            ],
         )
         for letter, one, report in zip(letters, comparison["reports"], reports, strict=True)
     ]
@@ -81,14 +94,27 @@ def _letter(at: int) -> str:
 
 
 def _headline(reports: Sequence[ReportData], at: int, limit: int) -> str:
-    tokens, before = (one["total_tokens"]["sum"] for one in (reports[at], reports[0]))
+    totals = comparable_totals(reports)
+    tokens, before = totals[at][0], totals[0][0]
     change = "as many tokens as A"
     if tokens != before:
         amount = percent(abs(tokens - before), before) if before else f"{tokens:,}"
         change = f"{amount} {'more' if tokens > before else 'fewer'} tokens than A"
+    if reports[at].get("trainer") or reports[0].get("trainer"):
+        losses = [_trainer_loss(reports[one], _letter(one)) for one in (at, 0)]
+        return " ".join([*filter(None, losses[: 2 if at == 1 else 1]), f"Uncut, {_letter(at)} has {change}."])
     over, over_before = (needed_lengths(one).above(limit) for one in (reports[at], reports[0]))
     long = f"{plural(over, 'sample')} over {limit:,} against A's {over_before:,}"
     return f"{_letter(at)} has {change}, and {long}."
+
+
+def _trainer_loss(report: ReportData, letter: str) -> str:
+    if not (trainer := report.get("trainer")):
+        return ""
+    return (
+        f"In {letter}, {trainer['name']} drops {trainer['dropped']:,} and cuts {trainer['cut']:,} of "
+        f"{plural(trainer['records'], 'record')}, and keeps {plural(trainer['kept'], 'token')}."
+    )
 
 
 def _difference(difference: dict[str, Any]) -> str:
@@ -120,7 +146,7 @@ def _row(figure: dict[str, Any]) -> list[str]:
     elif kind == "unknown_share":  # A percentage of a percentage would only confuse.
         spell, changes = percent, [""] * len(changes)
     first, *values = ["n/a" if value is None else spell(value) for value in figure["values"]]
-    name = f"{int(name):,}" if section == "samples_over" else _NAMES[name] if section == "text" else name
+    name = f"{int(name):,}" if section == "samples_over" else _NAMES.get(section, {}).get(name, name)
     return [
         excerpt(name, 40),
         first,

@@ -1,7 +1,7 @@
 """What any limit loses, and what the samples over it are made of, from a saved report."""
 
 from bisect import bisect_right
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tokstat.report.schema import LimitRow, ReportData
@@ -105,3 +105,21 @@ def split_at(report: ReportData, limit: int) -> tuple[LengthRange, LengthRange] 
         ),
         LengthRange(beyond(at), {label: sum(own[at:]) for label, own in bands["tokens"].items()}),
     )
+
+
+def both_sides(report: ReportData) -> tuple[int, int] | None:
+    """The tokens and the trainable tokens with both sides of each pair, which an old report does not have."""
+    if not report["preference"]:
+        return longer_sides(report)
+    whole = losses(report, 0)
+    return (whole["tokens_lost"], whole["trainable_lost"]) if "tokens_lost" in whole else None
+
+
+def longer_sides(report: ReportData) -> tuple[int, int]:
+    return report["total_tokens"]["sum"], report["trainable_tokens"]["sum"]
+
+
+def comparable_totals(reports: Sequence[ReportData]) -> list[tuple[int, int]]:
+    """With both sides of each pair, if every report has them."""
+    totals = [*filter(None, map(both_sides, reports))]
+    return totals if len(totals) == len(reports) else [*map(longer_sides, reports)]

@@ -18,7 +18,7 @@ from tokstat.report.blocks import (
 )
 from tokstat.report.explorer import explorer
 from tokstat.report.findings import findings
-from tokstat.report.losses import losses, needed_lengths, recommended_limit
+from tokstat.report.losses import both_sides, longer_sides, needed_lengths, recommended_limit
 from tokstat.report.schema import ReportData
 from tokstat.report.spelling import percent
 from tokstat.report.subject import gaps, only_prompts, title
@@ -67,12 +67,14 @@ def _figures(report: ReportData, full: bool, rows: int) -> Iterator[Block]:
 
 
 def _totals(report: ReportData, full: bool) -> Iterator[tuple[str, str, str]]:
-    tokens, trainable, sides = report["total_tokens"]["sum"], report["trainable_tokens"]["sum"], ""
-    if report["preference"]:  # Limits and trainers count both sides, which an old report does not have.
-        both, sides = losses(report, 0), "the longer side of each pair"
-        if "tokens_lost" in both:
-            sides = f"both sides of each pair; {tokens:,} with only the longer"
-            tokens, trainable = both["tokens_lost"], both["trainable_lost"]
+    both, longer, sides = both_sides(report), longer_sides(report), ""
+    tokens, trainable = both or longer
+    if report["preference"]:
+        sides = (
+            f"both sides of each pair; {longer[0]:,} with only the longer"
+            if both
+            else "the longer side of each pair"
+        )
     noun = "token" if tokens == 1 else "tokens"
     if only_prompts(report):
         yield f"{tokens:,}", f"{noun} of prompts", "their completions are yet to be generated"
