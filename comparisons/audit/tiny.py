@@ -8,6 +8,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
 WORDS = ["river", "stone", "seven", "blue", "the", "of", "why", "garden", "light", "over", "é", "中"]
+PAD = 0
 CHATML = (
     "{% for one in messages %}<|im_start|>{{ one.role }}\n{{ one.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
@@ -62,7 +63,8 @@ def sequences_in(inputs):
         starts = [place for place, at in enumerate(real) if (positions[at] if positions else place) == 0]
         for start, end in pairwise([*starts, len(real)]):
             own = real[start:end]
-            yield [[ids[at] for at in own], labels and [labels[at] for at in own]]
+            if any(ids[at] != PAD for at in own):  # A pack's padding has positions of its own.
+                yield [[ids[at] for at in own], labels and [labels[at] for at in own]]
 
 
 def watch(model, note):

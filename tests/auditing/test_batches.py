@@ -1,5 +1,8 @@
 """The layouts of batches that loaders give, written out by hand. In SmolLM2, 2 ends a turn and pads."""
 
+import subprocess
+import sys
+from copy import deepcopy
 from itertools import repeat
 
 import numpy as np
@@ -26,6 +29,7 @@ LAYOUTS = {
     "numbered mask": [PACK | {"attention_mask": [[1, 1, 1, 1, 2, 2, 2, 0, 0]]}],
     "offsets": [PACK | {"cu_seq_lens_q": [0, 4, 7, 9]}],
     "verl": [{"input_ids": IDS, "attention_mask": MASK, "loss_mask": TRAINED}],
+    "KTO": [{"input_ids": IDS, "attention_mask": MASK, "completion_mask": TRAINED, "label": [True, False]}],
     "torchtune": [{"tokens": IDS, "labels": np.array([[N, 7, 2, N], [9, 2, N, N]])}],
     "tuple": [(IDS, MASK, LABELS)],
     "OpenRLHF": [(IDS[:, None], MASK[:, None], np.array([[[0.0, 1, 1, 0]], [[1, 1, 0, 0]]]))],
@@ -75,6 +79,20 @@ def test_only_the_longest_rows_without_an_end_are_cut(tmp_path):
     assert tokstat.audit(rows[:3], model=SMOL, fail_on="trainer_cuts")["audit"]["failed"] == ["trainer_cuts"]
 
 
+def test_turns_are_found_under_the_template_that_llama_factory_gives_its_tokenizer():
+    tokenizer = deepcopy(auto_tokenizer(SMOL))
+    tokenizer.chat_template = (
+        "{% for one in messages %}{% if one.role == 'user' %}"
+        "{{ '<|im_start|>user\n' + one.content + '<|im_end|>\n<|im_start|>assistant\n' }}"
+        "{% else %}{{ one.content + '<|im_end|>\n' }}{% endif %}{% endfor %}"
+    )
+    ids = tokenizer.apply_chat_template(chat("Hi", "Hello there")["messages"], return_dict=False)
+    prompt = [N] * (len(ids) - 4)
+    assert counts(tokstat.audit([{"input_ids": ids, "labels": prompt + ids[-4:]}], model=tokenizer)) == {}
+    report = tokstat.audit([{"input_ids": ids, "labels": [*prompt, *ids[-4:-2], N, N]}], model=tokenizer)
+    assert counts(report) == {"end_of_turn_untrained": 1}
+
+
 def test_saved_pairs_read_back_as_the_audit_counted_them(tmp_path):
     batch = {"prompt_ids": [[5, 6]], "chosen_ids": [[7, 2]], "rejected_ids": [[8, 9, 2]]}
     report = tokstat.audit([batch], model=SMOL, save=tmp_path / "pairs.jsonl")
@@ -87,6 +105,15 @@ def test_placeholders_and_classes_are_no_faults():
     assert (report["audit"]["placeholders"], report["audit"]["failed"]) == ({"image": 1}, [])
     report = tokstat.audit([{"input_ids": IDS, "attention_mask": MASK, "labels": [0, 1]}], model=SMOL)
     assert (report["trainer"]["kept_trainable"], report["audit"]["failed"]) == (0, [])
+
+
+def test_the_first_audit_of_a_process_draws_no_random_number():
+    script = (
+        "import random; before = random.getstate(); import tokstat\n"
+        f"tokstat.audit([{{'input_ids': [5, 2]}}], model={SMOL!r})._repr_html_()\n"
+        "assert random.getstate() == before"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_max_samples_ends_an_endless_stream():

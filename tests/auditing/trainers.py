@@ -62,7 +62,8 @@ def dpo(tokenizer):
     from trl import DPOConfig, DPOTrainer
 
     data = Dataset.from_list([{"prompt": [a], "chosen": [b], "rejected": [c]} for a, b, c in exchanges(5)])
-    arguments, models = DPOConfig(**ARGUMENTS, max_length=28), (make_model(tokenizer) for _ in range(2))
+    arguments, models = DPOConfig(**ARGUMENTS, max_length=28), [make_model(tokenizer) for _ in range(2)]
+    models[0].warnings_issued = {}  # TRL 0.24 expects this of transformers 4.
     return DPOTrainer(*models, args=arguments, train_dataset=data, processing_class=tokenizer)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
+from importlib import import_module
 from itertools import groupby
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,6 +20,7 @@ from tokstat.auditing.epoch import Epoch
 from tokstat.auditing.live import read_live
 from tokstat.auditing.probe import Description
 from tokstat.auditing.sequences import Unbatcher
+from tokstat.auditing.unchanged import unchanged
 from tokstat.errors import RecordError, TokstatError
 from tokstat.gates.records import RecordRules
 from tokstat.measure.counter import open_counter
@@ -50,7 +52,9 @@ def audit(data: Any, settings: AuditSettings) -> Report:
     Nothing is trained, and the trainer and the random state are left as they were. A finding raises
     nothing: `report["audit"]["failed"]` has the codes for which `tokstat audit` would exit with 1.
     """
-    return _audit(partial(read_live, data), settings)
+    with unchanged(data):
+        import_module("rich.style")  # It draws a random number on import, which a notebook would do later.
+        return _audit(partial(read_live, data), settings)
 
 
 def audit_command(command: Sequence[str], settings: AuditSettings) -> Report:

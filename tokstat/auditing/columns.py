@@ -16,7 +16,6 @@ Columns = dict[str, Matrix]
 _ALIASES = {
     "ids": "input_ids",
     "tokens": "input_ids",
-    "label": "labels",
     "input_pos": "position_ids",
     "cu_seq_lens_q": "cu_seqlens",
     "cu_seq_lens": "cu_seqlens",
@@ -51,6 +50,8 @@ def tables(batch: Any) -> Iterator[Columns]:
             yield from tables({name: value[at] for name, value in given.items()})
         return
     columns = {_ALIASES.get(name, name): _matrix(name, value) for name, value in given.items()}
+    if "label" in columns:
+        columns.setdefault("labels", columns["label"])
     if "shift_labels" in columns and "labels" not in columns:
         columns["labels"] = _moved_on(columns["shift_labels"], IGNORED)
     elif "tokens" in given and "labels" in columns:  # torchtune's models do not shift the labels.

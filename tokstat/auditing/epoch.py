@@ -78,7 +78,7 @@ class Epoch:
             self.padding += sum(padding)
             columns[f"{part}input_ids"] = pa.ListArray.from_arrays(offsets, ids)
             columns[f"{part}labels"] = pa.ListArray.from_arrays(offsets, np.concatenate(labels))
-            columns[f"{part}padding_trained"] = pa.array(trained, pa.int64())
+            columns[f"{part}padding_trained"] = pa.array([count or None for count in trained], pa.int64())
         table = pa.record_batch(columns)
         if self._writer is None:
             options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)

@@ -3,27 +3,22 @@
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 from tokstat.auditing import probe
 from tokstat.auditing.probe import Description
-from tokstat.auditing.unchanged import unchanged
 from tokstat.errors import TokstatError
 
 
 @contextmanager
 def read_live(source: Any, folder: Path) -> Iterator[tuple[Description, Iterator[Any]]]:
-    """As `run_command`. The source and the random state are put back at the end of the block."""
-    with unchanged(source):
-        description, batches = _open(source, str(folder / "tokenizer"))
-        plain = (probe.columns(batch, lambda array: array) for batch in batches)
+    """As `run_command`. A loader that is left early stops its workers at the end of the block."""
+    description, batches = _open(source, str(folder / "tokenizer"))
+    with closing(probe.columns(batch, lambda array: array) for batch in batches) as plain:
         del batches
-        try:
-            yield description, plain
-        finally:
-            plain.close()  # A loader that is left early stops its workers here.
+        yield description, plain
 
 
 def _open(source: Any, folder: str) -> tuple[Description, Iterable[Any]]:
@@ -31,9 +26,9 @@ def _open(source: Any, folder: str) -> tuple[Description, Iterable[Any]]:
         if source.train_dataset is None:
             raise TokstatError("the trainer has no train_dataset. Give it one, or audit a loader.")
         loader = source.get_train_dataloader()
-        return probe.describe(source, loader, folder) | {"local_processes": 1}, probe.first_epoch(
-            source, loader
-        )
+        own = probe.describe(source, loader, folder)
+        own["local_processes"] = 1
+        return own, probe.first_epoch(source, loader)
     size = probe.length(source)
     is_indexed = hasattr(source, "__getitem__") and size is not None
     if isinstance(source, str | bytes | os.PathLike | Mapping) or not (

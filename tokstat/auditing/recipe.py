@@ -146,7 +146,7 @@ def _open(limit: int | None, stops: frozenset[int], setup: RenderSetup) -> Encod
         read = TokenIds(ids, labels, "input_ids", len(ids) == limit and lacks_end(ids, stops))
         if read.is_cut:
             read.findings += (Finding("trainer_cuts", f"it stops at {limit:,} tokens, without its end"),)
-        if count := record[f"{part}padding_trained"]:
+        if count := record.get(f"{part}padding_trained"):
             read.findings += (
                 Finding("padding_trained", f"the loss is taken on {plural(count, 'pad token')}"),
             )

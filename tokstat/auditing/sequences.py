@@ -15,7 +15,7 @@ from tokstat.formats.tokenized import LOSS_MASK_KEYS
 from tokstat.samples import IGNORED
 
 _GENERATES = re.compile(r"GRPO|RLOO|PPOTrainer|OnlineDPO")
-_STACKS_PAIRS = re.compile(r"(DPO|ORPO|CPO|Reward|Pairwise)Trainer|Preference|Pairwise")
+_STACKS_PAIRS = re.compile(r"(DPO|ORPO|CPO|Reward|Pairwise)Trainer|(?<!Unpaired)Preference|Pairwise")
 """The names of trainers and collators whose batches have the chosen sides first, and then the rejected."""
 
 
@@ -98,12 +98,14 @@ class Unbatcher:
 
     def _labels(self, ids: Matrix, mask: Matrix | None, columns: Columns, part: str) -> Matrix:
         labels = columns.get(f"{part}labels")
-        if self.scores or (labels is not None and labels.shape != ids.shape and labels.size == len(ids)):
-            self.scores = True
-            return np.full_like(ids, IGNORED)
+        is_class = labels is not None and labels.shape != ids.shape and labels.size == len(ids)
+        labels = None if is_class else _like(ids, columns, f"{part}labels")
         # With labels, other masks are what the labels were made from. Only `loss_mask` also weighs the loss.
         names = [name for name in (LOSS_MASK_KEYS if labels is None else ["loss_mask"]) if name in columns]
-        if (labels := _like(ids, columns, f"{part}labels")) is None:
+        if self.scores or (is_class and not names):  # KTO has a mask beside its classes.
+            self.scores = True
+            return np.full_like(ids, IGNORED)
+        if labels is None:
             self.lacks_labels |= not names
             labels = ids if mask is None else np.where(mask, ids, IGNORED)
         for name in names:

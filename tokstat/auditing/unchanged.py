@@ -3,7 +3,7 @@
 import random
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from inspect import getclosurevars, isclass, isfunction, ismodule
 from typing import Any
@@ -31,8 +31,9 @@ def unchanged(source: Any) -> Iterator[None]:
             attributes = getattr(part, "__dict__", {})
             held = [attributes, *attributes.values(), *getattr(part, "keywords", {}).values()]
             if isfunction(part):
-                variables = getclosurevars(part)
-                held += [*variables.nonlocals.values(), *variables.globals.values()]
+                with suppress(ValueError):  # A variable of its closure is not set yet.
+                    variables = getclosurevars(part)
+                    held += [*variables.nonlocals.values(), *variables.globals.values()]
             for restore in filter(None, map(_restorer, held)):
                 stack.callback(restore)
         yield

@@ -181,5 +181,6 @@ _TESTS: dict[str, ColumnTest] = {
     **dict.fromkeys(("instruction", "context"), _is_instruction),
     **dict.fromkeys(("source", "src"), _is_provenance),
     "input_ids": lambda value, sample, stored: isinstance(sample, TokenIds) and value is sample.ids,
+    "labels": lambda value, sample, stored: isinstance(sample, TokenIds) and value is sample.labels,
     "fit_origin": lambda *_: True,
 }

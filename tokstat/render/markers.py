@@ -92,8 +92,8 @@ class TurnFinder:
 
 def as_characters(ids: Sequence[int]) -> str:
     """One character for each id, so that a pattern can search them."""
-    points = np.asarray(ids, np.int64).clip(0, 0x10FFFF - 0x800)
-    points += 0x800 * (points >= 0xD800)  # Past the surrogates.
+    points = np.minimum(np.fromiter(ids, np.int64, len(ids)).view(np.uint64), 0x10FFFF - 0x800)
+    points[points >= 0xD800] += 0x800  # Past the surrogates.
     return points.astype("<u4").tobytes().decode("utf-32-le")
 
 
@@ -128,6 +128,8 @@ class ChatMarkers:
         markers = {tags.open: ("\n", _THINK), tags.close: ("\n\n", _ANSWER)}
         # A turn without a header, such as Mistral's reply, begins where the one before it ends.
         reply, user = (written("chat", at, HEADER) or written("chat", at - 1, CLOSER) for at in (1, 2))
+        # LLaMA-Factory's templates write the end of the user's turn and the reply's header as one text.
+        reply = reply.removeprefix(written("chat", 1, CLOSER)).lstrip() or reply
         opening = self._probes["chat"].text.partition(user)[0] if user else ""
         for text, meaning in (
             (user, "user"),
