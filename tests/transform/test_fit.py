@@ -382,3 +382,37 @@ def test_the_command(tmp_path):
         ).exit_code
         == 1
     )
+
+
+HISTORY = [["one two three four", "five six seven"], ["a b c d e", "f g h i"]]
+
+
+@pytest.mark.parametrize(
+    ("last", "others", "limit"),
+    [
+        (("2+2?", "", "4"), {"id": "4", "meta": {"gold": "4", "asked": "2+2?"}}, 30),
+        (("2+2?", "", ""), {"note": ""}, 30),
+        (("ok", "", "ok"), {}, 30),
+        (("go on", "", "z"), {"system": "go on"}, 36),
+        (("Add", "2 2", "4"), {"title": "Add"}, 30),
+    ],
+)
+def test_a_column_that_has_the_text_of_a_turn_stays(fit, last, others, limit):
+    def alpaca(*texts):
+        return others | dict(zip(("instruction", "input", "output"), texts, strict=True))
+
+    _, pieces, rejected = fit([alpaca(*last) | {"history": HISTORY}], limit)
+    expected = [*(alpaca(asked, "", said) for asked, said in HISTORY), alpaca(*last)]
+    assert rejected == []
+    assert [one | {"fit_origin": 0} for one in pieces] == [
+        one | {"history": [], "fit_origin": 0} for one in expected
+    ]
+
+
+@pytest.mark.parametrize("stored", [dict, json.dumps])
+def test_a_copy_of_a_document_inside_its_column_stays(fit, stored):
+    text = "One two three. Four five six."
+    _, pieces, _ = fit([{"page": stored({"raw": text, "clean": text})}], 6, fields={"text": "page.clean"})
+    assert [one["page"] for one in pieces] == [
+        stored({"raw": text, "clean": part}) for part in ("One two three. ", "Four five six.")
+    ]

@@ -6,15 +6,18 @@ trainer's or a plugin's. The caller reads the changed record back, to see that i
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from tokstat.conversation import MediaRef, Message
 from tokstat.errors import RecordError
 from tokstat.formats.parser import Parser
 from tokstat.formats.refs import read_item
 from tokstat.formats.values import loose_json
+from tokstat.samples import Sample, Side
 
 KeyPath = tuple[Any, ...]
 """The keys and indexes that lead to a value, also through JSON that is stored as a string."""
@@ -36,7 +39,8 @@ def children(value: Any) -> list[tuple[Any, Any]]:
 
 
 def _stored_like(stored: Any, value: Any) -> Any:
-    return json.dumps(value, ensure_ascii=False) if isinstance(stored, str) else value
+    is_json = isinstance(stored, str) and not isinstance(value, str)
+    return json.dumps(value, ensure_ascii=False) if is_json else value
 
 
 def with_value(stored: Any, path: KeyPath, value: Any) -> Any:
@@ -62,44 +66,62 @@ def text_parts(items: list[Any]) -> Iterator[tuple[dict[str, Any], str]]:
             yield from [(item, key) for key in ("text", "value") if isinstance(item.get(key), str)][:1]
 
 
-def with_texts(stored: Any, changes: Mapping[str, str]) -> Any:
-    """A copy in which each text that `changes` has is replaced, or `stored` itself if it holds none."""
-    if isinstance(stored, str) and stored in changes:
-        return changes[stored]
-    inner = decoded(stored)
-    if type(inner) is list and len(inner) > 1 and (joined := _as_one_text(inner, changes)):
-        return _stored_like(stored, joined)
-    changed = {key: new for key, old in children(inner) if (new := with_texts(old, changes)) is not old}
-    if not changed:
-        return stored
-    inner = inner.copy()
-    for key, value in changed.items():
-        inner[key] = value
-    return _stored_like(stored, inner)
+class StoredText(NamedTuple):
+    path: KeyPath
+    text: str
+    value: Any
+    """The text itself, or the list of lines or parts that is read as it."""
+
+    def replaced(self, stored: Any, text: str) -> Any:
+        """A copy of the record that has `text` in this one's place. A list becomes one of a single item."""
+        if isinstance(self.value, str):
+            return with_value(stored, self.path, text)
+        first = next((part | {key: text} for part, key in text_parts(self.value)), text)
+        return with_value(stored, self.path, [first])
 
 
-def with_read_texts(stored: Any, changes: Mapping[str, str], read: Parser) -> Any:
-    """As `with_texts`. A column that has such a text too, but that `read` does not look at, stays."""
-    changed = with_texts(stored, changes)
-    if changed is stored or not isinstance(stored, Mapping):
-        return changed
-    if len(keys := [key for key in stored if changed[key] is not stored[key]]) > 1:
-        for key in keys:
-            with suppress(RecordError):
-                if read(changed | {key: stored[key]}) == read(changed):
-                    changed[key] = stored[key]
-    return changed
+def find_texts(stored: Any, is_wanted: Callable[[str], bool], path: KeyPath = ()) -> Iterator[StoredText]:
+    if isinstance(stored, str) and is_wanted(stored):
+        yield StoredText(path, stored, stored)
+    elif (text := _as_one_text(inner := decoded(stored))) is not None and is_wanted(text):
+        yield StoredText(path, text, inner)
+    else:
+        for key, item in children(inner):
+            yield from find_texts(item, is_wanted, (*path, key))
 
 
-def _as_one_text(items: list[Any], changes: Mapping[str, str]) -> list[Any] | None:
-    """Lines, or parts that differ only in their text, are read as one text. Its replacement is one item."""
-    if all(isinstance(item, str) for item in items):
-        return [changes[text]] if (text := "\n".join(items)) in changes else None
-    parts = [*text_parts(items)]
-    if len(parts) < len(items) or (text := "".join(part[key] for part, key in parts)) not in changes:
+def _as_one_text(items: Any) -> str | None:
+    """Lines, or parts that differ only in their text, are read as one text."""
+    if type(items) is not list or len(items) < 2:
         return None
-    first, *others = (part | {key: changes[text]} for part, key in parts)
-    return [first] if all(other == first for other in others) else None
+    if all(isinstance(item, str) for item in items):
+        return "\n".join(items)
+    parts = [*text_parts(items)]
+    bare = [part | {key: ""} for part, key in parts]
+    is_one = len(parts) == len(items) and all(one == bare[0] for one in bare)
+    return "".join(part[key] for part, key in parts) if is_one else None
+
+
+def with_texts(stored: Any, changes: Mapping[str, str], read: Parser | None = None) -> Any:
+    """A copy in which each text that `changes` has is replaced, or `stored` itself if it holds none.
+
+    Of a text that is in several places, those that `read` does not look at stay.
+    """
+    found = [*find_texts(stored, changes.__contains__)]
+    for one in found:
+        stored = one.replaced(stored, changes[one.text])
+    copies = Counter(one.text for one in found)
+    for one in found:
+        if read and copies[one.text] > 1:
+            with suppress(RecordError):
+                restored = with_value(stored, one.path, one.value)
+                stored = restored if says(read(restored)) == says(read(stored)) else stored
+    return stored
+
+
+def says(sample: Sample) -> list[Side]:
+    """What the model gets of a sample, for comparing it with another."""
+    return [replace(side, findings=()) for side in sample.sides]
 
 
 def with_media(stored: Any, refs: Sequence[MediaRef], kept: Sequence[int]) -> Any:

@@ -7,6 +7,7 @@ of a reader, and costs nothing for the records that are not changed.
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from tokstat.conversation import LOSS_KEYS, Message
@@ -14,11 +15,12 @@ from tokstat.errors import RecordError
 from tokstat.formats.edits import (
     MARKER,
     KeyPath,
+    StoredText,
     children,
     decoded,
+    find_texts,
     text_of,
     text_parts,
-    with_texts,
     with_value,
 )
 from tokstat.formats.parser import Parser
@@ -47,7 +49,7 @@ class _TurnList(NamedTuple):
 class TurnPlaces:
     def __init__(self, stored: Any, messages: Sequence[Message], read: Parser) -> None:
         """`messages` are what `read` makes of `stored`."""
-        self._stored, self._messages = stored, messages
+        self._stored, self._messages, self._read = stored, messages, read
         self._clues = [*map(_clues, messages)]
         self._lists: list[_TurnList] = []
         self._unlisted = {*range(len(messages))}
@@ -55,7 +57,7 @@ class TurnPlaces:
         for path, items in sorted(_lists(stored, ()), key=lambda found: (len(found[0]), -len(found[1]))):
             if any(path[: len(outer.path)] == outer.path for outer in self._lists):
                 continue
-            if (found := self._match(path, items)) and self._is_read(found, read):
+            if (found := self._match(path, items)) and self._is_read(found):
                 self._lists.append(found)
                 self._unlisted -= {*found.messages}
         self._lists.sort(key=lambda one: one.messages.start)
@@ -83,21 +85,41 @@ class TurnPlaces:
     def _holds(self, texts: Counter[str], message: int) -> bool:
         return any(texts[clue] > 0 for clue in self._clues[message])
 
-    def _is_read(self, found: _TurnList, read: Parser) -> bool:
+    def _is_read(self, found: _TurnList) -> bool:
         """A record may have a second copy of its turns, which no reader looks at."""
         with suppress(RecordError):
-            return messages_of(read(with_value(self._stored, found.path, [])).sides[0]) != self._messages
+            return self._read_back(with_value(self._stored, found.path, [])) != self._messages
         return True
+
+    def _read_back(self, record: Any) -> list[Message]:
+        return messages_of(self._read(record).sides[0])
+
+    @cached_property
+    def _last_exchange(self) -> dict[int, list[StoredText]]:
+        """The columns of each message after the lists, such as `instruction` and `input`, in its order."""
+        end = self._lists[-1].messages.stop if self._lists else 0
+        return {at: self._columns_of(at) for at in range(end, len(self._messages))}
+
+    def _columns_of(self, message: int) -> list[StoredText]:
+        """A label or a title can have the same text, so each is changed to see whether the message is."""
+        text, own = self._text(message), []
+        for one in find_texts(self._stored, lambda part: part in text if part else not text):
+            if not any(one.path[: len(turns.path)] == turns.path for turns in self._lists):
+                with suppress(RecordError):
+                    read = self._read_back(one.replaced(self._stored, f"{one.text}?"))
+                    if len(read) == len(self._messages) and read[message] != self._messages[message]:
+                        own.append(one)
+        return sorted(own, key=lambda one: text.find(one.text))
 
     def select(self, chosen: Sequence[int], untrained: Collection[int], flag: Mapping[str, Any]) -> Any:
         """The record with only the chosen messages. Those in `untrained` get `flag`."""
         record, wanted = self._stored, {*chosen}
-        end = self._lists[-1].messages.stop if self._lists else 0
-        if (last := range(end, len(self._messages))) and last[-1] not in wanted:
+        if (last := self._last_exchange) and max(last) not in wanted:
             # The last exchange has columns of its own, as in Alpaca, and an earlier one takes its place.
             moved = chosen[-len(last) :]
-            texts = zip(last, moved, strict=False)
-            record = _with_columns(record, {self._text(old): self._text(new) for old, new in texts})
+            for columns, message in zip(last.values(), moved, strict=False):
+                for at, column in enumerate(columns):
+                    record = column.replaced(record, "" if at else self._text(message))
             wanted -= {*moved}
         kept = [[*self._kept(one, wanted, untrained, flag)] for one in self._lists]
         for at, one in enumerate(self._lists[:-1]):
@@ -140,16 +162,6 @@ def _off(flag: Any) -> Any:
 def _with_keys(item: Any, keys: Mapping[Any, Any]) -> Any:
     """A pair of texts has no place for them, which shows when the record is read back."""
     return with_value(item, (), inner | dict(keys)) if isinstance(inner := decoded(item), dict) else item
-
-
-def _with_columns(record: Any, changes: dict[str, str]) -> Any:
-    """As `with_texts`. A request may also be an instruction and an input, with a line break between."""
-    texts = {key: value for key, value in children(decoded(record)) if isinstance(value, str) and value}
-    for first, opening in texts.items():
-        for second, ending in texts.items():
-            if (new := changes.get(f"{opening}\n{ending}")) is not None:
-                return {**with_texts(record, changes), first: new, second: ""}
-    return with_texts(record, changes)
 
 
 def _lists(value: Any, path: KeyPath) -> Iterator[tuple[KeyPath, list[Any]]]:

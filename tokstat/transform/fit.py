@@ -8,7 +8,7 @@ from typing import Any
 from tokstat.conversation import Conversation, Message
 from tokstat.errors import RecordError, TokstatError
 from tokstat.formats.codec import with_messages
-from tokstat.formats.edits import with_read_texts, with_texts
+from tokstat.formats.edits import with_texts
 from tokstat.measure.counter import TokenCounter
 from tokstat.measure.measurement import Measurement
 from tokstat.roles import RESULT_ROLES
@@ -22,7 +22,7 @@ from tokstat.transform.media_paths import measure_moved
 from tokstat.transform.offsets import token_offsets
 from tokstat.transform.pieces import (
     Cutter,
-    OversizeRecord,
+    LongRecord,
     cut_conversation,
     cut_document,
     keep_whole,
@@ -49,7 +49,7 @@ class Fitter:
     def __call__(self, counter: TokenCounter, batch: Batch, task: Task) -> tuple[Measurement, WrittenBatch]:
         measured, values, folder = measure_moved(counter, batch.values, task, self.target)
         codec, lines = counter.encoder(task.dataset).codec, stored_lines(batch)
-        result, longs = WrittenBatch(task.dataset, [None] * len(values)), dict[int, OversizeRecord]()
+        result, longs = WrittenBatch(task.dataset, [None] * len(values)), dict[int, LongRecord]()
         tally, failures = result.counts, {at: str(error) for at, error in measured.errors.items()}
         for at, record in enumerate(records_of(measured)):
             if at in failures:
@@ -60,9 +60,7 @@ class Fitter:
             if is_long or (isinstance(sample, Document) and not sample.text.startswith(self.prefix)):
                 replies = sum(trained_replies(record).values()) if _splits(sample, counter) else 0
                 tally.update(long=int(is_long), replies=replies)
-                longs[at] = OversizeRecord(
-                    _without_own_columns(values[at]), sample, record, codec, self.limit
-                )
+                longs[at] = LongRecord(_without_own_columns(values[at]), sample, record, codec, self.limit)
             else:
                 is_stored = lines and values[at] is batch.values[at] and isinstance(lines[at], bytes)
                 result.records[at] = lines[at] if lines and is_stored else encode(values[at])
@@ -88,9 +86,7 @@ class Fitter:
         result.reject(batch, failures, "fit")
         return measured, result
 
-    def _cutters(
-        self, counter: TokenCounter, longs: dict[int, OversizeRecord]
-    ) -> Iterator[tuple[int, Cutter]]:
+    def _cutters(self, counter: TokenCounter, longs: dict[int, LongRecord]) -> Iterator[tuple[int, Cutter]]:
         documents = {}
         for at, long in longs.items():
             if isinstance(sample := long.sample, Document):
@@ -109,7 +105,7 @@ class Fitter:
             room = self._room(counter, longs[at])
             yield at, cut_document(longs[at], document, offsets, room, self.overlap, self.prefix)
 
-    def _room(self, counter: TokenCounter, long: OversizeRecord) -> int:
+    def _room(self, counter: TokenCounter, long: LongRecord) -> int:
         """The tokens that the text of a document's piece is planned to have."""
         special = int(long.original.measured.counted.breakdown[long.original.at, TEMPLATE])
         room = self.limit - special - (counter.backend.count(self.prefix) if self.prefix else 0)
@@ -133,7 +129,7 @@ def _without_own_columns(stored: Any) -> Any:
     return {key: value for key, value in stored.items() if key not in _OWN_COLUMNS}
 
 
-def _trim_results(counter: TokenCounter, longs: list[OversizeRecord], limit: int) -> None:
+def _trim_results(counter: TokenCounter, longs: list[LongRecord], limit: int) -> None:
     """Shorten each text of a tool result that has more than `limit` tokens."""
     if limit < (least := trim.shortest(counter.backend)):
         raise TokstatError(f"--trim-tool {limit} leaves no room for the mark. Pass {least} or more.")
@@ -157,7 +153,7 @@ def _result_texts(message: Message) -> list[str]:
     return [content] if isinstance(content, str) else [part["text"] for part in content if "text" in part]
 
 
-def _apply_trimming(long: OversizeRecord, trimmed: dict[str, trim.Trimmed]) -> None:
+def _apply_trimming(long: LongRecord, trimmed: dict[str, trim.Trimmed]) -> None:
     changes, places = dict[str, str](), set[int]()
     for number, side in enumerate(long.sample.sides):
         for at, message in enumerate(messages_of(side)):
@@ -166,7 +162,7 @@ def _apply_trimming(long: OversizeRecord, trimmed: dict[str, trim.Trimmed]) -> N
                 places.add(at)
                 long.saved |= {} if number else {at: sum(one.saved for one in found.values())}
     if changes:
-        long.stored, long.trimmed = with_read_texts(long.stored, changes, long.codec.read), len(places)
+        long.stored, long.trimmed = with_texts(long.stored, changes, long.codec.read), len(places)
         long.sample = with_messages(
             long.sample,
             lambda turns: [with_texts(one, changes) if _result_texts(one) else one for one in turns],
@@ -194,7 +190,7 @@ def _run(
     return failures
 
 
-def _add_up(tally: Counter[str], long: OversizeRecord) -> None:
+def _add_up(tally: Counter[str], long: LongRecord) -> None:
     tally.update(
         rewritten=1,
         split=int(len(long.kept) + len(long.rejected) > 1),

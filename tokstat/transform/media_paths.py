@@ -6,7 +6,7 @@ from typing import Any
 
 from tokstat.errors import RecordError
 from tokstat.formats import Parser
-from tokstat.formats.edits import with_read_texts
+from tokstat.formats.edits import with_texts
 from tokstat.measure.counter import TokenCounter
 from tokstat.measure.measurement import Measurement
 from tokstat.media.locate import locate
@@ -60,7 +60,7 @@ def _with_moved_paths(stored: Any, folder: str | None, target: str, read: Parser
     paths = {one for source in sources for one in (source if isinstance(source, tuple) else [source])}
     moved = {path: _moved(path, folder or os.getcwd(), target) for path in paths if isinstance(path, str)}
     changes = {old: new for old, new in moved.items() if old != new}
-    return with_read_texts(stored, changes, read) if changes else stored
+    return with_texts(stored, changes, read) if changes else stored
 
 
 def _moved(source: str, base: str, target: str) -> str:

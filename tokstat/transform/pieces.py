@@ -12,7 +12,7 @@ from typing import Any
 from tokstat.conversation import MODALITIES, Conversation, trains_on
 from tokstat.errors import RecordError, TokstatError
 from tokstat.formats import Codec
-from tokstat.formats.edits import MARKER, with_media, with_read_texts
+from tokstat.formats.edits import MARKER, with_media, with_texts
 from tokstat.formats.turn_places import TurnPlaces
 from tokstat.samples import Document, Sample
 from tokstat.transform.documents import TextRange, split
@@ -26,7 +26,7 @@ _MISREAD = "its shape cannot hold this change, since it would be read back other
 
 
 @dataclass
-class OversizeRecord:
+class LongRecord:
     """A record that has to change, and what becomes of it."""
 
     stored: Any
@@ -61,7 +61,7 @@ def trained_replies(record: MeasuredRecord) -> dict[int, bool]:
     return {at: trained.get(at, trains_on(one)) for at, one in replies if one["role"] == "assistant"}
 
 
-def keep_whole(long: OversizeRecord, what: str) -> Cutter:
+def keep_whole(long: LongRecord, what: str) -> Cutter:
     """For a record that has one completion, and so can only be trimmed."""
     read = long.original
     if long.trimmed:
@@ -73,7 +73,7 @@ def keep_whole(long: OversizeRecord, what: str) -> Cutter:
     long.kept.append((long.stored, read, {}))
 
 
-def cut_conversation(long: OversizeRecord, conversation: Conversation, context: int) -> Cutter:
+def cut_conversation(long: LongRecord, conversation: Conversation, context: int) -> Cutter:
     replies = trained_replies(long.original)
     # Beside replies, only a flag makes a message worth a piece: a trainer may also train on every prompt.
     trained = [replies.get(at, trains_on(message)) for at, message in enumerate(conversation.messages)]
@@ -90,7 +90,7 @@ def cut_conversation(long: OversizeRecord, conversation: Conversation, context: 
 class _ConversationCutter:
     def __init__(
         self,
-        long: OversizeRecord,
+        long: LongRecord,
         whole: Conversation,
         trained: list[bool],
         planner: SplitPlanner,
@@ -235,7 +235,7 @@ def _media_owners(conversation: Conversation, measured: MeasuredRecord) -> list[
 
 
 def cut_document(
-    long: OversizeRecord, document: Document, offsets: TokenOffsets, room: int, overlap: int, prefix: str
+    long: LongRecord, document: Document, offsets: TokenOffsets, room: int, overlap: int, prefix: str
 ) -> Cutter:
     """`offsets` are those of the text without `prefix`, and `room` is what that of a piece may have."""
     text, markers = document.text.removeprefix(prefix), _markers(document, prefix, long.original)
@@ -246,7 +246,7 @@ def cut_document(
     def write(span: TextRange) -> tuple[Any, Document]:
         items = [at for at, (marker, _) in enumerate(markers) if span.start <= marker.start < span.end]
         part = prefix + text[span.start : span.end]
-        record = with_read_texts(long.stored, {document.text: part}, long.codec.read)
+        record = with_texts(long.stored, {document.text: part}, long.codec.read)
         media = tuple(document.media[at] for at in items)
         return with_media(record, document.media, items), Document(part, document.shape, media=media)
 
