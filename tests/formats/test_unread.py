@@ -120,7 +120,7 @@ def test_other_json_is_just_text(text):
         ({"Messages": CHAT, "tools": TOOLS, "system": "a", "ID": 1, "label": True}, {}, ["ID", "label"]),
         ({"prompt": CHAT[:1], "answer": "5"}, {}, ["answer"]),
         ({"instruction": "a", "input": "", "output": "b", "history": [], "n": 1}, {}, ["n"]),
-        ({"prompt": "a", "chosen": "b", "rejected": "c", "messages": CHAT, "n": 1}, {}, ["n"]),
+        ({"prompt": "a", "chosen": "b", "rejected": "c", "messages": CHAT, "n": 1}, {}, ["prompt", "n"]),
         ({"prompt": "a", "text": "b"}, {"format": "text"}, ["prompt"]),
         ({"q": {"x": "a"}, "n": 1}, {"fields": {"prompt": "q.x"}}, ["n"]),
         (CHAT, {}, []),

@@ -269,3 +269,63 @@ def test_the_command(tmp_path):
     piped = invoke("convert", path, "--to", "alpaca", "-o", "-", "--json")
     assert piped.exit_code == 1 and json.loads(piped.stdout)["output"] == "Hello"
     assert json.loads(piped.stderr)["rejections"][0]["line"] == 2
+
+
+CHOICES = [{"message": HELLO, "finish_reason": "length"}, {"message": say("assistant", "Yes?")}]
+SPAN = {"gen_ai.input.messages": [HI], "gen_ai.output.messages": [HELLO]}
+
+
+@pytest.mark.parametrize(
+    ("record", "fields", "others"),
+    [
+        (
+            {"body": {"model": "m", "messages": [HI]}, "response": {"usage": 3, "choices": CHOICES}},
+            {},
+            {"original_body": {"model": "m"}, "original_response": {"usage": 3, "choices": CHOICES}},
+        ),
+        (
+            {"body": json.dumps({"seed": 0, "messages": [HI]}), "response": {"choices": CHOICES[:1]}},
+            {},
+            {"original_body": {"seed": 0}, "original_response": {"choices": [{"finish_reason": "length"}]}},
+        ),
+        ({"attributes": SPAN | {"user": "a"}}, {}, {"original_attributes": {"user": "a"}}),
+        ({"d": {"turns": [HI, HELLO], "score": 3}}, {"messages": "d.turns"}, {"original_d": {"score": 3}}),
+        (
+            {"q": "Hi", "a": ["Hello", "Yes?"]},
+            {"prompt": "q", "response": "a.0"},
+            {"original_a": ["Hello", "Yes?"]},
+        ),
+    ],
+)
+def test_the_rest_of_a_column_that_is_read_in_part_is_kept(record, fields, others):
+    assert convert([record], fields=fields)[1] == [{"messages": [HI, HELLO]} | others]
+
+
+@pytest.mark.parametrize(
+    ("turns", "others"),
+    [
+        (
+            {"messages": [HI, HELLO]},
+            {"response_format": {"type": "json_object"}, "duration": 3.5, "width": 1},
+        ),
+        ({"history": [HI, HELLO]}, {"info": {"exit_status": "submitted"}, "trajectory": [{"action": "ls"}]}),
+        ({"question": "Hi", "answer": "Hello"}, {"reasoning": {"effort": "high"}}),
+    ],
+)
+def test_a_column_that_only_has_the_name_of_a_read_one_is_kept(turns, others):
+    assert convert([turns | others])[1] == [{"messages": [HI, HELLO]} | others]
+
+
+def test_a_reply_that_is_json_is_no_column_with_a_rest():
+    reply = '{"a": 1, "b": [{"c": 2}]}'
+    assert convert([{"question": "Hi", "answer": reply}])[1] == [{"messages": [HI, say("assistant", reply)]}]
+
+
+def test_other_columns_are_not_taken_for_masks_of_the_ids(qwen3):
+    others = {"labels": ["news"], "weights": [1, 0, 0], "seq_lengths": [1]}
+    ids = auto_tokenizer(qwen3).encode("a b c")
+    row = {"input_ids": ids, "attention_mask": [1, 1, 1], "labels": ids}
+    _, written = convert([{"text": "a b c"} | others], to="ids", model=qwen3)
+    assert written == [row | {f"original_{key}": value for key, value in others.items()}]
+    _, written = convert([{"input_ids": ids, "token_mask": [0, 1, 1]}], to="ids", model=qwen3)
+    assert written == [row | {"labels": [-100, *ids[1:]]}]

@@ -1,7 +1,6 @@
 """Builds the function that turns each record of a run into a sample."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -11,7 +10,7 @@ from tokstat.formats import catalog
 from tokstat.formats.catalog import Shape
 from tokstat.formats.detect import BY_NAME, Detector
 from tokstat.formats.fields import OPTIONAL, check_fields, named_columns, optional_fields, read_fields
-from tokstat.formats.values import Record, filled, fold, fold_key, keys_of, kind_of, loose_json
+from tokstat.formats.values import Record, fold, keys_of, kind_of, loose_json
 from tokstat.registry import Registry
 from tokstat.samples import Sample
 
@@ -39,30 +38,15 @@ class UnknownShape(RecordError):
 
 def make_parser(format: str | None = None, fields: Mapping[str, str] | None = None) -> Parser:
     """The parser raises only RecordError and never changes a record, but may share its lists with it."""
-    return _Parser(format, dict(fields or {})).parse
-
-
-def other_columns(
-    stored: Any, format: str | None = None, fields: Mapping[str, str] | None = None
-) -> dict[Any, Any]:
-    """A record without the columns that its conversation is made of, for writing it in another shape."""
-    if not isinstance(stored, Mapping):
-        return {}
-    parser = _cached_parser(format, tuple((fields or {}).items()))
-    read, rivals = parser.columns_read(stored)
-    names = {key: fold_key(str(key)) for key in stored}
-    for key in stored if rivals else ():
-        if names[key] in rivals and filled(stored[key]) and not parser.needs(stored, key):
-            read.discard(names[key])
-    return {key: value for key, value in stored.items() if names[key] not in read}
+    return RecordParser(format, dict(fields or {})).parse
 
 
 @lru_cache(maxsize=8)
-def _cached_parser(format: str | None, fields: tuple[tuple[str, str], ...]) -> "_Parser":
-    return _Parser(format, dict(fields))
+def cached_parser(format: str | None, fields: tuple[tuple[str, str], ...]) -> "RecordParser":
+    return RecordParser(format, dict(fields))
 
 
-class _Parser:
+class RecordParser:
     def __init__(self, format: str | None, fields: dict[str, str]) -> None:
         check_fields(fields)
         self._format, self._fields = format, fields
@@ -88,7 +72,7 @@ class _Parser:
         self._read_dict = self._read if format or fields else self._detector.detect
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Parser, (self._format, self._fields)
+        return RecordParser, (self._format, self._fields)
 
     def parse(self, stored: Any) -> Sample:
         try:
@@ -104,15 +88,6 @@ class _Parser:
 
     def columns_read(self, stored: Mapping[Any, Any]) -> tuple[set[str], set[str]]:
         return self._detector.columns_read(self._columns(stored), self._shape)
-
-    def needs(self, stored: Mapping[Any, Any], key: Any) -> bool:
-        """Whether the record would be read otherwise without this column."""
-        try:
-            samples = self.parse(stored), self.parse({name: stored[name] for name in stored if name != key})
-        except RecordError:
-            return True
-        whole, without = ([replace(side, findings=()) for side in sample.sides] for sample in samples)
-        return whole != without
 
     def _columns(self, stored: Any) -> Record:
         if type(stored) is list:

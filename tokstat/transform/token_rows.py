@@ -11,18 +11,21 @@ from tokstat.arrays import Ints
 from tokstat.errors import TokstatError
 from tokstat.formats import other_columns
 from tokstat.formats.codec import beside
+from tokstat.formats.edits import decoded
+from tokstat.formats.tokenized import LOSS_MASK_KEYS
 from tokstat.measure.counter import TokenCounter
 from tokstat.measure.measurement import Measurement
 from tokstat.run.reading import Task
-from tokstat.samples import IGNORED, kind_of_sample
+from tokstat.samples import IGNORED, Side, TokenIds, kind_of_sample
 from tokstat.sources import Batch
 from tokstat.tokens.spans import Bools, Spans
 from tokstat.trainers.outcome import Outcome
 from tokstat.transform.records import Encoded, Replacement, WrittenBatch, with_columns
 
 _COLUMNS = ("input_ids", "attention_mask", "labels")
-_MASKS = ("completion_mask", "assistant_masks", "loss_mask")
-"""A reader of token ids would apply these to the new ones."""
+_OF_TOKENS = (*_COLUMNS, *LOSS_MASK_KEYS)
+_RESERVED = (*_OF_TOKENS, "position_ids", "seq_lengths", "prompt")
+"""A trainer would apply a column of such a name to the new ids."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,7 @@ class TokenRowWriter:
             line: Encoded = orjson.dumps(
                 dict(zip(_COLUMNS, values, strict=True)), option=orjson.OPT_SERIALIZE_NUMPY
             )
-            if others := columns.get(at) or self._other_columns(batch.values[at]):
+            if others := columns.get(at) or self._other_columns(batch.values[at], measured.sides[at]):
                 line, columns[at] = with_columns(line, others), others
             result.records[at].pieces.append((line, None))
             tally["written"] += 1
@@ -63,13 +66,17 @@ class TokenRowWriter:
         result.reject(batch, failures, "convert")
         return measured, result
 
-    def _other_columns(self, stored: Any) -> dict[Any, Any]:
+    def _other_columns(self, stored: Any, side: Side | None) -> dict[Any, Any]:
         if not isinstance(stored, dict) or len(stored) == 1:
             return {}
         others = other_columns(stored, self.format, self.fields)
-        return beside(
-            {}, {key: one for key, one in others.items() if key not in _COLUMNS + _MASKS}, ("prompt",)
-        )
+        if isinstance(side, TokenIds):  # Its masks are in the new labels.
+            others = {
+                key: one
+                for key, one in others.items()
+                if key not in _OF_TOKENS or not isinstance(decoded(one), list)
+            }
+        return beside({}, others, _RESERVED)
 
 
 def _refusals(measured: Measurement, limit: int | None) -> dict[int, str]:
