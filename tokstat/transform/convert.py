@@ -68,7 +68,8 @@ class ShapeConverter:
             if has_prompt and are_strings and keeps_strings:
                 return stored
             has_replies = isinstance(sample, Conversation) and (sample.completion_start or 0) > 2
-            return MessagesWriter(splits_prompt=has_prompt or has_replies)(sample, columns)
+            splits_prompt = has_prompt or has_replies or sample.sides[0].shape == "prompt-completion"
+            return MessagesWriter(splits_prompt)(sample, columns)
         return stored
 
     def __call__(self, counter: TokenCounter, batch: Batch, task: Task) -> tuple[Measurement, WrittenBatch]:

@@ -15,6 +15,9 @@ _DECIDING = ("prompt", "completion", "messages", "conversations", "input_ids")
 def write_record(options: TrlOptions, sample: Sample, columns: Record) -> Record:
     """In the layout of the first record, which TRL expects of all."""
     has_prompt = (options.layout or "").startswith("a prompt")
+    trains_prompts = not (has_prompt or options.assistant_only)
+    if trains_prompts and sample.sides[0].shape == "prompt-completion":
+        raise cannot_hold("TRL's `messages`, as in the first record,", "a prompt that is not trained")
     record = MessagesWriter(splits_prompt=has_prompt, tools_as_text=True)(sample, columns)
     if options.layout == "a prompt as a string":
         for key in record.keys() & {"prompt", "completion", "chosen", "rejected"}:
