@@ -20,14 +20,17 @@ class RecordOutput:
         self._origin, self._reason = f"{command}_origin", f"{command}_reason"
         self._kept, self._rejected = kept, rejected
         self.counts = [Counter[str]() for _ in kept]
-        self._seen: defaultdict[str, set[int]] | None = defaultdict(set) if saves_rest else None
-        """The index of each record that was read, by its file."""
+        self._seen: defaultdict[str, bytearray] | None = defaultdict(bytearray) if saves_rest else None
+        """For each file, whether the record at each index was read."""
         self.examples: list[dict[str, Any]] = []
         """The first rejections."""
 
     def observe(self, shard: MeasuredShard[WrittenBatch]) -> None:
         if self._seen is not None:
-            self._seen[shard.source.name].update(map(shard.rows.index, range(len(shard.rows.line))))
+            seen = self._seen[shard.source.name]
+            for index in map(shard.rows.index, range(len(shard.rows.line))):
+                seen += bytes(max(index + 1 - len(seen), 0))
+                seen[index] = True
         rejected = self._write(shard, shard.value) if shard.value else []
         if self._rejected and self.examples:
             self._rejected().write_records(rejected)
@@ -40,7 +43,7 @@ class RecordOutput:
         for record in records:
             index = indexes[name := record.source.name]
             indexes[name] += 1
-            if index not in self._seen[name]:
+            if index >= len(seen := self._seen[name]) or not seen[index]:
                 place = {"file": name, "line": record.line, "index": index}
                 columns = {self._origin: place, self._reason: "the config does not take it"}
                 self._rejected().write_records([as_object(record.value, None) | columns])
