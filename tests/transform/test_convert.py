@@ -329,3 +329,22 @@ def test_other_columns_are_not_taken_for_masks_of_the_ids(qwen3):
     assert written == [row | {f"original_{key}": value for key, value in others.items()}]
     _, written = convert([{"input_ids": ids, "token_mask": [0, 1, 1]}], to="ids", model=qwen3)
     assert written == [row | {"labels": [-100, *ids[1:]]}]
+
+
+def test_no_record_is_moved_to_make_the_file_load(tmp_path, monkeypatch):
+    monkeypatch.setattr("tokstat.sources.loadable.START_BYTES", 100)
+    records = [*({"text": f"Day {number}."} for number in range(20)), {"text": "Late.", "note": "a"}]
+    with pytest.raises(tokstat.TokstatError, match=r"'note' first has text in record 21.*\.parquet"):
+        convert(records)
+    assert not (tmp_path / "out.jsonl").exists()
+    tokstat.convert(records, output="out.json", workers=1)
+    assert json.loads((tmp_path / "out.json").read_text()) == records
+
+
+@pytest.mark.parametrize("keys", [("prompt", "completion"), ("question", "answer")])
+def test_a_prompt_does_not_become_trained_under_trl(qwen3, keys):
+    exchange = dict(zip(keys, ([HI], [HELLO]), strict=True))
+    summary, written = convert([{"messages": [HI, HELLO]}, exchange], model=qwen3, trainer="trl")
+    assert len(written) == 1
+    assert "a prompt that is not trained" in summary["rejections"][0]["message"]
+    assert convert([exchange], model=qwen3, trainer="trl")[1] == [{"prompt": [HI], "completion": [HELLO]}]

@@ -300,3 +300,22 @@ def test_the_command():
     piped = invoke("mix", *flags, "-o", "-", "--json")
     assert [*map(json.loads, piped.stdout.splitlines())] == read_jsonl("out.jsonl")
     assert json.loads(piped.stderr)["samples"] == 100
+
+
+def test_both_sides_of_a_pair_count(tmp_path, qwen3):
+    asked, *replies = chat("Hi", "Hello, and welcome.")["messages"] + [
+        {"role": "assistant", "content": "No."}
+    ]
+    pair = {"prompt": [asked], "chosen": replies[:1], "rejected": replies[1:]}
+    render = auto_tokenizer(qwen3).apply_chat_template
+    both = sum(len(render([asked, reply], return_dict=False)) for reply in replies)
+    summary = tokstat.mix(
+        [([pair] * 5, 1)], model=qwen3, budget=2 * both, by="tokens", output=tmp_path / "out.jsonl", workers=1
+    )
+    assert (summary["samples"], summary["tokens"]) == (2, 2 * both)
+
+
+def test_values_that_became_text_are_reported(tmp_path):
+    sources = [([{"text": "a", "id": 1}], 0.5), ([{"text": "b", "id": "x"}], 0.5)]
+    summary = tokstat.mix(sources, budget=2, by="samples", output=tmp_path / "out.jsonl", workers=1)
+    assert "The column 'id' has several types, so 1 value in it became text." in summary["notes"]

@@ -26,7 +26,7 @@ from tokstat.run.selection import find_named
 from tokstat.settings.transform import MixSettings
 from tokstat.sources import Input, Selection, identity, open_writer
 from tokstat.sources.frames import is_frame
-from tokstat.text import excerpt
+from tokstat.text import excerpt, plural
 from tokstat.transform.convert import ShapeConverter
 from tokstat.transform.mix import MixWorker, are_alike
 from tokstat.transform.mixer import UNITS, Mixer
@@ -66,7 +66,7 @@ def mix_records(data: Sources, settings: MixSettings) -> tuple[dict[str, Any], R
         rules.require_judgeable(run.recipe)
         names = _sources_of_inputs(selections, run)
         files = stack.enter_context(open_outputs([], files_read(run), [target]))
-        loadable = load_rules(run, target, repair_types=True)
+        loadable = load_rules(run, target, "mix")
         writer = stack.enter_context(
             open_writer(
                 target, run.inputs, run.options, new_records=True, loadable=loadable, opener=files.open
@@ -94,6 +94,10 @@ def mix_records(data: Sources, settings: MixSettings) -> tuple[dict[str, Any], R
         "reasons": [*sieve.reasons(figures), *mixer.reasons],
         "notes": [*figures["notices"], *caveats(figures, rules), *_notes(parts, settings.by), *writer.notes],
     }
+    summary["notes"] += [
+        f"The column {excerpt(column)!r} has several types, so {plural(count, 'value')} in it became text."
+        for column, count in writer.repaired.items()
+    ]
     return summary, report
 
 

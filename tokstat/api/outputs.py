@@ -55,12 +55,16 @@ def files_read(run: Run) -> list[Target | None]:
     return [*data, run.settings.chat_template, run.settings.trainer_config, model, *own]
 
 
-def load_rules(run: Run, name: str, repair_types: bool = False) -> LoadRules | None:
+def load_rules(run: Run, name: str, command: str) -> LoadRules | None:
     """For an output that is to be trained on. Standard output streams, so nothing in it can be refused."""
     loader = run.loader
     if name == "-" or (run.recipe.facts and not loader):
         return None
-    return LoadRules(repair_types, keeps_json=not loader or loader.keeps_json)
+    return LoadRules(
+        repair_types=command != "fit",
+        keeps_json=not loader or loader.keeps_json,
+        keeps_order=command == "convert",
+    )
 
 
 def open_outputs(

@@ -54,7 +54,7 @@ def rewrite(
 
         @cache
         def writer_of(name: str) -> Writer:
-            rules = None if name == rejected else load_rules(run, name, repair_types=command == "convert")
+            rules = None if name == rejected else load_rules(run, name, command)
             opened = open_writer(
                 name, run.inputs, run.options, new_records=True, loadable=rules, opener=files.open
             )

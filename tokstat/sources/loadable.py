@@ -44,6 +44,8 @@ class LoadRules(NamedTuple):
     """A column of mixed types becomes text, where that changes nothing for a trainer."""
     keeps_json: bool = True
     """The trainer's `datasets` may be 4.7 or newer, which loads messages and tools of mixed types."""
+    keeps_order: bool = False
+    """A file that loads only with a late record at its front is refused."""
 
 
 class _Place(NamedTuple):
@@ -230,8 +232,8 @@ class LoadableSink(Sink):
             f"datasets takes the types of columns from the start of a file, and {column_name(conflict.keys)} "
             f"first has {conflict.found} in record {conflict.place.position + 1:,}"
         )
-        if sum(place.size for place in moved[:-1]) > limit:
-            raise Damage(cause, "Name a .parquet or a .json file.")
+        if self._rules.keeps_order or sum(place.size for place in moved[:-1]) > limit:
+            raise Damage(cause, "Name a .parquet or a .json file, which loads in any order.")
         self.notes.append(
             f"{plural(len(moved), 'record')} had to be moved to the front: {cause}. "
             "A .parquet or a .json file keeps the order."

@@ -40,7 +40,7 @@ class MixedBatch(NamedTuple):
     """JSON, or a pickle where JSON would change a value. Empty for a record that failed."""
     kinds: list[str]
     tokens: Ints
-    """With `trainable`, what the trainer keeps of each record's longest side. -1 if it drops the record."""
+    """With `trainable`, what the trainer keeps of all the sides of each record. -1 if it drops the record."""
     trainable: Ints
     argument_types: set[str]
     """`text` and `objects`, as far as the records' calls have them."""
@@ -66,12 +66,12 @@ class MixWorker:
             (measured, records, _), unwritable = measure_moved(counter, batch.values, task, self.target), 0
         read, source = counter.encoder(task.dataset).codec.read, self.sources[task.shard.file]
         outcome, size = measured.outcome, len(records)
-        order = np.lexsort((-outcome.kept, measured.records))
-        longest = order[np.searchsorted(measured.records[order], np.arange(size))]
-        tokens = np.where(outcome.dropped[longest], -1, outcome.kept[longest])
-        result = MixedBatch(
-            source, [b""] * size, [""] * size, tokens, outcome.kept_trained[longest], set(), unwritable
+        kept, trained, dropped = (
+            np.bincount(measured.records, one, size).astype(np.int64)
+            for one in (outcome.kept, outcome.kept_trained, outcome.dropped)
         )
+        tokens = np.where(dropped, -1, kept)
+        result = MixedBatch(source, [b""] * size, [""] * size, tokens, trained, set(), unwritable)
         for at, (record, sample) in enumerate(zip(records, measured.samples, strict=True)):
             if sample and at not in measured.errors:
                 encoded = encode(_with_source(record, sample, source, read))
