@@ -40,6 +40,8 @@ class Finding(NamedTuple):
     """What was seen in this record. No code reads it."""
     flags: tuple[str, ...] = ()
     """The arguments with which tokstat would read the record rightly, as in `("--field", "text=body")`."""
+    cause: str = ""
+    """Chooses among the remedies of a code that has several: see `CAUSES`."""
 
 
 KINDS: dict[str, Kind] = {
@@ -206,6 +208,20 @@ KINDS: dict[str, Kind] = {
         "The model does not learn to stop. Use a template whose generation tags include the end of the turn.",
         blocking=True,
     ),
+    "reply_untrained": Kind(
+        "warning",
+        "The prompt is trained, and no reply is",
+        "repair",
+        "The mask seems to be inverted. Give the replies their labels, and set those of the prompts to -100.",
+        blocking=True,
+    ),
+    "negative_label": Kind(
+        "warning",
+        "Labels are masked with another number than -100",
+        "repair",
+        "They are counted as masked, but the loss of transformers stops at them. Use -100, unless your loss "
+        "has this number as its ignore_index.",
+    ),
     "labels_shifted": Kind(
         "warning",
         "The labels are shifted",
@@ -303,6 +319,11 @@ _NO_REPLY = Remedy(
     "configure", "The mask leaves nothing, whatever the limit: check the roles and the messages' loss flags."
 )
 _NO_TEXT = Remedy("filter", "There is no text to train: fill or drop these records.")
+_NO_END = Remedy(
+    "repair",
+    "Append the token that ends a turn to each reply, and train it. If the rows were cut at a limit, "
+    "tokenize them again with a higher one.",
+)
 _UNTRAINED = {"labels": _NO_LABELS, "messages": _NO_REPLY, "strings": _NO_TEXT, "text": _NO_TEXT}
 CAUSES: dict[str, Remedy] = {
     **{
@@ -315,6 +336,22 @@ CAUSES: dict[str, Remedy] = {
         "Store the column with one type, from the first record on. `tokstat convert` writes such a file.",
     ),
     "never_stops:no_end": Remedy("repair", "Append the token that ends a turn to each reply, and train it."),
+    "never_stops:labels": _NO_END,
+    "never_stops:no_turns": _NO_END,
+    "never_stops:no_control": Remedy(
+        "repair",
+        "No control token of this model occurs in these ids, so another tokenizer may have made them: pass "
+        "that one as --model, or tokenize the data again. If this one did, end each reply with the EOS.",
+    ),
+    "labels_shifted:misaligned": Remedy(
+        "repair",
+        "A causal model takes one label for each id, at the same position. Join the prompt and the reply in "
+        "input_ids, copy them to the labels, and set those of the prompt to -100.",
+    ),
+    "end_of_turn_cut:longest": Remedy(
+        "supply",  # No filter can tell these rows from others without an end.
+        "These rows were cut at a limit: tokenize them again with a higher one.",
+    ),
     "end_of_turn_cut:labels": Remedy(
         "repair", "These rows seem to have been cut at a limit: tokenize them again with a higher one."
     ),
@@ -327,6 +364,9 @@ CAUSES: dict[str, Remedy] = {
     "loss_on_prompt:text": Remedy(
         "repair",
         "All of a text is trained. To mask the prompts, store messages, or a prompt and a completion.",
+    ),
+    "prompt_not_prefix:no_cue": Remedy(
+        "repair", "The model will be served with a cue. Render the prompts with add_generation_prompt=True."
     ),
     "prompt_not_prefix:strings": Remedy(
         "repair",

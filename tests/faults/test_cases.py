@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 
 import tokstat
@@ -62,7 +63,7 @@ def test_what_is_normal_for_its_kind_is_no_fault(counter, record):
     "record",
     [
         {"input_ids": IDS, "weights": [0.0, 0.0, 1.0, 0.5, 1.0]},
-        {"input_ids": IDS, "labels": [-1, -1, *IDS[2:]]},
+        {"input_ids": IDS, "labels": [-100, -100, *IDS[2:]], "weights": [0.3, 0.7]},
         {"input_ids": [*IDS, 2], "labels": [-100, -100, *IDS[2:], -100], "attention_mask": [1] * 4 + [0] * 2},
         {
             "prompt_ids": [2, *IDS[:2]],
@@ -102,25 +103,125 @@ def test_a_packed_row_has_the_turns_of_all_its_records(counter):
     assert (packed["user"], packed["assistant"]) == (3 * alone["user"], 3 * alone["assistant"]) != (0, 0)
 
 
-def test_a_row_that_fills_a_limit_is_cut(counter):
-    ids = auto_tokenizer(SMOL)(ASKED + "frost " * 1100)["input_ids"]
+def reply(length, ends=False, padding=0):
+    ids = auto_tokenizer(SMOL)(ASKED)["input_ids"]
+    asked = len(ids)
+    ids += [*range(1000, 1000 + length - asked - ends), *IDS[-1:] * ends]
+    return {"input_ids": ids + [0] * padding, "labels": [-100] * asked + ids[asked:] + [-100] * padding}
 
-    def row(length, padding=0):
-        labels = [-100] * 20 + ids[20:length] + [-100] * padding
-        return {"input_ids": ids[:length] + [0] * padding, "labels": labels}
 
-    for length in (128, 300, 448, 1023):
-        assert counter.measure(row(length))["findings"] == ["end_of_turn_cut"]
-    for record in (row(127), row(50), row(77), row(100, 28)):
-        assert counter.measure(record)["findings"] == ["never_stops"]
+def lines_by_code(report):
+    found = (one for one in report["findings"] if one["code"] != "duplicate")
+    return {one["code"]: [example["line"] for example in one["examples"]] for one in found}
+
+
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [
+        ([(30, True), (61,), (61,)], {"end_of_turn_cut": [2, 3]}),
+        ([(61, True), (61,)], {"end_of_turn_cut": [2]}),
+        ([(40,), (30, True), (61,), (61,)], {"never_stops": [1], "end_of_turn_cut": [3, 4]}),
+        ([(30, True), (128,)], {"never_stops": [2]}),
+        ([(70, True), (64,), (64,)], {"never_stops": [2, 3]}),
+        ([(30, True), (40,), (50,), (61,), (61,)], {"never_stops": [2, 3, 4, 5]}),
+        ([(61,), (61,)], {"never_stops": [1, 2]}),
+        ([(30, True), (40, False, 21), (50, False, 11)], {"never_stops": [2, 3]}),
+    ],
+)
+def test_rows_that_stop_at_the_greatest_length_are_cut(tmp_path, rows, expected):
+    path = write_jsonl(tmp_path / "d.jsonl", [reply(*row) for row in rows])
+    whole = tokstat.analyze(path, model=SMOL)
+    assert lines_by_code(whole) == expected
+    parts = [tmp_path / f"{at}.json" for at in range(2)]
+    for at, part in enumerate(parts):
+        invoke("analyze", path, "-m", SMOL, "--shard", f"{at}/2", "-o", part)
+    merged = json.loads(invoke("merge", *parts, "--json").stdout)
+    assert all(findings(merged)[code] == findings(whole)[code] for code in expected)
+
+
+def test_a_row_that_fills_the_limit_of_a_trainer_is_cut():
     limited = tokstat.TokenCounter(SMOL, trainer="trl", trainer_args={"max_length": 77})
-    assert limited.measure(row(77))["findings"] == ["end_of_turn_cut"]
+    assert limited.measure(reply(77))["findings"] == ["end_of_turn_cut"]
+
+
+@pytest.mark.parametrize("document", [12, 100, 1000])
+def test_blocks_of_text_with_a_masked_context_hold_no_reply(document):
+    ids = [IDS[-1] if at % document == 0 else 1000 + at for at in range(1, 471)]
+    blocks = [ids[at : at + 47] for at in range(0, 470, 47)]
+    rows = [{"input_ids": block, "labels": [-100] * 10 + block[10:]} for block in blocks]
+    assert tokstat.analyze(rows, model=SMOL)["findings"] == []
+    padded = {"input_ids": [*blocks[0][:11], 0], "labels": [-100] * 10 + [ids[10], -100]}
+    padded["attention_mask"] = [1] * 11 + [0]
+    assert "never_stops" in findings(tokstat.analyze([padded] * 2, model=SMOL))
+
+
+def test_ids_without_a_control_token_may_be_of_another_tokenizer(qwen3):
+    found = findings(tokstat.analyze([reply(30, True), reply(40, True)], model=qwen3))
+    assert "another tokenizer" in found["never_stops"]["advice"]
+    found = findings(tokstat.analyze([reply(30), reply(40)], model=SMOL))
+    assert "another tokenizer" not in found["never_stops"]["advice"]
+
+
+def test_labels_of_another_task_need_not_be_the_ids(counter, tmp_path):
+    ids = reply(30, True)["input_ids"]
+    classes = {"input_ids": ids, "labels": [at % 2 for at in range(30)]}
+    hidden = {"input_ids": [*ids[:20], *[77] * 5, *ids[25:]], "labels": [-100] * 20 + ids[20:25] + [-100] * 5}
+    assert counter.measure(classes)["findings"] == counter.measure(hidden)["findings"] == []
+    targets = {"input_ids": ids, "labels": ids[20:] + [-100] * 20}
+    assert "same position" in findings(tokstat.analyze([targets], model=SMOL))["labels_shifted"]["advice"]
+    auto_tokenizer(SMOL).save_pretrained(tmp_path)
+    (tmp_path / "config.json").write_text('{"is_encoder_decoder": true}')
+    assert tokstat.TokenCounter(tmp_path).measure(targets)["findings"] == []
+
+
+@pytest.mark.parametrize("trainer", [None, "trl"])
+def test_a_completion_needs_a_header_before_it(trainer):
+    counter, (asked, cue) = tokstat.TokenCounter(SMOL, trainer=trainer), ASKED.rsplit("<|im_start|>", 1)
+    splits = [(asked, "Frost."), (ASKED, "Frost."), (asked, f"<|im_start|>{cue}Frost.")]
+    rows = (counter.measure({"prompt": prompt, "completion": completion}) for prompt, completion in splits)
+    assert ["prompt_not_prefix" in row["findings"] for row in rows] == [True, False, False]
+
+
+def test_assistant_only_loss_is_advised_alone_only_where_it_works(tmp_path):
+    def options(**template):
+        report = tokstat.analyze([chat("Why is it so?", "Frost.")], model=SMOL, trainer="trl", **template)
+        return findings(report)["loss_on_prompt"]["remedy"]["trainer_options"]
+
+    assert options() == {"chat_template_path": None, "assistant_only_loss": True}
+    tagged = tmp_path / "tagged.jinja"
+    tagged.write_text(
+        "{% for one in messages %}{% if one.role == 'user' %}{{ one.content }}\n{% else %}"
+        "{% generation %}{{ one.content + eos_token }}{% endgeneration %}{% endif %}{% endfor %}"
+    )
+    assert options(chat_template=tagged) == {"assistant_only_loss": True}
+
+
+def test_check_names_the_mask_and_not_the_limit():
+    def failed(*rows, **options):
+        verdict = tokstat.check(
+            [*rows], model=SMOL, trainer="trl", trainer_args={"max_length": 40}, **options
+        )
+        return [rule["rule"] for rule in verdict["rules"] if not rule["passed"]]
+
+    masked = {"input_ids": IDS, "labels": [-100] * 5}
+    assert failed(masked) == ["nothing_trained"]
+    assert failed(masked, ignore=["nothing_trained"]) == ["trainer-limit"]
+    assert failed(masked, reply(50, True)) == ["nothing_trained", "trainer-limit"]
+
+
+def test_a_format_that_differs_in_every_record_comes_first(qwen3, tmp_path):
+    path = write_jsonl(tmp_path / "d.jsonl", [chat("Why?", "Frost.")])
+    trainer = ["--trainer", "llama-factory", "--trainer-arg", "template=qwen"]
+    shown = invoke("analyze", path, "-m", qwen3, *trainer).stdout
+    assert shown.index("(format_differs)") < shown.index("At its limit")
 
 
 def test_a_label_that_is_no_id_is_an_error(counter):
     assert "too large" in counter.measure({"input_ids": IDS, "labels": [10**30] * 5})["error"]
     row = tokstat.TokenCounter(SMOL, trainer="trl").measure({"input_ids": IDS, "labels": [-1, *IDS[1:]]})
     assert row["findings"] == ["trainer_stops"]
+    row = counter.measure({"input_ids": IDS, "labels": [-1, -1, *IDS[2:]]})
+    assert (row["trainable"], row["findings"]) == (3, ["negative_label"])
 
 
 def test_the_ids_of_a_completion_do_not_hide_a_prompt_that_is_text(counter):
@@ -232,6 +333,15 @@ def test_a_limit_for_prompts_includes_the_cue():
     row = next(row for row in report["limits"] if row["max_length"] == limit)
     assert report["recommended_max_length"] == needed[2]
     assert (row["samples_over"], row["tokens_lost"]) == (2, sum(needed[1:]) - 2 * limit)
+
+
+def test_the_p99_beside_a_limit_for_prompts_includes_the_cue(tmp_path):
+    prompts = [chat("frost " * words)["messages"] for words in (3, 9, 67)]
+    render = auto_tokenizer(SMOL).apply_chat_template
+    needed = [len(render(one, add_generation_prompt=True, return_dict=False)) for one in prompts]
+    path = write_jsonl(tmp_path / "d.jsonl", [{"prompt": one} for one in prompts])
+    shown = " ".join(invoke("analyze", path, "-m", SMOL, "--full").stdout.split())
+    assert f"p99 ({np.percentile(needed, 99):.1f})" in shown
 
 
 def test_expand_shows_several_records_with_their_masks(tmp_path):

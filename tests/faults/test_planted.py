@@ -1,6 +1,7 @@
 """Each fault is planted in some records of sound data from transformers, and is found in just those."""
 
 import random
+import shutil
 from functools import cache
 
 import pytest
@@ -41,6 +42,10 @@ def changed(change):
         return {"input_ids": ids, "labels": labels}
 
     return plant
+
+
+def inverted(_, ids, labels):
+    return ids, [token if label == -100 else -100 for token, label in zip(ids, labels, strict=True)]
 
 
 def padded(tokenizer, messages, label=-100):
@@ -89,6 +94,26 @@ FAULTS = [
     ("nothing_trained", None, tokenized, changed(lambda t, ids, labels: (ids, [-100] * len(ids)))),
     ("nothing_trained", None, as_messages, unweighted),
     ("labels_shifted", "trl", tokenized, changed(lambda t, ids, labels: (ids, [*labels[1:], -100]))),
+    ("labels_shifted", None, tokenized, changed(lambda t, ids, labels: (ids, [-100, *labels[:-1]]))),
+    (
+        "labels_shifted",
+        None,
+        tokenized,
+        changed(lambda t, ids, labels: (ids, sorted(labels, key=(-100).__eq__))),
+    ),
+    (
+        "negative_label",
+        None,
+        tokenized,
+        changed(lambda t, ids, labels: (ids, [max(one, -1) for one in labels])),
+    ),
+    ("reply_untrained", None, tokenized, lambda t, messages: changed(inverted)(t, messages[:2])),
+    (
+        "padding_trained",
+        None,
+        padded,
+        changed(lambda t, ids, labels: (ids + [t.pad_token_id] * 2, [*labels, 7, 7])),
+    ),
     ("padding_trained", None, padded, lambda t, messages: padded(t, messages, t.pad_token_id)),
     (
         "padding_trained",
@@ -122,10 +147,7 @@ def test_a_fault_is_found_in_just_its_records(model_of, name, code, trainer, sou
     planted, records = [at % 3 == 1 for at in range(24)], []
     rng.shuffle(planted)
     for is_faulty in planted:
-        record = (faulty if is_faulty else sound)(tokenizer, conversation(rng))
-        while (size := len(record.get("input_ids", "x"))) % 50 == 0 or size % 64 == 0:  # It may count as cut.
-            record = (faulty if is_faulty else sound)(tokenizer, conversation(rng))
-        records.append(record)
+        records.append((faulty if is_faulty else sound)(tokenizer, conversation(rng)))
     found = counter_of(model_of(name), trainer=trainer)._columns(records)["findings"]
     assert [[one for one in codes if one == code or KINDS[one].severity != "info"] for codes in found] == [
         [code] * is_faulty for is_faulty in planted
@@ -142,6 +164,38 @@ def test_a_base_model_never_stops_at_the_end_of_a_turn(model_of, name, trainer):
         end = auto_tokenizer(model_of(name)).eos_token
         cured = tokstat.TokenCounter(base, trainer=trainer, trainer_args={"eos_token": end})
         assert "never_stops" not in cured.measure(records[0])["findings"]
+
+
+@pytest.mark.parametrize("name", ["llama3", "gemma3"])
+@pytest.mark.parametrize("trainer", [None, "trl"])
+def test_a_base_model_never_stops_in_a_rendered_chat(model_of, name, trainer):
+    def never_stops(model, *turns):
+        record = text(auto_tokenizer(model), chat(*turns)["messages"])
+        return "never_stops" in counter_of(model, trainer=trainer).measure(record)["findings"]
+
+    base = model_of(name, eos="<|endoftext|>")
+    assert never_stops(base, *"abcd") and not never_stops(model_of(name), *"abcd")
+    assert never_stops(base, *"ab") == (trainer is None)  # TRL appends the EOS, and trains it.
+
+
+@pytest.mark.parametrize("listing", ["generation_config.json", "config.json", None])
+def test_stop_tokens_are_read_or_said_to_be_unknown(model_of, tmp_path, listing):
+    folder = shutil.copytree(model_of("llama3", eos="<|endoftext|>"), tmp_path / "base")
+    file = folder / "generation_config.json"
+    file.rename(folder / (listing or "unused.json"))
+    report = tokstat.analyze([chat("Why?", "Frost.")], model=folder)
+    assert [one["code"] for one in report["findings"]] == ["never_stops"] * bool(listing)
+    assert any("was not judged" in notice for notice in report["notices"]) == (not listing)
+
+
+def test_one_setting_that_mends_two_faults_is_one_finding(model_of):
+    def codes(**options):
+        base = model_of("llama3", eos="<|endoftext|>")
+        counter = tokstat.TokenCounter(base, trainer="axolotl", trainer_args=options)
+        return counter.measure(chat(*"abcd"))["findings"]
+
+    assert codes() == ["never_stops"]
+    assert codes(special_tokens={"eos_token": "<|eot_id|>"}) == []
 
 
 @pytest.mark.parametrize("name", MODELS)

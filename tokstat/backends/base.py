@@ -213,7 +213,8 @@ class Resolved:
     spells_chat: bool = False
     """The backend answers `spell` too: the model has Mistral's prompt format, and no template."""
     stop_ids: tuple[int, ...] | None = None
-    """Where generation stops, as generation_config.json says. None without that file."""
+    """Where generation stops, as generation_config.json says, or else config.json. None if neither does."""
+    is_encoder_decoder: bool = False
     drops_nulls: bool = True
     """`apply_chat_template` removes a message's null values. This and the next two vary with the release."""
     copies_reasoning: bool = True

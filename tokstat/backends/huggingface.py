@@ -146,11 +146,18 @@ def _resolved(
 
 def _in_folder(resolved: Resolved, folder: Path | None) -> Resolved:
     """With what the model's own files say, which workers on other machines cannot read."""
-    stops = hub.read_json(folder / "generation_config.json").get("eos_token_id") if folder else None
+    config, generation = (
+        hub.read_json(folder / name) if folder else {} for name in ("config.json", "generation_config.json")
+    )
+    stops = (generation or config).get("eos_token_id")  # As in transformers.
     stop_ids = tuple(one for one in (stops if isinstance(stops, list) else [stops]) if type(one) is int)
     context = _context(folder, resolved.context)
     return replace(
-        resolved, folder=str(folder) if folder else None, context=context, stop_ids=stop_ids or None
+        resolved,
+        folder=str(folder) if folder else None,
+        context=context,
+        stop_ids=stop_ids or None,
+        is_encoder_decoder=config.get("is_encoder_decoder") is True,
     )
 
 

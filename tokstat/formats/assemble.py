@@ -52,7 +52,7 @@ def document(stored: Any, key: str, record: Record, layout: KeyLayout, shape: st
 def pair(chosen: Side, rejected: Side) -> Pair:
     """The findings of both sides go to the chosen one, which stands for the record."""
     for finding in rejected.findings:
-        note(chosen, *finding)
+        note(chosen, finding.code, finding.message, finding.flags)
     rejected.findings = ()
     return Pair(chosen, rejected)
 

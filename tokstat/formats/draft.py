@@ -47,7 +47,7 @@ def extend(draft: Conversation, messages: list[Message], stored: list[Message] |
 def inherit(draft: Conversation, part: Conversation) -> None:
     """Takes over what was found while `part` of the conversation was read on its own."""
     for finding in part.findings:
-        note(draft, *finding)
+        note(draft, finding.code, finding.message, finding.flags)
     draft.media, draft.estimate = draft.media or part.media, draft.estimate or part.estimate
     draft.template_args = draft.template_args or part.template_args
     if not draft.tools:

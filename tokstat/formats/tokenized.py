@@ -58,25 +58,30 @@ def _beside(key: str, name: str) -> str:
 
 
 def _labelled(record: Record, key: str) -> TokenIds:
-    ids, labels = read_ids(record[key], key), None
-    # A single label is a class, and a single weight is the record's: they say nothing of the tokens.
+    ids, labels, findings = read_ids(record[key], key), None, []
+    # A single label is a class, and says nothing of the tokens.
     if filled(stored := loose_json(record.get(name := _beside(key, "labels")))) and isinstance(stored, list):
         labels = _numbers(stored, name, len(ids))
         if max(labels) >= _TOO_LARGE:
             raise RecordError(f"{name!r} holds a number that is too large for a token's id")
-        if any(label < 0 for label in {*labels} - {IGNORED}):  # nanoGPT masks with -1.
+        if (least := min({*labels} - {IGNORED}, default=0)) < 0:  # nanoGPT masks with -1.
+            findings.append(Finding("negative_label", f"{name!r} holds {least}"))
             labels = [label if label >= 0 else IGNORED for label in labels]
-    masks = [
-        _mask(record, name, len(ids))
-        for name in LOSS_MASK_KEYS
-        if key in ("input_ids", "tokens")
-        and (name != "weights" or type(loose_json(record.get(name))) is list)
-    ]
+    masks = [_loss_mask(record, name, len(ids)) for name in LOSS_MASK_KEYS if key in ("input_ids", "tokens")]
     if key == "tokens" and labels is None and (hidden := _mask(record, "mask", len(ids))):
         masks.append([not one for one in hidden])  # torchtune marks what is not trained.
     for mask in filter(None, masks):
         labels = [label if on else IGNORED for label, on in zip(labels or ids, mask, strict=True)]
-    return TokenIds(ids, labels, "input_ids")
+    return TokenIds(ids, labels, "input_ids", findings=tuple(findings))
+
+
+def _loss_mask(record: Record, key: str, length: int) -> list[int] | None:
+    try:
+        return _mask(record, key, length)
+    except RecordError:
+        if key == "weights":  # Unless there is one for each token, they are metadata.
+            return None
+        raise
 
 
 def _without_padding(side: TokenIds, record: Record, key: str) -> TokenIds:
@@ -95,7 +100,9 @@ def _without_padding(side: TokenIds, record: Record, key: str) -> TokenIds:
             mask[at] = 1
     else:
         padding = plural(len(hidden), "pad token")
-        side.findings = (Finding("padding_trained", f"the loss is taken on {padding}"),)
+        side.findings += (Finding("padding_trained", f"the loss is taken on {padding}"),)
+    if not all(mask):  # There was room for more.
+        side.is_cut = False
     side.ids, side.labels = [*compress(side.ids, mask)], side.labels and [*compress(side.labels, mask)]
     return side
 

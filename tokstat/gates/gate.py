@@ -102,6 +102,8 @@ class Gate:
             *self._judge_groups(report),
             *(_judge_finding(code, report) for code in self._rules.codes()),
         ]
+        # What ruins a run comes first, since the other failures may follow from it.
+        results.sort(key=lambda one: one.passed or not (one.rule in KINDS and KINDS[one.rule].blocking))
         notes = [*report["notices"], *caveats(report, self._rules)]
         choices = self._rules.choices()
         choices |= dict.fromkeys(TRAINER_LOSSES, True)

@@ -114,9 +114,13 @@ class TrainerBound(Bound):
 
     codes: tuple[str, ...] = ()
     """Those of `TRAINER_LOSSES` that count."""
+    spares_masked: bool = False
+    """A record that fits and is dropped for its mask is left to the rule for `nothing_trained`."""
 
     def _beyond(self, values: Ints, flags: Ints) -> Mask:
-        return flags & sum(FLAG[code] for code in self.codes) > 0
+        masked = (flags & FLAG["nothing_trained"] > 0) & (values <= (self.limit or values))
+        lost: Mask = (flags & sum(FLAG[code] for code in self.codes) > 0) & ~(masked & self.spares_masked)
+        return lost
 
     def _describe(self, value: int, kept: int) -> str:
         return f"{self._amount(value)}, {'dropped' if kept < 0 else 'cut'}"
@@ -168,8 +172,9 @@ class RecordRules:
     def trainer_bounds(self, trainer: TrainerFacts | None) -> list[Bound]:
         """A loss whose code `--ignore` or `--fail-on` names is left to that."""
         codes = tuple(code for code in TRAINER_LOSSES if code not in self._ignored | self.forbidden)
+        spares = bool(self.choices()["nothing_trained"])
         return (
-            [TrainerBound("trainer-limit", trainer["max_length"] or 0, codes=codes)]
+            [TrainerBound("trainer-limit", trainer["max_length"] or 0, codes=codes, spares_masked=spares)]
             if trainer and codes
             else []
         )

@@ -46,8 +46,13 @@ class ControlTokens:
 
     @property
     def knows_all_stops(self) -> bool:
-        """Without the model's generation_config.json, any control token that ends a turn may be one."""
+        """If the model's files list none, any control token that ends a turn may be one."""
         return self._model.tokenizer.stop_ids is not None
+
+    @property
+    def is_causal(self) -> bool:
+        """Whether it is a model whose labels are its own input."""
+        return bool(self.vocabulary_size) and not self._model.tokenizer.is_encoder_decoder
 
     @cached_property
     def texts(self) -> dict[int, str]:

@@ -7,8 +7,8 @@ import numpy as np
 from tokstat.arrays import Ints
 from tokstat.measure.control_tokens import ControlTokens
 from tokstat.measure.reply_checks import check_replies
-from tokstat.segments import BODY, HEADER, LABELS, PART_BITS, REPLY, TEMPLATE, message_of
-from tokstat.tokens.spans import Spans
+from tokstat.segments import BODY, HEADER, LABEL, LABELS, PART_BITS, REPLY, TEMPLATE, message_of
+from tokstat.tokens.spans import Bools, Spans
 from tokstat.trainers.base import Trainer
 from tokstat.trainers.cuts import BatchFinding
 from tokstat.trainers.outcome import Outcome
@@ -26,10 +26,14 @@ def check_labels(outcome: Outcome, control: ControlTokens, trainer: Trainer) -> 
         lambda at: f"{kept[at]:,} of {batch.total[at]:,} tokens are kept",
     )
     yield from _untrained(outcome, trainer)
-    yield from _loss_on_prompt(outcome)
+    on_prompt = [*_loss_on_prompt(outcome)]
+    yield from on_prompt
     yield from _ends_in_cue(outcome, trainer)
     yield from _prompt_not_prefix(outcome)
-    yield from check_replies(outcome, control, trainer.infers_labels)
+    judged = ~outcome.dropped
+    for inverted in (one for one in on_prompt if one.code == "reply_untrained"):
+        judged[inverted.sequences] = False
+    yield from check_replies(outcome, judged, control, trainer.infers_labels)
     yield from _doubled(outcome, control)
 
 
@@ -77,7 +81,20 @@ def _loss_on_prompt(outcome: Outcome) -> Iterator[BatchFinding]:
         return f"the {LABELS[labels[np.searchsorted(sequences, at)]]} text is trained"
 
     for cause, found in batch.by_origin(sequences):
+        if cause == "labels":
+            inverted = _trains_no_reply(outcome)[found]
+            yield BatchFinding("reply_untrained", found[inverted], lambda at: f"{describe(at)}, and no reply")
+            found = found[~inverted]
         yield BatchFinding("loss_on_prompt", found, describe, cause)
+
+
+def _trains_no_reply(outcome: Outcome) -> Bools:
+    """For each sequence, whether it has replies, and none of their words is trained."""
+    batch = outcome.batch
+    replies = (batch.codes & REPLY > 0) & (batch.label == LABEL["assistant"]) & (batch.size > 0)
+    trained = replies.copy()
+    trained[replies] = outcome.trained.within(batch.spans(np.flatnonzero(replies))) > 0
+    return batch.has(replies) & ~batch.has(trained)
 
 
 def _ends_in_cue(outcome: Outcome, trainer: Trainer) -> Iterator[BatchFinding]:

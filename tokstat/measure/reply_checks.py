@@ -6,8 +6,9 @@ import numpy as np
 
 from tokstat.arrays import Ints
 from tokstat.measure.control_tokens import ControlTokens
-from tokstat.samples import IGNORED, TokenIds
+from tokstat.samples import IGNORED, Document, TokenIds
 from tokstat.segments import BODY, CLOSER, HEADER, MARKED, PART_BITS, REPLY, TEMPLATE, message_of
+from tokstat.stats.open_ends import OPEN
 from tokstat.tokens.spans import Bools, Spans
 from tokstat.trainers.cuts import BatchFinding
 from tokstat.trainers.outcome import Outcome
@@ -16,16 +17,19 @@ _ENDING = 4
 """A token that ends a turn is looked for among this many at the end of each segment."""
 
 
-def check_replies(outcome: Outcome, control: ControlTokens, infers_labels: bool) -> Iterator[BatchFinding]:
+def check_replies(
+    outcome: Outcome, judged: Bools, control: ControlTokens, infers_labels: bool
+) -> Iterator[BatchFinding]:
     batch = outcome.batch
     if not (batch.codes & REPLY).any():
         return
-    doubtful = (outcome.cut | _ends_open(outcome, control)) & ~outcome.dropped
+    is_text = np.array([type(side) is Document for side in batch.sides])
+    doubtful = (outcome.cut | is_text | _ends_open(outcome, control)) & judged
     if infers_labels and doubtful.any():  # A method without a template knows no ends.
         doubtful &= batch.has((batch.codes & PART_BITS == CLOSER) | (batch.codes & MARKED > 0))
     if doubtful.any():
         replies = _Replies(outcome, doubtful)
-        yield from replies.check_ends(control, infers_labels)
+        yield from replies.check_ends(control, infers_labels, is_text)
         yield from replies.check_cuts() if outcome.cut.any() else ()
 
 
@@ -37,16 +41,6 @@ def _ends_open(outcome: Outcome, control: ControlTokens) -> Bools:
         ids = batch.ids_at(batch.offset[runs.owner] + np.maximum(runs.end - back, runs.start))
         runs = runs.where(~np.isin(ids, control.stops))
     return np.bincount(runs.owner, minlength=len(batch.total)) > 0
-
-
-def _fills_a_limit(side: TokenIds, limit: int | None) -> bool:
-    """Saved ids do not say where they were cut, but limits are round numbers."""
-    if side.is_cut is not None:
-        return side.is_cut
-    if side.labels and side.labels[-1] == IGNORED:  # There was room for padding after the reply.
-        return False
-    size = len(side.ids)
-    return size == limit or (size >= 100 and 0 in (size % 50, size % 64, (size + 1) % 512))
 
 
 class _Replies:
@@ -98,7 +92,9 @@ class _Replies:
         trained = self._outcome.trained.within(Spans(own, at, at + 1)) > 0
         return segment, batch.ids_at(batch.offset[own] + at), trained
 
-    def check_ends(self, control: ControlTokens, infers_labels: bool) -> Iterator[BatchFinding]:
+    def check_ends(
+        self, control: ControlTokens, infers_labels: bool, is_text: Bools
+    ) -> Iterator[BatchFinding]:
         """One trained end in a sequence is enough, since some trainers train only the last by choice."""
         batch = self._outcome.batch
         learned, has_closer = self._has(BODY, self._trained), self._has(CLOSER, self._size)
@@ -114,11 +110,17 @@ class _Replies:
                 part != HEADER
             )
             # GLM has no closer and stops at the next turn's header, which is in the reply's group.
-            learned &= ~self._in_sequence(self._any(self._part > 0) & self._any(segment[stops & trained]))
+            stopped = self._any(self._part > 0) & self._any(segment[stops & trained])
             has_stop = self._any(segment[stops & (part > 0)])
+            closes &= part == CLOSER
+            # An EOS that is appended to a rendered chat does not stop the replies before its last.
+            runs_on = is_text[self._owner] & self._any(segment[closes]) & ~stopped
+            learned &= ~self._in_sequence(stopped) | (runs_on & ~self._in_sequence(has_stop))
             untrained |= has_stop
             if (unended := learned & ~self._in_sequence(learned & has_stop)).any():
-                closes &= part == CLOSER
+                learned &= ~self._in_sequence(
+                    unended & has_closer
+                )  # The wrong end is the fault to mend first.
                 closers = dict(zip(group[closes], ids[closes], strict=True))
                 yield from self._never_stops(unended, has_closer, closers, control, infers_labels)
         untrained &= learned
@@ -134,16 +136,15 @@ class _Replies:
         control: ControlTokens,
         infers_labels: bool,
     ) -> Iterator[BatchFinding]:
-        batch, cut = self._outcome.batch, np.zeros_like(unended)
+        batch, causes = self._outcome.batch, np.full(len(unended), "no_end", object)
+        longest, endless = batch.total.max(), unended & ~self._in_sequence(unended & has_closer)
         for group in np.flatnonzero(unended).tolist():
             side = batch.sides[at := int(self._owner[group])]
             if isinstance(side, TokenIds):
-                cut[group] = not has_closer[group] and _fills_a_limit(side, self._outcome.limit)
                 unended[group] = has_closer[group] or side.labels is not None
-            elif infers_labels:  # The real trainer may add an end to a text, or to a reply that has none.
-                unended[group] = (
-                    has_closer[group] and batch.origin(at) == "messages" and batch.is_answered(at)
-                )
+                causes[group] = self._why_no_end(side, group, control, longest)
+            elif infers_labels:  # The real trainer may add an end to a reply that has none.
+                unended[group] = has_closer[group] and batch.is_answered(at)
         stops = " or ".join(map(control.name, control.stops))
 
         def wrong_end(group: int) -> str:
@@ -153,10 +154,25 @@ class _Replies:
         def seems_cut(group: int) -> str:
             return f"has no end, and seems to be cut at {batch.total[self._owner[group]]:,} tokens"
 
-        yield self._finding("end_of_turn_cut", unended & cut, seems_cut, "labels")
         yield self._finding("never_stops", unended & has_closer, wrong_end)
-        unended &= ~cut & ~self._in_sequence(unended & has_closer)
-        yield self._finding("never_stops", unended, lambda _: f"does not end in {stops}", "no_end")
+        cut = unended & ~has_closer & (causes == "cut")
+        yield self._finding("end_of_turn_cut", cut, seems_cut, "labels")
+        endless &= unended & ~cut
+        for cause in sorted({*causes[endless]}):
+            own = endless & (causes == cause)
+            yield self._finding("never_stops", own, lambda _: f"does not end in {stops}", cause)
+
+    def _why_no_end(self, side: TokenIds, group: int, control: ControlTokens, longest: int) -> str:
+        """`cut`, or a cause of `never_stops`. That of a batch's longest rows is left open."""
+        # A masked last token shows that there was room after the reply.
+        may_be_cut = side.is_cut is None and not (side.labels and side.labels[-1] == IGNORED)
+        if side.is_cut or (may_be_cut and len(side.ids) == self._outcome.limit):
+            return "cut"
+        if self._message[group] >= 0:
+            cause = "labels"
+        else:
+            cause = "no_control" if control.texts.keys().isdisjoint(side.ids) else "no_turns"
+        return f"{OPEN}:{longest}:{cause}" if may_be_cut and len(side.ids) == longest else cause
 
     def check_cuts(self) -> Iterator[BatchFinding]:
         kept = self._outcome.kept_tokens.within(self._spans)

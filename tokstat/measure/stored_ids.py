@@ -1,5 +1,7 @@
 """Faults that only token ids made elsewhere can have."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from tokstat.findings import Finding
@@ -9,9 +11,13 @@ from tokstat.text import plural
 
 _LEAST_PADDING = 3
 """Where the pad token is the EOS, one ends the sequence and two are `double_eos`."""
+_MOST_CLASSES = 100
+"""Labels that are all below this are taken for the classes of tokens, as for a process reward model."""
 
 
-def check_ids(side: TokenIds, control: ControlTokens) -> tuple[list[Finding], bool]:
+def check_ids(
+    side: TokenIds, control: ControlTokens, is_causal_chat: Callable[[], bool]
+) -> tuple[list[Finding], bool]:
     """The findings, and whether the model is to learn these very ids, so that their turns can be judged."""
     ids = np.fromiter(side.ids, np.int64, len(side.ids))
     # Without its sign, a negative id is a huge one.
@@ -21,13 +27,20 @@ def check_ids(side: TokenIds, control: ControlTokens) -> tuple[list[Finding], bo
         return [], True
     labels = np.fromiter(side.labels, np.int64, len(side.labels))
     trained = labels != IGNORED
-    if (trained & (labels != ids)).any():  # Shifted, or for a task such as masked language modelling.
-        finding = Finding("labels_shifted", "each label is the id of the next position")
-        return [finding] * side.is_shifted(), False
+    others = np.flatnonzero(trained & (labels != ids))
+    if len(others) and side.is_shifted():
+        return [Finding("labels_shifted", "each label is the id of the next position")], False
     for pad in (control.pad, control.eos):  # Many scripts pad with the EOS, whatever the tokenizer names.
-        if pad not in (*side.ids[1:2], *side.ids[-2:-1]):  # Padding would reach that far.
+        if not len(others) and pad not in (*side.ids[1:2], *side.ids[-2:-1]):  # Padding would reach that far.
             continue
-        edges = (np.logical_and.accumulate(ids[::step] == pad) & trained[::step] for step in (1, -1))
-        if (count := max(int(edge.sum()) for edge in edges)) >= _LEAST_PADDING:
+        left, right = (np.logical_and.accumulate(ids[::step] == pad)[::step] & trained for step in (1, -1))
+        count = max(int(left.sum()), int(right.sum()))
+        if (left | right)[others].all() if len(others) else count >= _LEAST_PADDING:
             return [Finding("padding_trained", f"the loss is taken on {plural(count, 'pad token')}")], True
-    return [], True
+    if not len(others):
+        return [], True
+    is_masked = 2 * np.unique(ids[others], return_counts=True)[1].max() > len(others)  # One id hides them.
+    if is_masked or labels[others].max() < _MOST_CLASSES or not is_causal_chat():
+        return [], False
+    message = f"{len(others):,} of {trained.sum():,} labels are not the id at their position"
+    return [Finding("labels_shifted", message, cause="misaligned")], False

@@ -31,6 +31,9 @@ from tokstat.trainers.pieces import with_pieces
 _ROLE_BITS = LABEL_BITS | PART_BITS | REPLY
 _MESSAGE = MESSAGE_BITS << MESSAGE_SHIFT
 RENDERED = Finding("already_rendered", "the text is in the model's chat format")
+_NO_CUE = Finding("prompt_not_prefix", "the completion follows no assistant header", cause="no_cue")
+_ENDING = 4
+"""An EOS before this many last tokens of a trained run lies between documents."""
 
 
 class StoredTurns:
@@ -46,18 +49,26 @@ class StoredTurns:
             return replace(segments, findings=segments.findings + self._markers.foreign(text))
         # A conversation's segments go on naming its own messages: the prompt and the completion.
         bits = _ROLE_BITS if isinstance(side, Conversation) else _ROLE_BITS | _MESSAGE
-        pieces = _overlay(segments.pieces(), self._markers.in_text.stretches(text), bits, False)
-        return replace(with_pieces(segments, [*pieces]), findings=(*segments.findings, RENDERED))
+        stretches = self._markers.in_text.stretches(text)
+        pieces = _overlay(segments.pieces(), stretches, bits, False)
+        findings = (*segments.findings, RENDERED, *[_NO_CUE] * _lacks_cue(side, text, stretches))
+        return replace(with_pieces(segments, [*pieces]), findings=findings)
 
     def label_ids(self, side: TokenIds, segments: Segments) -> Segments:
-        findings, are_targets = check_ids(side, self._control)
-        if are_targets and self._control.vocabulary_size:
-            if stretches := self._markers.in_ids.stretches(as_characters(side.ids)):
+        control = self._control
+        findings, are_targets = check_ids(
+            side, control, lambda: control.is_causal and bool(self._turns(side))
+        )
+        if are_targets and control.vocabulary_size:
+            if stretches := self._turns(side):
                 pieces = _overlay(segments.pieces(), stretches, _ROLE_BITS | _MESSAGE, True)
             else:
                 pieces = self._replies(segments.pieces())
             segments = with_pieces(segments, [*pieces])
         return replace(segments, findings=(*segments.findings, *findings))
+
+    def _turns(self, side: TokenIds) -> list[Stretch]:
+        return self._markers.in_ids.stretches(as_characters(side.ids))
 
     def _replies(self, pieces: list[Piece]) -> Iterator[Piece]:
         """Without markers, a reply is what is trained after a masked prompt, or before a masked EOS."""
@@ -66,12 +77,24 @@ class StoredTurns:
         for at, (_, code, ids) in enumerate(pieces):
             if code & MARKED:
                 prompted = at and sum(token not in frame for token in pieces[at - 1][2]) > 1
+                prompted = prompted and control.eos not in ids[:-_ENDING]
                 ended = at + 1 < len(pieces) and pieces[at + 1][2][0] == control.eos
                 yield "", code | (REPLY | BODY if prompted or ended else 0), ids
             elif at and ids[0] == control.eos:
                 yield from (("", REPLY | CLOSER | TEMPLATE, ids[:1]), ("", code, ids[1:]))
             else:
                 yield "", code, ids
+
+
+def _lacks_cue(side: Side, text: str, stretches: list[Stretch]) -> bool:
+    """Whether a completion that follows a rendered prompt lies outside every reply."""
+    if not isinstance(side, Conversation) or side.messages[-1]["role"] != "assistant":
+        return False
+    completion = side.messages[-1].get("content")
+    if not isinstance(completion, str) or not completion.strip():
+        return False
+    start = text.rfind(completion)
+    return not any(end >= start and code & (REPLY | PART_BITS) == REPLY | BODY for end, code in stretches)
 
 
 def _overlay(pieces: list[Piece], stretches: list[Stretch], bits: int, of_ids: bool) -> Iterator[Piece]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from tokstat.arrays import Ints
 from tokstat.conversation import MODALITIES
+from tokstat.findings import Finding
 from tokstat.formats import lookup
 from tokstat.measure.measurement import Measurement
 from tokstat.measure.rows import Rows, flag_findings, make_rows, most
@@ -18,6 +19,7 @@ from tokstat.samples import Document, TokenIds
 from tokstat.segments import LABEL, LABELS, MESSAGE_SHIFT
 from tokstat.sources import Batch, is_array
 from tokstat.stats.histogram import Histogram
+from tokstat.stats.open_ends import OPEN
 from tokstat.stats.summary import EXAMPLES, NEVER, Example, LongestRecord, SubsetSummary, Summary
 from tokstat.text import excerpt
 from tokstat.tokens.counted import Counted
@@ -58,15 +60,14 @@ def summarize(
     _add_positions(summary, measured, rows, options.from_end)
     _add_pairs(summary, measured, rows, options.from_end)
     _add_reasoning(summary, measured, shown, options.budgets)
-    for code, found in flag_findings(rows, measured, recipe.model.tokenizer.context, batch.notes).items():
+    by_code = flag_findings(rows, measured, recipe.model.tokenizer.context, batch.notes)
+    _add_causes(summary, measured, by_code)
+    for code, found in by_code.items():
         examples = [
             Example(file, batch.lines[at], at, excerpt(found[at].message, 500), found[at].flags)
             for at in sorted(found)[:EXAMPLES]
         ]
         summary.note(code, len(found), examples)
-    for code, sequences, _, cause in measured.batch_findings:
-        if cause and (count := np.count_nonzero(good[np.unique(measured.records[sequences])])):
-            summary.sums[f"cause:{code}:{cause}"] += int(count)
     for index in np.argsort(-rows.total, kind="stable")[:EXAMPLES].tolist():
         if good[index]:
             summary.longest.append(LongestRecord(-int(rows.total[index]), file, batch.lines[index], index))
@@ -77,6 +78,22 @@ def summarize(
         rows.groups = {name: np.array(indexes) for name, indexes in members.items()}
         summary.groups.update({name: _part(rows, text, indexes) for name, indexes in rows.groups.items()})
     return summary, rows
+
+
+def _add_causes(summary: Summary, measured: Measurement, by_code: dict[str, dict[int, Finding]]) -> None:
+    """The findings that only the whole of the data can settle move to keys of their own in `by_code`."""
+    for code, found in by_code.items():
+        causes = filter(None, map(attrgetter("cause"), found.values()))
+        summary.sums.update(f"cause:{code}:{cause}" for cause in causes)
+    for code, sequences, _, cause in measured.batch_findings:
+        sequences = sequences[measured.is_counted[measured.records[sequences]]] if cause else sequences[:0]
+        if not len(sequences):
+            continue
+        records = np.unique(measured.records[sequences])
+        if cause.startswith(f"{OPEN}:"):
+            by_code[cause] = {at: by_code[code].pop(at) for at in records.tolist() if at in by_code[code]}
+        else:
+            summary.sums[f"cause:{code}:{cause}"] += len(records)
 
 
 def _text_figures(measured: Measurement, good: Bools) -> Ints:

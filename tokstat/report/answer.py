@@ -22,6 +22,8 @@ from tokstat.report.subject import only_prompts
 from tokstat.text import excerpt, plural
 
 _MEASURES = {"pixels": "resolution", "frames": "frame count", "video_pixels": "video resolution"}
+_UNLIKE_SERVING = ("format_differs", "prompt_not_prefix", "foreign_markers", "ends_in_cue")
+"""These fail no check, but a report leads with one that every record has."""
 
 
 def chosen_limit(report: ReportData) -> int:
@@ -56,7 +58,10 @@ def answer(report: ReportData) -> Conclusion:
 
 
 def _ruins_every_record(report: ReportData, finding: FindingEntry) -> bool:
-    return finding["code"] in KINDS and KINDS[finding["code"]].blocking and is_of_setup(report, finding)
+    code = finding["code"]
+    return (
+        code in KINDS and (KINDS[code].blocking or code in _UNLIKE_SERVING) and is_of_setup(report, finding)
+    )
 
 
 def _limit_loss(report: ReportData, limit: int) -> list[str]:
@@ -268,7 +273,7 @@ def recommendation(report: ReportData) -> list[str]:
         + f" (next power of two: {power:,})" * fits
         + "."
     ]
-    p99 = report["total_tokens"]["percentiles"]["99th"]
+    p99 = lengths.percentile(99)
     limit -= reserved_tokens(report)
     if (p99 <= limit - 1 or p99 > 1.01 * limit) and lengths.values[-1]:
         short = percent(lengths.count - lengths.above(int(p99)), lengths.count)

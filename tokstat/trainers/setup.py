@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, replace
 
 from tokstat.backends import cache
 from tokstat.errors import TokstatError
+from tokstat.notices import CONVERSATION, NoticeAbout
 from tokstat.trainers import default
 from tokstat.trainers.base import Trainer, TrainerFacts, TrainerType
 from tokstat.trainers.choose import choose, version_notice
@@ -37,7 +38,7 @@ def prepare(context: Context) -> tuple[Recipe, list[str]]:
     if not settings.has_trainer:
         model = context.load_model()
         trainer = default.build(context, model)
-        return Recipe(model, trainer), [*model.notices, *trainer.notices]
+        return Recipe(model, trainer), [*model.notices, *trainer.notices, *_unknown_stops(model, trainer)]
     kind, config = choose(settings.trainer, settings.trainer_config, settings.trainer_args)
     context.settings = settings.replace(trainer=kind.name, **dict.fromkeys(_READING_OPTIONS))
     context.read_lines_as_rows()
@@ -50,6 +51,7 @@ def prepare(context: Context) -> tuple[Recipe, list[str]]:
     model = _model_for(trainer, context)
     facts = _facts(kind, config, trainer, config.source if settings.trainer_config else None)
     notices = [*model.notices, *trainer.notices, *filter(None, [version_notice(kind)])]
+    notices += _unknown_stops(model, trainer)
     notices += [
         f"This is an estimate: {cause}{'' if cause[-1] == '?' else '.'}" for cause in facts["estimates"]
     ]
@@ -58,6 +60,20 @@ def prepare(context: Context) -> tuple[Recipe, list[str]]:
     if unused := [f"--{settings.options[name].flag}" for name in _READING_OPTIONS if getattr(settings, name)]:
         notices.append(f"{kind.name} reads records by its own rules, so {', '.join(unused)} had no effect.")
     return Recipe(model, trainer, facts), notices
+
+
+def _unknown_stops(model: Model, trainer: Trainer) -> list[str]:
+    """A notice if the template never writes the EOS, and no file of the model lists its stop tokens."""
+    eos, source = model.tokens.get("eos_token"), model.templates.get("default")
+    if not (eos and source) or model.tokenizer.stop_ids or trainer.prompt_format:
+        return []
+    if any(token and token in source for token in (eos, "eos_token", *trainer.stop_tokens)):
+        return []
+    notice = (
+        f"Whether the model will stop was not judged: the chat template never writes its EOS, {eos}, "
+        "and no generation_config.json or config.json lists its stop tokens."
+    )
+    return [NoticeAbout(notice, CONVERSATION)]
 
 
 def _model_for(trainer: Trainer, context: Context) -> Model:

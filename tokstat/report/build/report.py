@@ -32,6 +32,7 @@ from tokstat.segments import LABELS
 from tokstat.sources import is_array
 from tokstat.stats.histogram import Histogram
 from tokstat.stats.limits import judge_budget, judge_limit, keeps_whole, powers_of_two, with_cues
+from tokstat.stats.open_ends import settle_open_ends
 from tokstat.stats.summary import Example, LongestRecord, SubsetSummary, Summary
 from tokstat.text import with_index
 
@@ -115,7 +116,7 @@ def build(analysis: Analysis) -> ReportData:
             if file in summary.containers
         ],
         "groups": _groups(summary, row_limits),
-        "findings": _findings(summary, names, facts["remedies"] if facts else {}),
+        "findings": _findings(settle_open_ends(summary), names, facts["remedies"] if facts else {}),
         "notices": relevant(about["notices"], present),
         "histogram": {"lengths": positions, "counts": counts},
         "loss_curves": curves_to_store(summary),

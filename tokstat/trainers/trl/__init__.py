@@ -27,7 +27,7 @@ from tokstat.trainers.schedule import read_schedule
 from tokstat.trainers.trl.labels import Labels
 from tokstat.trainers.trl.options import TrlOptions
 from tokstat.trainers.trl.records import TrlReader, layout_of
-from tokstat.trainers.trl.templates import training_template
+from tokstat.trainers.trl.templates import marks_replies, training_template
 from tokstat.trainers.trl.writer import config_change, write_record
 
 _HARMLESS = """
@@ -237,6 +237,14 @@ def _sft(
             "padding_free", "is on without packing, which TRL refuses unless max_length is null"
         )
     remedies = dict(trainer.remedies)
+    if not marks_replies(templates):
+        remedies["loss_on_prompt"] = setting(
+            "Store each chat as a prompt and a completion, of which TRL trains the completion. Or set "
+            "chat_template_path to a template with generation tags, which this one lacks, and then "
+            "assistant_only_loss: true.",
+            chat_template_path=None,
+            assistant_only_loss=True,
+        )
     if "completion" in sample and not options.completion_only:
         remedies["loss_on_prompt"] = remedies["loss_on_prompt:strings"]
     elif options.completion_only:  # The prompts that are left lie inside the completion.
