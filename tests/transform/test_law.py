@@ -6,7 +6,7 @@ The records are generated from a seed, in every shape, and go through every trai
 import json
 import random
 import re
-from itertools import cycle
+from itertools import cycle, pairwise
 
 import pytest
 
@@ -14,6 +14,8 @@ import tokstat
 from tests.formats import shapes
 from tests.formats.shapes import TOOLS, call, say
 from tests.support import write_jsonl
+from tokstat.formats import make_parser
+from tokstat.formats.turn_places import TurnPlaces
 from tokstat.sources import ReadOptions, find_inputs, plan
 
 WORDS = ["tide", "ferry", "雨", "pier", '"no"', "é", "{a}", "42"]
@@ -214,3 +216,23 @@ def test_a_converted_record_trains_as_one_that_was_written_for_the_trainer(tmp_p
         expected = written_by((WRITERS | OWN_WRITERS)[native], name, messages)
         assert record["shape"] == name
         assert rows_of(counter, record) == rows_of(counter, expected), name
+
+
+@pytest.mark.parametrize("shape", [name for name in WRITERS if name not in UNLIKE[:2]])
+def test_turns_are_found_although_their_texts_repeat(shape):
+    draw, read = random.Random(shape), make_parser()
+    texts = ["ok", "ok", " ok", "user", "assistant", "text", '{"a": 1}']
+    for number in range(30):
+        messages = [
+            one | {"content": draw.choice(texts + [""] * (one["role"] == "assistant"))}
+            if one["role"] != "tool" and one["content"]
+            else one
+            for one in dialogue(draw, number, shape in WITH_CALLS)
+        ]
+        record = WRITERS[shape](messages, TOOLS) if shape in WITH_CALLS else WRITERS[shape](messages)
+        whole = read(record).messages
+        places = TurnPlaces(record, whole, read)
+        starts = [at for at, one in enumerate(whole) if one["role"] == "user"]
+        for start, stop in pairwise([*starts, len(whole)]):
+            chosen = [*range(starts[0]), *range(start, stop)]
+            assert read(places.select(chosen, (), {})).messages == [whole[at] for at in chosen]

@@ -13,6 +13,8 @@ ROLES = {
 }
 SPEAKERS = {"system": "system", "human": "user", "gpt": "assistant", "observation": "tool"}
 """ShareGPT's roles."""
+MARK_KEYS = frozenset(("role", "from", "type"))
+"""The keys that say what a turn or a part is, which each dialect spells in its own way."""
 CALL_ITEMS = ("function_call", "custom_tool_call")
 RESULT_ITEMS = ("function_call_output", "custom_tool_call_output")
 

@@ -11,6 +11,7 @@ from typing import Any
 from tokstat.conversation import Conversation
 from tokstat.formats import layout
 from tokstat.formats.calls import REQUEST_KEYS
+from tokstat.formats.dialects import MARK_KEYS
 from tokstat.formats.values import filled, fold_key, loose_json
 from tokstat.samples import Document, Pair, Passages, Sample, TokenIds, messages_of
 from tokstat.suffixes import MEDIA_SUFFIXES
@@ -35,8 +36,6 @@ _TEXTS = (
     *(*layout.TURN_KEYS, *layout.PROMPT_KEYS, *layout.REJECTED_KEYS, *layout.SYSTEM_KEYS),
     *(*layout.REASONING_KEYS, *layout.MEDIA_KEYS, "instructions", "history", "text"),
 )
-_MARKS = frozenset(("role", "from", "type"))
-"""The keys that say what a turn or a part is, which each dialect spells in its own way."""
 
 StoredColumns = Mapping[Any, Any]
 ColumnTest = Callable[[Any, Sample, StoredColumns], bool]
@@ -89,7 +88,7 @@ def _is_provenance(value: Any, sample: Sample, stored: StoredColumns) -> bool:
 def _is_held(value: Any, sample: Sample, stored: StoredColumns) -> bool:
     if _is_instruction(value, sample, stored) if type(value) is str else _are_its_turns(value, sample):
         return True
-    texts, kept_keys = set[Any](), set(_MARKS)
+    texts, kept_keys = set[Any](), set(MARK_KEYS)
     for side in sample.sides:
         if isinstance(side, Document):
             texts.add(side.text)

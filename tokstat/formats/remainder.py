@@ -9,7 +9,7 @@ from tokstat.errors import RecordError
 from tokstat.formats import layout
 from tokstat.formats.calls import REPLY_KEYS
 from tokstat.formats.codec import beside
-from tokstat.formats.dialects import holds_turns
+from tokstat.formats.dialects import MARK_KEYS, holds_turns
 from tokstat.formats.edits import KeyPath, decoded, says, with_value
 from tokstat.formats.parser import Parser, cached_parser
 from tokstat.formats.refs import SIZE_COLUMNS
@@ -23,8 +23,6 @@ _MAY_BE_UNREAD = frozenset(
 _READ_WHOLE = frozenset(
     (*layout.SETTING_KEYS, *layout.MEDIA_KEYS, *layout.TURN_KEYS, "tools", "content", "parts", "tool_calls")
 )
-_MARKS = frozenset(("role", "from", "type"))
-"""Left alone in an object, these say nothing."""
 
 
 def other_columns(
@@ -88,7 +86,7 @@ class _Remainder:
                 for key, one in inner.items()
             }
             left = {key: one for key, one in left.items() if one is not None}
-            return None if left.keys() <= _MARKS else left
+            return None if left.keys() <= MARK_KEYS else left
         if type(inner) is not list or not inner or holds_turns(inner):
             return None
         if len(inner) == 1:

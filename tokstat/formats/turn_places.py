@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from tokstat.conversation import LOSS_KEYS, Message
 from tokstat.errors import RecordError
+from tokstat.formats.dialects import MARK_KEYS, ROLES
 from tokstat.formats.edits import (
     MARKER,
     KeyPath,
@@ -23,6 +24,7 @@ from tokstat.formats.edits import (
     text_parts,
     with_value,
 )
+from tokstat.formats.layout import SYSTEM_KEYS
 from tokstat.formats.parser import Parser
 from tokstat.formats.values import json_text
 from tokstat.roles import PREAMBLE_ROLES
@@ -67,20 +69,29 @@ class TurnPlaces:
         for item in items:
             texts = Counter(_texts(item))
             if due is None:
-                due = min((at for at in self._unlisted if self._holds(texts, at)), default=None)
+                due = min((at for at in self._unlisted if self._may_begin(item, texts, at)), default=None)
             if (start := due) is None:
                 matched.append(_Item(item, range(0)))
                 continue
             assert due is not None
-            while (
-                due in self._unlisted and self._holds(texts, due) and (due == start or _holds_several(item))
-            ):
+            while due in self._unlisted and self._holds(texts, due):
+                if due > start and not _holds_both(item, *messages[due - 1 : due + 1]):
+                    break
                 texts.subtract(clue for clue in self._clues[due] if clue in texts)
                 due += 1
             if due == start and due < len(messages) and _is_call_text(item, messages[due]):
                 due += 1
             matched.append(_Item(item, range(min(start, due - 1), due)))
         return None if due is None else _TurnList(path, matched)
+
+    def _may_begin(self, item: Any, texts: Counter[str], message: int) -> bool:
+        """A turn of another role, outside the list, can have the same text."""
+        speakers = {ROLES.get(str(one).lower()) for key, one in children(decoded(item)) if key in MARK_KEYS}
+        is_exchange = type(inner := decoded(item)) is list and all(isinstance(one, str) for one in inner)
+        wanted = {"user"} if is_exchange else speakers & {"user", "assistant"}
+        return self._holds(texts, message) and (
+            not wanted or self._messages[message]["role"] in (*wanted, "tool")
+        )
 
     def _holds(self, texts: Counter[str], message: int) -> bool:
         return any(texts[clue] > 0 for clue in self._clues[message])
@@ -151,7 +162,9 @@ class TurnPlaces:
             elif messages[0] in wanted and self._messages[messages[0]]["role"] in PREAMBLE_ROLES:
                 # XTuner keeps the system prompt in the first exchange.
                 text = self._text(messages[0])
-                carried = {key: one for key, one in children(decoded(value)) if one == text}
+                carried = {
+                    key: one for key, one in children(decoded(value)) if one == text and key in SYSTEM_KEYS
+                }
 
 
 def _off(flag: Any) -> Any:
@@ -196,16 +209,19 @@ def _texts(value: Any) -> Iterator[str]:
     elif value is None or type(inner) is list:
         parts = [part[key] for part, key in text_parts(inner or [])]
         yield from [_plain("".join(parts))] * (len(parts) != 1)
-    for _, item in children(inner):
-        yield from _texts(item)
+    for key, item in children(inner):
+        if key not in MARK_KEYS or not isinstance(item, str):
+            yield from _texts(item)
 
 
-def _holds_several(item: Any) -> bool:
-    """Whether it can be more than one message, as a pair of texts or a turn with tool results can."""
+def _holds_both(item: Any, first: Message, second: Message) -> bool:
+    """Whether the item can be both messages, as an exchange or a turn with tool results can."""
     if not isinstance(inner := decoded(item), dict):
         return True
-    content = inner.get("content", inner.get("value"))
-    return not isinstance(content, str)
+    if isinstance(inner.get("content", inner.get("value")), str):
+        return False
+    has_result = second["role"] == "tool" or (first["role"] == "tool" and bool(text_of(second)))
+    return has_result or inner.keys().isdisjoint((*MARK_KEYS, "source"))
 
 
 def _is_call_text(item: Any, message: Message) -> bool:
