@@ -7,12 +7,13 @@ them, such as which are trained, is one expression.
 from array import array
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
-
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from tokstat.findings import Finding
 from tokstat.roles import ROLE_KIND
+
+if TYPE_CHECKING:  # `tokstat.reasoning` and `tokstat.media` import no heavy library.
+    from numpy.typing import NDArray
 
 LABELS = (
     "system",
@@ -75,7 +76,7 @@ TokenRun = tuple[str, tuple[int, ...], bool]
 """A control token or a stretch of ordinary ones: its text, its ids, and whether it is a control token."""
 Piece = tuple[str, int, tuple[int, ...]]
 """A segment's text, its code, and the ids that come before the text."""
-Codes = TypeVar("Codes", int, NDArray[Any])
+Codes = TypeVar("Codes", int, "NDArray[Any]")
 
 
 @dataclass(slots=True)
