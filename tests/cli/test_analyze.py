@@ -359,7 +359,9 @@ def test_help_has_examples_whose_flags_exist(name):
     assert any(f"tokstat {name} " in example for example in examples)
     for example in examples:
         assert example in " ".join(help_of(name).partition("Examples:")[2].split())
-        command, *words = shlex.split(example.rpartition("tokstat ")[2].partition("|")[0])
+        command, *words = shlex.split(
+            example.rpartition("tokstat ")[2].partition("|")[0].partition(" -- ")[0]
+        )
         flags = [word for word in words if re.match("--?[a-z]", word)]
         assert [flag for flag in flags if f" {flag} " not in help_of(command).partition("Examples:")[0]] == []
 
