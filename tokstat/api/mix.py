@@ -16,6 +16,7 @@ from tokstat.errors import TokstatError
 from tokstat.gates.records import RecordRules, caveats
 from tokstat.gates.sieve import Sieve
 from tokstat.measure.counter import open_counter
+from tokstat.measure.measurement import Measurement
 from tokstat.report.completeness import require_complete
 from tokstat.report.model import Report
 from tokstat.run.analysis import Pass
@@ -77,7 +78,7 @@ def mix_records(data: Sources, settings: MixSettings) -> tuple[dict[str, Any], R
         worker = MixWorker(names, media_folder(run, target), converter)
         report = make_report(run, files, Pass(mixer.observe, worker))
         require_complete(report.data)  # Part of a source is no fair sample of it.
-        mixer.require_enough()
+        mixer.require_enough(report["notices"])
         writer.write_records(mixer.draw(settings.progress))
     figures, parts = report.to_dict(), mixer.summary()
     summary = {
@@ -111,10 +112,7 @@ def _open_run(
         run = Run(data, settings)
         counter = open_counter(run.recipe)
         measured = [counter.measure_batch(records, None) for records in firsts if records]
-        refused = [
-            sum(error.code.startswith("trainer_s") for error in one.errors.values()) for one in measured
-        ]
-        if all(2 * count <= len(one.samples) for count, one in zip(refused, measured, strict=True)):
+        if all(2 * _misread(one) <= len(one.samples) for one in measured):
             return run, None
     converter = ShapeConverter(None, settings.format, dict(settings.fields))
     written = [converter.first_record(records[0], keeps_strings=False) for records in firsts if records]
@@ -125,6 +123,13 @@ def _open_run(
     first = first | {key: [] for one in written for key in ("images", "videos", "audios") if key in one}
     run = Run(data, settings, lambda _: first)
     return run, for_run(converter, run, target)
+
+
+def _misread(measured: Measurement) -> int:
+    """The records that the trainer refuses as they are stored, or whose turns its template leaves out."""
+    lost = {at for at, found in measured.findings.items() if any(one.code == "dropped_content" for one in found)}
+    refused = (at for at, error in measured.errors.items() if error.code != "invalid_record")
+    return len(lost.union(refused))
 
 
 def _first_records(

@@ -5,12 +5,17 @@ import stat
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from tokstat.errors import TokstatError
 from tokstat.files import OutputFiles
 from tokstat.run.runner import Run
 from tokstat.sources import LoadRules
+from tokstat.sources.writer import named_by
+from tokstat.text import excerpt
+from tokstat.trainers.loader import Loader
 
 Target = str | os.PathLike[str]
 _MODEL_FILES = ("tokenizer.json", "vocab.json", "*config.json", "chat_template.*")
@@ -58,13 +63,31 @@ def files_read(run: Run) -> list[Target | None]:
 def load_rules(run: Run, name: str, command: str) -> LoadRules | None:
     """For an output that is to be trained on. Standard output streams, so nothing in it can be refused."""
     loader = run.loader
+    container = named_by(name)[0]
+    if run.recipe.facts and (container == "excel" or (container in ("csv", "tsv") and not loader)):
+        raise TokstatError(f"the trainer cannot load {name}. Name a .jsonl file.")
+    # Cells that are copied from a table are loaded as they were, which the report's findings cover.
+    copies_cells = bool(run.recipe.trainer.loader) and all(
+        named_by(source.name)[0] in ("csv", "tsv") for source in run.inputs
+    )
     if name == "-" or (run.recipe.facts and not loader):
         return None
     return LoadRules(
         repair_types=command != "fit",
         keeps_json=not loader or loader.keeps_json,
         keeps_order=command == "convert",
+        misread=partial(_misread, loader, f"{command}_origin") if loader and not copies_cells else None,
     )
+
+
+def _misread(loader: Loader, origin: str, rows: list[Any]) -> str | None:
+    for row in rows:
+        for column, value in row.items():
+            if column != origin and isinstance(value, list | dict | bytes):
+                return f"the trainer would load the column {excerpt(column)!r} as text, which it is not"
+    for change in loader.changes(rows, "csv"):
+        return f"in the column {excerpt(str(change.keys[0]))!r}, the trainer's loader {change.cause}"
+    return None
 
 
 def open_outputs(

@@ -15,6 +15,7 @@ from tokstat.errors import TokstatError
 from tokstat.gates.records import scope
 from tokstat.measure.counter import TokenCounter
 from tokstat.measure.measurement import Measurement
+from tokstat.report.completeness import require_records
 from tokstat.report.model import Report
 from tokstat.run.analysis import Pass
 from tokstat.run.reading import Reading, Task
@@ -67,7 +68,9 @@ def rewrite(
         open_rejected = partial(writer_of, rejected) if rejected else None
         sink = RecordOutput(command, [*map(writer_of, targets)], open_rejected, saves_rest)
         own = Pass(sink.observe, work, stored=True, whole_rows=bool(run.settings.part))
-        report = make_report(run, files, own)
+        report = make_report(run, files, own, may_be_empty=True)
+        if not (run.settings.part or any(counts["understood"] for counts in sink.counts)):
+            require_records(report.data)
         if saves_rest:
             whole = Selection([*{source.name: source for source in run.inputs}.values()])
             sink.save_rest(Reading([([whole], None)], run.options).records())

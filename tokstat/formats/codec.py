@@ -22,6 +22,8 @@ class Codec(NamedTuple):
     """Writes a sample that came in another shape, as a record that `read` takes."""
     untrained: Mapping[str, Any] = MappingProxyType({"weight": 0})
     """The keys that turn a message's loss off. Reading the record back shows whether they do."""
+    is_templated: bool = True
+    """False if prompts are written as strings, which the trainer puts in no chat template."""
 
 
 def with_messages(sample: Sample, change: Callable[[list[Message]], list[Message]]) -> Sample:

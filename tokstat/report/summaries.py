@@ -36,13 +36,21 @@ def filter_blocks(report: ReportData, summary: dict[str, Any]) -> Iterator[Block
     yield from _ending(summary, last, kept and summary["complete"])
 
 
+def _entry_lines(entries: list[str]) -> list[str]:
+    """As one text: members of a JSON object get commas, and items of a YAML list share their key."""
+    if all(entry.startswith('"') for entry in entries):
+        return ",\n".join(entries).splitlines()
+    key = entries[0].splitlines()[0]
+    return [key, *(line for entry in entries for line in entry.splitlines() if line != key)]
+
+
 def convert_blocks(report: ReportData, summary: dict[str, Any]) -> Iterator[Block]:
     yield title("convert", report)
     shapes = [[shape, f"{count:,}"] for shape, count in summary["shapes"].items()]
     yield Section("Read as", [TableBlock(["shape", "records"], shapes)])
     if repairs := [[one["title"], f"{one['count']:,}"] for one in summary["repairs"]]:
         yield Section("Repairs", [TableBlock(["repair", "records"], repairs)])
-    if lines := [line for one in summary["outputs"] for line in (one["entry"] or "").splitlines()]:
+    if lines := _entry_lines([one["entry"] for one in summary["outputs"] if one["entry"]]):
         yield Section("For the trainer's config", [ShellCommand("", line) for line in lines])
     last = _written(summary["written"], summary["tokens"], *_outputs(summary))
     if summary["rejected"]:

@@ -3,7 +3,7 @@
 import pickle
 import tempfile
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import accumulate, chain, islice
@@ -46,6 +46,8 @@ class LoadRules(NamedTuple):
     """The trainer's `datasets` may be 4.7 or newer, which loads messages and tools of mixed types."""
     keeps_order: bool = False
     """A file that loads only with a late record at its front is refused."""
+    misread: Callable[[list[Any]], str | None] | None = None
+    """Says how the trainer's loader would change these rows of a CSV file, which is then refused."""
 
 
 class _Place(NamedTuple):
@@ -110,6 +112,8 @@ class LoadableSink(Sink):
         if self._container in JSON:
             sizes = [len(line) + (not line.endswith(b"\n")) for line in chunk]
         elif self._container not in (*TABLES, "webdataset"):
+            if self._rules.misread and (cause := self._rules.misread(rows)):
+                raise Damage(cause, "Name a .jsonl or .parquet file.")
             rows = [{name: _as_read_from_csv(value) for name, value in row.items()} for row in rows]
         starts = [*accumulate(sizes, initial=self._size)]
         found = column_types(rows, storable=True)

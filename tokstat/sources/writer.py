@@ -44,7 +44,7 @@ def open_writer(
     With `loadable`, a file of new records loads in `datasets`, or else is refused.
     """
     name = os.fspath(path)
-    container, compression = _named_by(name)
+    container, compression = named_by(name)
     with ExitStack() as stack:
         file = sys.stdout.buffer if name == "-" else stack.enter_context(opener(path))
         stack.callback(file.flush)
@@ -62,7 +62,7 @@ def open_writer(
             stack.close()
 
 
-def _named_by(name: str) -> tuple[str | None, str | None]:
+def named_by(name: str) -> tuple[str | None, str | None]:
     """The container and the compression that a file's suffixes name."""
     stem, suffix = os.path.splitext(name.lower())
     if suffix == ".tgz":
@@ -100,7 +100,7 @@ def _copied_layout(container: str | None, source: str, layout: FileLayout) -> Fi
         return replace(layout, kind="parquet" if container == "parquet" else "arrow", arrow_file=as_file)
     if kind == "csv":  # Some programs call a table .csv whatever its delimiter is.
         fits = container in ("tsv" if layout.delimiter[0] == "\t" else "csv", None)
-        return layout if fits or container == _named_by(source)[0] == "csv" else None
+        return layout if fits or container == named_by(source)[0] == "csv" else None
     return layout if container in (kind, None) or (container == "json" and kind.startswith("json")) else None
 
 

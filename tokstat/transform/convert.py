@@ -26,6 +26,19 @@ from tokstat.transform.media_paths import moved_values
 from tokstat.transform.records import WrittenBatch, encode
 from tokstat.transform.repairs import MessageStyle, restructure, without_bos
 
+_NO_TEMPLATE = (
+    "the first record's prompt is a string, so the trainer would not put this one in the chat template. "
+    "Pass --to prompt-completion to make lists of messages of all"
+)
+_UNREAD_LABEL = (
+    "it is a labelled completion, and outside KTO the trainer would train it whatever its label says. "
+    "Convert such records on their own, for KTO"
+)
+_OWN_COLUMNS = (
+    "the config names its columns, and would not read it in the shape of --to. "
+    "Leave out --to, or leave out the config and name the columns with --field"
+)
+
 
 @dataclass
 class Conversion:
@@ -41,6 +54,8 @@ class Conversion:
     repairs: set[str] = field(default_factory=set)
     stand_in: Any = None
     """The record without its media, which is measured in its place if the model has no processor."""
+    is_final: bool = False
+    """It is refused for a reason that no repair changes."""
 
 
 @dataclass(frozen=True)
@@ -62,11 +77,9 @@ class ShapeConverter:
             sample = make_parser(self.format, self.fields)(stored)
             if self.to:
                 return WRITERS[self.to](sample, columns)
-            own = [columns[key] for key in ("prompt", "completion", "chosen", "rejected") if key in columns]
-            has_prompt = "prompt" in columns and len(own) > 1
-            are_strings = all(isinstance(one, str) for one in own) and len(messages_of(sample.sides[0])) == 2
-            if has_prompt and are_strings and keeps_strings:
+            if keeps_strings and _is_strings(stored, sample):
                 return stored
+            has_prompt = bool(_prompt_columns(stored))
             has_replies = isinstance(sample, Conversation) and (sample.completion_start or 0) > 2
             splits_prompt = has_prompt or has_replies or sample.sides[0].shape == "prompt-completion"
             return MessagesWriter(splits_prompt)(sample, columns)
@@ -83,6 +96,7 @@ class ShapeConverter:
                 tally["uncounted_media"] += one.stand_in is not None
                 tally[f"shape:{(one.sample or read.sample).sides[0].shape}"] += 1
                 tally.update(f"repair:{name}" for name in one.repairs)
+        tally["understood"] = sum(one.sample is not None for one in conversions)
         tally.update(f"column:{name}" for name in columns)
         tally.update(_figures(measured))
         result.reject(batch, {at: str(error) for at, error in measured.errors.items()}, "convert")
@@ -103,11 +117,13 @@ class ShapeConverter:
         codec = codec._replace(write=WRITERS[self.to]) if self.to else codec
         style = MessageStyle.probe(lambda sample: _rendered(counter, codec, sample, task), self.has_media)
         values, folder = moved_values(values, task, self.target, parse)
-        conversions = [self._start(stored, parse, codec, style, is_alike) for stored in values]
+        trainer = counter.recipe.trainer
+        reads_labels = trainer.infers_labels or trainer.stage == "kto"
+        conversions = [self._start(stored, parse, codec, style, is_alike, reads_labels) for stored in values]
         measured = self._read_back(counter, conversions, folder, task.dataset)
         bos, changed = counter.recipe.model.tokens.get("bos_token"), False
         for at, one in enumerate(conversions):
-            if (sample := one.sample) is None:
+            if (sample := one.sample) is None or one.is_final:
                 continue
             made: list[str] = []
             if not is_alike and at in measured.errors and _lacks_processor(counter, codec, one):
@@ -137,16 +153,23 @@ class ShapeConverter:
         codec: Codec,
         style: MessageStyle,
         is_alike: Callable[[Any, Any], bool] | None,
+        reads_labels: bool,
     ) -> Conversion:
         if isinstance(stored, RecordError):
             return Conversion(stored, stored)
         try:
             sample = with_sources(parse(stored), stored)
         except RecordError as error:  # A trainer's config can name columns that tokstat does not know.
-            return Conversion(stored, stored if not self.to and _reads(codec, stored) else error)
+            if not _reads(codec, stored):
+                return Conversion(stored, error)
+            return Conversion(stored, RecordError(_OWN_COLUMNS) if self.to else stored)
         if isinstance(sample, TokenIds | Passages) and not self.to:  # These have no other shape.
             return Conversion(stored, stored)
         columns = other_columns(stored, self.format, self.fields)
+        if sample.sides[0].shape == "kto" and not reads_labels:
+            return Conversion(stored, RecordError(_UNREAD_LABEL), sample, is_final=True)
+        if not (codec.is_templated or self.to or _is_strings(stored, sample)):
+            return Conversion(stored, RecordError(_NO_TEMPLATE), sample, is_final=True)
         record = _write(codec, style, sample, columns)
         if not (self.to or self.format or self.fields) and (
             (is_alike and is_alike(stored, record) and _reads(codec, stored))
@@ -162,7 +185,7 @@ class ShapeConverter:
         for at, (one, read) in enumerate(zip(conversions, records_of(measured), strict=True)):
             if one.sample is None or read.error:
                 continue
-            fault = loss_in_conversion(one.sample, read)
+            fault = loss_in_conversion(one.sample, read, not counter.recipe.trainer.infers_labels)
             if self.to in (None, "messages", "prompt-completion"):  # The template must take these as stored.
                 reshaped = (
                     found.message for found in measured.findings.get(at, ()) if found.code == "reshaped"
@@ -173,6 +196,18 @@ class ShapeConverter:
             if fault:
                 measured.errors[at] = RecordError(fault)
         return measured
+
+
+def _prompt_columns(stored: Any) -> list[Any]:
+    """The values of TRL's columns for a prompt and its completions, if the record has those."""
+    keys = ("prompt", "completion", "chosen", "rejected")
+    own = [stored[key] for key in keys if key in stored] if isinstance(stored, Mapping) else []
+    return own if len(own) > 1 and "prompt" in stored else []
+
+
+def _is_strings(stored: Any, sample: Sample) -> bool:
+    """Whether TRL takes all that the record says as it is stored, without the chat template."""
+    return {*map(type, _prompt_columns(stored))} == {str} and len(messages_of(sample.sides[0])) == 2
 
 
 def _write(codec: Codec, style: MessageStyle, sample: Sample, columns: Record) -> Record | RecordError:

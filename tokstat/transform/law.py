@@ -46,20 +46,29 @@ def wrongly_trained(meant: Iterable[bool | None], read: MeasuredRecord) -> bool 
     return None
 
 
-def loss_in_conversion(meant: Sample, read: MeasuredRecord) -> str | None:
-    """For a record in another shape. A trainer may regroup its turns, but must see all that they say."""
+def loss_in_conversion(meant: Sample, read: MeasuredRecord, has_trainer: bool) -> str | None:
+    """For a record in another shape. A trainer may regroup its turns, but must see all that they say.
+
+    Without a trainer there is no mask to ask, so the record itself must say which replies are trained.
+    """
     if len(meant.sides) != len(read.sample.sides):
         return "the trainer would not read it as the same kind of record"
     for side, other in zip(meant.sides, read.sample.sides, strict=True):
         if lost := _lost(side, other):
             return f"the trainer would not read {lost}"
     if isinstance(meant, Conversation) and meant.shape != "kto":
-        start, replies = meant.completion_start or 0, enumerate(meant.messages)
-        on = [at >= start and trains_on(one) for at, one in replies if one["role"] == "assistant"]
+        on = _trained_replies(meant)
+        if not has_trainer and isinstance(read.sample, Conversation) and on == _trained_replies(read.sample):
+            return None
         is_aligned = len(on) == sum(one["role"] == "assistant" for one in read.messages)
         if not all(on) and (not is_aligned or wrongly_trained([None if one else False for one in on], read)):
             return "the trainer would train a reply that the record leaves untrained"
     return None
+
+
+def _trained_replies(side: Conversation) -> list[bool]:
+    start, messages = side.completion_start or 0, enumerate(side.messages)
+    return [at >= start and trains_on(one) for at, one in messages if one["role"] == "assistant"]
 
 
 def _lost(meant: Side, read: Side) -> str | None:

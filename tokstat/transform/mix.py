@@ -2,6 +2,7 @@
 
 import pickle
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from tokstat.arrays import Ints
 from tokstat.errors import RecordError
-from tokstat.formats import Parser, layout
+from tokstat.formats import Parser, layout, make_parser
 from tokstat.formats.codec import beside
 from tokstat.formats.edits import decoded
 from tokstat.formats.values import as_list, filled
@@ -46,6 +47,8 @@ class MixedBatch(NamedTuple):
     """`text` and `objects`, as far as the records' calls have them."""
     unwritable: int
     """The records that were read, and could not be converted."""
+    fault: str | None
+    """Why the first record that failed did so."""
 
 
 @dataclass(frozen=True)
@@ -71,17 +74,29 @@ class MixWorker:
             for one in (outcome.kept, outcome.kept_trained, outcome.dropped)
         )
         tokens = np.where(dropped, -1, kept)
-        result = MixedBatch(source, [b""] * size, [""] * size, tokens, trained, set(), unwritable)
+        fault = str(measured.errors[min(measured.errors)]) if measured.errors else None
+        result = MixedBatch(source, [b""] * size, [""] * size, tokens, trained, set(), unwritable, fault)
+        trainer = counter.recipe.trainer
+        ignores_labels = not trainer.infers_labels and trainer.stage != "kto"
         for at, (record, sample) in enumerate(zip(records, measured.samples, strict=True)):
             if sample and at not in measured.errors:
                 encoded = encode(_with_source(record, sample, source, read))
                 result.records[at] = encoded if isinstance(encoded, bytes) else pickle.dumps(encoded)
-                result.kinds[at] = kind_of_sample(sample)
+                result.kinds[at] = kind_of_sample((ignores_labels and _as_labelled(record)) or sample)
                 if any("tool_calls" in one for side in sample.sides for one in messages_of(side)):
                     result.argument_types.update(
                         value for name, value in traits(record) if name == "arguments"
                     )
         return measured, result
+
+
+def _as_labelled(record: Any) -> Sample | None:
+    """The labelled completion that a record is, which a trainer may take for a plain conversation."""
+    if isinstance(record, Mapping) and any(key in record for key in layout.LABEL_KEYS):
+        with suppress(RecordError):
+            if (sample := make_parser(None, {})(record)).sides[0].shape == "kto":
+                return sample
+    return None
 
 
 def _with_source(record: Any, sample: Sample, source: str, read: Parser) -> dict[Any, Any]:

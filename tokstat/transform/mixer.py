@@ -27,6 +27,7 @@ class MixSource:
     kind: str | None = None
     argument_types: set[str] = field(default_factory=set)
     read: int = 0
+    fault: str | None = None
     drawn: Counter[str] = field(default_factory=Counter)
     """`samples`, `tokens` and `trainable`."""
 
@@ -63,6 +64,7 @@ class Mixer:
         source, records, kinds = self._named[batch.source], batch.records, batch.kinds
         tokens, trainable = batch.tokens, batch.trainable
         source.read += len(records)
+        source.fault = source.fault or batch.fault
         self.unwritable += batch.unwritable
         self._settle_arguments(source, batch.argument_types)
         usable = self._select(shard) & (rows.total >= 0)
@@ -120,10 +122,16 @@ class Mixer:
         """Why records that passed the rules could not be drawn."""
         return [*self._reasons.values()]
 
-    def require_enough(self) -> None:
+    def require_enough(self, notices: list[str]) -> None:
+        """The run's `notices` say how the data was read."""
         unit = UNITS[self._by]
         for source in self.sources:
             if not source.candidates.available:
+                if source.fault and source.kind is None:
+                    raise TokstatError(
+                        f"none of the {source.read:,} records of {source.name} can be mixed. The first that "
+                        f"failed: {source.fault.rstrip('.')}." + "".join(f"\n{notice}" for notice in notices)
+                    )
                 advice = "Try --by tokens" if "empty" in self._reasons else "Check the rules"
                 raise TokstatError(
                     f"none of the {source.read:,} records of {source.name} passes the rules and has a "

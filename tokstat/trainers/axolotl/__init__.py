@@ -34,6 +34,11 @@ _PACKING_FLAGS = ("flash_attention", "flex_attention", "xformers_attention", "sa
 _HARMLESS_PLUGINS = ("liger", "cut_cross_entropy", "spectrum", "lm_eval", "grokfast", "kernels", "swanlab")
 _PLACE = ("path", "ds_type", "data_files", "name", "split", "revision", "shards", "shards_idx", "weight")
 """The options of a dataset that say which records it has."""
+_READING = (
+    "type", "field", "message_", "roles", "train_on_eo", "drop_system_message", "split_thinking",
+    "template_thinking_key",
+)  # fmt: skip
+"""How the names begin of the options that axolotl reads only in an item of `datasets`."""
 _REMEDIES = limit_remedies("sequence_len") | {
     "template_error": Remedy(
         "filter", "The run would stop at the first of these: fix them, or change chat_template."
@@ -181,9 +186,8 @@ def _entry_for(entry: Config, is_whole_config: bool, path: str, written: Collect
     if "input_ids" in written:
         options = {"type": None}
     elif is_whole_config:
-        options = {
-            "type": entry.values.get("type", "passthrough" if "chosen" in written else "chat_template")
-        }
+        own = {key: value for key, value in options.items() if key.startswith(_READING)}
+        options = {"type": "passthrough" if "chosen" in written else "chat_template"} | own
     lines = (
         f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in {"path": path, **options}.items()
     )

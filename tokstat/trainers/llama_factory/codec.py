@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Callable, Collection
 from functools import cache
 from itertools import groupby
@@ -97,7 +98,7 @@ def _joined_results(messages: list[Message]) -> list[Message]:
 
 
 def dataset_entry(layout: DatasetFormat | None, stage: str, path: str, written: Collection[str]) -> str:
-    name = os.path.basename(path).partition(".")[0]
+    name = re.sub(r"[^\w-]+", "_", os.path.splitext(os.path.basename(path))[0])
     if "input_ids" in written:
         return (
             "# LLaMA-Factory takes token ids from a folder. Make it with datasets:\n"

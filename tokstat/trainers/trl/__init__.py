@@ -283,7 +283,8 @@ def _grpo(config: Config, model: Model, options: TrlOptions, trainer: Trainer) -
 
 def _open(options: TrlOptions, setup: RenderSetup) -> Encoder:
     labels = Labels(options)
-    codec = Codec(TrlReader(options, setup).read, partial(write_record, options))
+    is_templated = options.layout != "a prompt as a string"
+    codec = Codec(TrlReader(options, setup).read, partial(write_record, options), is_templated=is_templated)
     return Encoder(codec, open_renderer(setup), labels.mask, labels.cut)
 
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Collection
 
+from tokstat.conversation import Conversation
+from tokstat.errors import RecordError
 from tokstat.formats.codec import beside, renamed
 from tokstat.formats.values import Record
 from tokstat.formats.writers import MessagesWriter, cannot_hold
@@ -18,6 +20,12 @@ def write_record(options: TrlOptions, sample: Sample, columns: Record) -> Record
     trains_prompts = not (has_prompt or options.assistant_only)
     if trains_prompts and sample.sides[0].shape == "prompt-completion":
         raise cannot_hold("TRL's `messages`, as in the first record,", "a prompt that is not trained")
+    masks_prompts = has_prompt and options.completion_only and not options.assistant_only
+    if masks_prompts and isinstance(sample, Conversation) and not sample.completion_start:
+        raise RecordError(
+            "TRL trains all of a chat, but not the prompt of a prompt and a completion, which this dataset "
+            "has. Set assistant_only_loss: true, or convert the chats with --to prompt-completion"
+        )
     record = MessagesWriter(splits_prompt=has_prompt, tools_as_text=True)(sample, columns)
     if options.layout == "a prompt as a string":
         for key in record.keys() & {"prompt", "completion", "chosen", "rejected"}:
