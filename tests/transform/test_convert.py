@@ -235,7 +235,7 @@ def test_ids_are_those_of_the_template_after_the_cut():
         ),
         ({"max_length": 9, "model": SMOL}, "tokstat fit"),
         ({"to": "chatml"}, "sharegpt"),
-        ({"fields": {"prompt": "q", "response": "a"}}, "'q'|could be counted"),
+        ({"to": "alpaca", "fields": {"prompt": "q", "response": "a"}}, "could be counted"),
     ],
 )
 def test_a_refusal_writes_nothing(tmp_path, options, message):

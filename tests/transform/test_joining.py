@@ -106,7 +106,9 @@ def test_an_untrained_reply_is_converted_without_a_model():
 
 def test_the_rejected_are_saved_if_all_are(tmp_path):
     path = write_jsonl(tmp_path / "in.jsonl", [{"text": "Prose."}])
-    assert invoke("convert", path, "--to", "alpaca", "-o", "out.jsonl", "--rejected", "no.jsonl").exit_code == 1
+    assert (
+        invoke("convert", path, "--to", "alpaca", "-o", "out.jsonl", "--rejected", "no.jsonl").exit_code == 1
+    )
     assert [one["text"] for one in read_jsonl("no.jsonl")] == ["Prose."]
 
 

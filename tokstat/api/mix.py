@@ -29,6 +29,7 @@ from tokstat.sources import Input, Selection, identity, open_writer
 from tokstat.sources.frames import is_frame
 from tokstat.text import excerpt, plural
 from tokstat.transform.convert import ShapeConverter
+from tokstat.transform.law import lacks_prompt
 from tokstat.transform.mix import MixWorker, are_alike
 from tokstat.transform.mixer import UNITS, Mixer
 
@@ -126,10 +127,13 @@ def _open_run(
 
 
 def _misread(measured: Measurement) -> int:
-    """The records that the trainer refuses as they are stored, or whose turns its template leaves out."""
-    lost = {at for at, found in measured.findings.items() if any(one.code == "dropped_content" for one in found)}
+    """The records that the trainer refuses as they are stored, or of which it misses a turn."""
+    lost = {
+        at for at, found in measured.findings.items() if any(one.code == "dropped_content" for one in found)
+    }
     refused = (at for at, error in measured.errors.items() if error.code != "invalid_record")
-    return len(lost.union(refused))
+    empty = (at for at, sample in enumerate(measured.samples) if sample and lacks_prompt(sample))
+    return len(lost.union(refused, empty))
 
 
 def _first_records(

@@ -20,7 +20,7 @@ from tokstat.measure.measurement import Measurement
 from tokstat.run.reading import Task
 from tokstat.samples import Document, Pair, Passages, Sample, TokenIds, messages_of
 from tokstat.sources import Batch
-from tokstat.transform.law import differs, loss_in_conversion
+from tokstat.transform.law import differs, lacks_prompt, loss_in_conversion
 from tokstat.transform.measured import records_of
 from tokstat.transform.media_paths import moved_values
 from tokstat.transform.records import WrittenBatch, encode
@@ -160,7 +160,9 @@ class ShapeConverter:
         try:
             sample = with_sources(parse(stored), stored)
         except RecordError as error:  # A trainer's config can name columns that tokstat does not know.
-            if not _reads(codec, stored):
+            if (self.to and (self.format or self.fields)) or not _reads(codec, stored):
+                return Conversion(stored, error)
+            if is_alike and lacks_prompt(codec.read(stored)):  # The config describes another source.
                 return Conversion(stored, error)
             return Conversion(stored, RecordError(_OWN_COLUMNS) if self.to else stored)
         if isinstance(sample, TokenIds | Passages) and not self.to:  # These have no other shape.

@@ -33,6 +33,13 @@ def _content(side: Side) -> object:
 _FLAG_KEYS = (*LOSS_KEYS, "training")
 
 
+def lacks_prompt(sample: Sample) -> bool:
+    """Whether all its requests are empty, as when a config names a column that the record lacks."""
+    side = sample.sides[0]
+    requests = [one for one in messages_of(side) if one["role"] == "user"]
+    return bool(requests) and not (side.media or any(one.get("content") for one in requests))
+
+
 def wrongly_trained(meant: Iterable[bool | None], read: MeasuredRecord) -> bool | None:
     """`meant` says for each reply whether it is to be trained, or None if either will do.
 
