@@ -79,5 +79,6 @@ def test_a_known_trainers_command_is_compared_with_our_rules():
 )
 def test_a_command_that_would_train_all_the_same_is_stopped(flags, message):
     script = "import torch; torch.optim.SGD([torch.zeros(1)]).step(); open('harm', 'w')"
-    result = invoke("audit", "--", sys.executable, *flags, "-c", script)
+    result = invoke("audit", "--", sys.executable, *flags, "-c", script, "--hub_token=hf_secret")
+    assert "hf_secret" not in result.output
     assert result.exit_code == 2 and message in result.stderr and not Path("harm").exists()

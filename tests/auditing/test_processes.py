@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import venv
 from pathlib import Path
 
 import pytest
@@ -16,11 +17,18 @@ from tests.support import COMMAND, ROOT, invoke
 STUB = """
 class CallbackHandler:
     def on_train_begin(self): open("harm", "w")
+    def call_event(self, event, args, state, control, **more): open("harm", "w")
 
 class Trainer:
     def train(self): open("harm", "w")
     def get_train_dataloader(self): raise ValueError("the collator broke")
 """
+
+
+def write_module(name, source):
+    Path(name).parent.mkdir(parents=True)
+    Path(name).with_name("__init__.py").touch()
+    Path(name).write_text(source)
 
 
 @pytest.fixture(autouse=True)
@@ -58,15 +66,48 @@ def test_an_existing_sitecustomize_still_runs(tmp_path, monkeypatch):
 @pytest.mark.parametrize("call", ["Trainer.train(self)", "CallbackHandler().on_train_begin()"])
 def test_an_error_of_the_loader_never_reaches_the_script(call):
     """The second is a subclass with a loop of its own. A stand-in for transformers starts at once."""
-    Path("transformers").mkdir()
-    Path("transformers/__init__.py").touch()
-    Path("transformers/trainer.py").write_text(STUB)
+    write_module("transformers/trainer.py", STUB)
     script = f"from transformers.trainer import *\nclass Own(Trainer):\n  def train(self): {call}\n"
     result = invoke(
         "audit", "--", sys.executable, "-c", f"{script}try: Own().train()\nfinally: open('harm', 'w')"
     )
     assert result.exit_code == 2 and "ValueError: the collator broke" in result.stderr
     assert not Path("harm").exists()
+
+
+def test_an_evaluation_before_training_starts_no_tracker():
+    """A tracker's callback starts its run at the first event that it gets, such as `on_log`."""
+    write_module("transformers/trainer.py", STUB)
+    script = "from transformers.trainer import *; CallbackHandler().call_event('on_log', 1, 2, 3, logs={})"
+    result = invoke("audit", "--", sys.executable, "-c", f"{script}; Trainer().train()")
+    assert "the collator broke" in result.stderr and not Path("harm").exists()
+
+
+def test_a_trainer_that_a_pth_file_imports_does_not_train():
+    venv.create("environment", symlinks=True)
+    packages = next(Path().glob("environment/lib/*/site-packages"))
+    write_module(packages / "transformers/trainer.py", STUB)
+    (packages / "early.pth").write_text("import transformers.trainer")
+    script = "from transformers.trainer import *; Trainer().train()"
+    result = invoke("audit", "--", "environment/bin/python", "-c", script)
+    assert "the collator broke" in result.stderr and not Path("harm").exists()
+
+
+def test_an_mlx_optimizer_takes_no_step():
+    write_module("mlx/optimizers/optimizers.py", "class Optimizer:\n  def apply_gradients(*_): pass")
+    script = "from mlx.optimizers.optimizers import *; Optimizer().apply_gradients({}, {}); open('harm', 'w')"
+    result = invoke("audit", "--", sys.executable, "-c", script)
+    assert "trains without transformers.Trainer" in result.stderr and not Path("harm").exists()
+
+
+@pytest.mark.parametrize("detached", ["start_new_session=True", "preexec_fn=os.setpgrp, env={}"])
+def test_a_job_in_the_background_is_ended_and_a_stranger_is_not(detached):
+    start = f"print(subprocess.Popen(['/bin/sleep', '20'], {detached}).pid, file=open('pid', 'w'))"
+    with subprocess.Popen(["sleep", "20"]) as stranger:
+        invoke("audit", "--", sys.executable, "-c", f"import os, subprocess; {start}")
+        ended = has_ended(Path("pid").read_text()), has_ended(stranger.pid)
+        stranger.kill()
+    assert ended == (True, False)
 
 
 @pytest.fixture

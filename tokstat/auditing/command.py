@@ -15,7 +15,6 @@ from tokstat.auditing import probe
 from tokstat.auditing.probe import Description
 from tokstat.auditing.processes import ProcessTree
 from tokstat.errors import TokstatError
-from tokstat.text import excerpt
 
 _NO_TRACKING = {
     "WANDB_MODE": "disabled",
@@ -74,7 +73,7 @@ class _Command:
                 return self._connections.enter_context(connection.makefile("rb"))
             if unhooked := self._tree.with_torch_and_without(self._probe):
                 raise TokstatError(
-                    f"`{excerpt(unhooked, 200)}` was stopped, since it would really train: its Python does "
+                    f"`{unhooked}` was stopped, since it would really train: its Python does "
                     "not get the audit's PYTHONPATH. Add to that variable instead of replacing it, and leave "
                     f"out Python's -E, -I and -S. Or {_USE_FUNCTION}."
                 )

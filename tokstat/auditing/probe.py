@@ -211,13 +211,13 @@ def _patch_trainer(module: Any) -> None:
 
     module.Trainer.train = train
     module.CallbackHandler.on_train_begin = on_train_begin
-    # The constructor would make a repository on the Hub, and let callbacks start trackers and delete logs.
+    # The constructor would make a repository on the Hub. At any event a callback may start a tracker.
     module.Trainer.init_hf_repo = lambda *_, **__: None
     module.get_reporting_integration_callbacks = lambda *_, **__: []
-    module.CallbackHandler.on_init_end = lambda self, args, state, control, **_: control
+    module.CallbackHandler.call_event = lambda self, event, args, state, control, **_: control
 
 
-def _refuse_step(*_: Any) -> None:
+def _refuse_step(*_: Any, **__: Any) -> None:
     _report(iter([("step", None)]))
 
 
@@ -226,11 +226,21 @@ def _patch_optimizer(module: Any) -> None:
         module.register_optimizer_step_pre_hook(_refuse_step)
 
 
+def _patch_mlx(module: Any) -> None:
+    module.Optimizer.apply_gradients = _refuse_step
+
+
 class _Patcher:
     """An import hook, which patches a module as soon as that has run."""
 
     def __init__(self) -> None:
-        self._patches = {"transformers.trainer": _patch_trainer, "torch.optim.optimizer": _patch_optimizer}
+        self._patches = {
+            "transformers.trainer": _patch_trainer,
+            "torch.optim.optimizer": _patch_optimizer,
+            "mlx.optimizers.optimizers": _patch_mlx,
+        }
+        for name in self._patches.keys() & sys.modules.keys():  # A .pth file runs before this module.
+            self._patches[name](sys.modules[name])
         # tokstat tells by this mapping that a process has the hook. A fork keeps it, and an exec drops it.
         with open(__file__, "rb") as file:
             self._mark = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)

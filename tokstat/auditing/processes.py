@@ -4,7 +4,8 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import Mapping, Sequence
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
@@ -15,15 +16,18 @@ from tokstat.errors import TokstatError
 
 _DYING_SECONDS = 10
 """A killed process can take a while to give back its memory and its GPU."""
+_MARK = "TOKSTAT_AUDIT_ID"
+"""The variable by which a process that has left its parent and its session is still known as a member."""
 
 
 class ProcessTree:
     def __init__(self, command: Sequence[str], variables: Mapping[str, str], output: IO[bytes]) -> None:
         """It gets a session of its own, since Ctrl-C makes some trainers save their model."""
+        self._id = uuid.uuid4().hex
         try:
             self.root = subprocess.Popen(
                 command,
-                env=variables,
+                env={**variables, _MARK: self._id},
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -33,11 +37,13 @@ class ProcessTree:
             raise TokstatError(
                 f"cannot run {command[0]}: {error.strerror}. Give the command as you would type it, after --."
             ) from error
-        self._known = {psutil.Process(self.root.pid): None}
+        root = psutil.Process(self.root.pid)
+        self._known, self._started = {root: None}, root.create_time()
 
     def members(self) -> list[psutil.Process]:
-        """Parents first. One that has been seen stays a member when its parent ends."""
+        """Parents first. One whose parent has ended stays a member."""
         running = [one for one in self._known if one.is_running()]
+        running += self._marked()
         self._known, found = dict.fromkeys(running), set[psutil.Process]()
         for process in (one for one in running if one not in found):
             with suppress(psutil.Error):
@@ -45,15 +51,23 @@ class ProcessTree:
                 self._known |= dict.fromkeys(children)
         return [*self._known]
 
+    def _marked(self) -> Iterator[psutil.Process]:
+        for pid in psutil.pids():
+            with suppress(OSError, psutil.Error):
+                process = psutil.Process(pid)
+                is_new = process.create_time() >= self._started
+                if os.getsid(pid) == self.root.pid or (is_new and process.environ().get(_MARK) == self._id):
+                    yield process
+
     def with_torch_and_without(self, file: Path) -> str | None:
-        """The command of a process that has loaded torch, and has not mapped this file. Only Linux tells."""
+        """The program of a process that has loaded torch, and has not mapped this file. Only Linux tells."""
         for process in self.members():
             with suppress(OSError, psutil.Error):
                 maps = Path(f"/proc/{process.pid}/maps")
                 # A process that ends or is replaced while its list is read gives only part of the list.
                 readings = (maps.read_bytes() for _ in range(2))
                 if all(b"/libtorch" in one and os.fsencode(file) not in one for one in readings):
-                    return " ".join(process.cmdline())
+                    return str(process.name())  # Its arguments may hold a secret.
         return None
 
     def close(self) -> None:
@@ -68,11 +82,12 @@ class ProcessTree:
                     with suppress(psutil.Error):
                         process.suspend()
         finally:
-            with suppress(OSError):  # Orphans that were never seen are still in the group.
-                os.killpg(self.root.pid, signal.SIGKILL)
-            for process in stopped:
+            # Children go first, since the kernel wakes a stopped group when its parent ends.
+            for process in reversed(stopped):
                 with suppress(psutil.Error):
                     process.kill()
+            with suppress(OSError):  # In case the search for members was interrupted.
+                os.killpg(self.root.pid, signal.SIGKILL)
             self.root.wait()
             deadline = time.monotonic() + _DYING_SECONDS
             while any(map(_is_alive, stopped)) and time.monotonic() < deadline:
