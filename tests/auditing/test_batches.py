@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from collections import Counter, deque
 from copy import deepcopy
 from itertools import repeat
 
@@ -11,6 +12,7 @@ import pytest
 import tokstat
 from tests.auditing.support import saved_rows
 from tests.support import SMOL, auto_tokenizer, chat
+from tokstat.api.agreement import compare_with_config
 
 N = -100
 ROWS = [[[5, 6, 7, 2], [N, N, 7, 2]], [[8, 9, 2], [N, 9, 2]]]
@@ -75,8 +77,61 @@ def test_only_the_longest_rows_without_an_end_are_cut(tmp_path):
     assert counts(report).items() >= {"trainer_cuts": 2, "end_of_turn_cut": 2, "never_stops": 1}.items()
     assert tokstat.Report.load(tmp_path / "a.json").data == report.data
     assert "cannot see records that were dropped" in (tmp_path / "a.html").read_text()
-    assert tokstat.audit(rows[:3], model=SMOL)["audit"]["failed"] == []
-    assert tokstat.audit(rows[:3], model=SMOL, fail_on="trainer_cuts")["audit"]["failed"] == ["trainer_cuts"]
+    for cut in (rows[:3], rows[1:3]):
+        assert tokstat.audit(cut, model=SMOL)["audit"]["failed"] == ["trainer_cuts"]
+    assert tokstat.audit(rows[:3], model=SMOL, ignore="trainer_cuts")["audit"]["failed"] == []
+
+
+def test_a_cut_document_fails_and_blocks_of_joined_text_do_not():
+    def failed(rows, **options):
+        return tokstat.audit([{"input_ids": ids} for ids in rows], model=SMOL, **options)["audit"]["failed"]
+
+    joined = [50, 60, 70, 80, 90, 100, 2] * 21
+    blocks = [joined[at : at + 5] for at in range(0, len(joined), 5)]
+    assert failed(blocks) == [] and failed(blocks, fail_on="trainer_cuts") == ["trainer_cuts"]
+    assert failed([[50, 2], [50, 60, 2], [50, 60, 70, 80]]) == ["trainer_cuts"]
+
+
+def test_a_trained_system_turn_is_named_where_the_bos_opens_its_header():
+    messages = [{"role": "system", "content": "Be brief and kind to all."}, *chat("Hi", "Hello")["messages"]]
+    ids = auto_tokenizer(SMOL).apply_chat_template(messages, return_dict=False)
+    tokens = tokstat.TokenCounter(SMOL).inspect({"input_ids": ids})["tokens"]
+    assert "".join(one["text"] for one in tokens if one["label"] == "system") == messages[0]["content"]
+
+
+def test_a_dataset_that_keeps_state_gives_its_rows_again():
+    class Rows:
+        def __init__(self):
+            self.seen, self.uses, self.queue = set(), Counter(), deque([5, 6, 7])
+            self.order = np.arange(3)
+
+        def __iter__(self):
+            self.order[:] = np.roll(self.order, 1)
+            self.queue.rotate()
+            for at in self.order.tolist():
+                self.uses[at] += 1
+                if at not in self.seen:
+                    self.seen.add(at)
+                    yield {"input_ids": [self.queue[at], self.uses[at], 2]}
+
+    rows = Rows()
+    rows.uses[0] = 1
+    expected = [*deepcopy(rows)]
+    tokstat.audit(rows)
+    assert [*rows] == expected and len(expected) == 3
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["--dataset_name", "unknown://me:hunter2@host/data.jsonl?key=hunter2"],
+        ["--dataset_name", "data", "--config", "unknown://me:hunter2@host/sft.yaml"],
+    ],
+)
+def test_no_secret_of_a_command_reaches_the_report(words):
+    command = ["trl", "sft", "--model_name_or_path", SMOL, *words]
+    config = compare_with_config(command, {"trainer": {"devices": 1}}, {"batches": 1})
+    assert config["agrees"] is None and "hunter2" not in config["reason"]
 
 
 def test_turns_are_found_under_the_template_that_llama_factory_gives_its_tokenizer():

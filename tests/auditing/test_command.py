@@ -69,8 +69,9 @@ def test_a_known_trainers_command_is_compared_with_our_rules():
     Path("sft.yaml").write_text(json.dumps(config | {"output_dir": "out", "use_cpu": True, "bf16": False}))
     trl = Path(sys.executable).with_name("trl")
     result = invoke("audit", "--json", "--", trl, "sft", "--config", "sft.yaml", "--max_length", "28")
-    assert result.exit_code == 0, result.output
+    assert result.exit_code == 1, result.output
     report = json.loads(result.stdout)
+    assert report["audit"]["failed"] == ["trainer_cuts"]
     assert report["trainer"]["max_length"] == 28 and report["audit"]["config"]["agrees"]
 
 

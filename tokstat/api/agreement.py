@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Sequence
 from itertools import takewhile
 from typing import Any
@@ -19,6 +20,8 @@ _PROGRAMS = {
     "swift": "ms-swift",
 }
 _NAMES_STAGE = ("trl", "ms-swift")
+_CREDENTIALS = re.compile(r"(?<=/)[^/\s]+:[^/\s]*@|(?<=\S)\?\S+=\S*")
+"""A URL's user and password, and its query, which may hold a signature."""
 
 
 def compare_with_config(
@@ -35,7 +38,8 @@ def compare_with_config(
     try:
         own = analyze(trainer=trainer, trainer_config=config, trainer_args=arguments)["trainer"]
     except TokstatError as error:
-        return {"trainer": trainer, "agrees": None, "differences": {}, "reason": str(error)}
+        cause = _CREDENTIALS.sub("", str(error))
+        return {"trainer": trainer, "agrees": None, "differences": {}, "reason": cause}
     own["kept"] -= own["lost_in_packing"]
     figures: dict[str, Any] = dict(real)
     differences = {

@@ -65,7 +65,7 @@ def audit_command(command: Sequence[str], settings: AuditSettings) -> Report:
 
 def _audit(open_source: Opener, given: AuditSettings, command: Sequence[str] = ()) -> Report:
     settings, reports = RuleSettings.taken_from(given), as_list(given.output)
-    forbidden = RecordRules(settings, blocking=True).codes()
+    choices = RecordRules(settings, blocking=True).choices()
     check_suffixes(reports)
     if given.save and Path(given.save).suffix != ".jsonl":
         raise TokstatError(f"--save writes JSON lines, so name a .jsonl file, not {given.save}.")
@@ -87,7 +87,7 @@ def _audit(open_source: Opener, given: AuditSettings, command: Sequence[str] = (
         analysis.about["provenance"].pop("arguments", None)  # No command can read these batches again.
         data = build(analysis)
         require_records(data)
-        failed = [one["code"] for one in data["findings"] if one["code"] in forbidden]
+        failed = _failed(data, choices, epoch)
         data["audit"] = {
             "batches": epoch.batches,
             "padding": epoch.padding,
@@ -103,6 +103,14 @@ def _audit(open_source: Opener, given: AuditSettings, command: Sequence[str] = (
             with files.open(given.save) as file:
                 epoch.save(file)
     return report
+
+
+def _failed(data: ReportData, choices: dict[str, bool | None], epoch: Epoch) -> list[str]:
+    """As in `check`, a cut fails unless it is ignored. Here it must also be plain that something is lost."""
+    codes = [one["code"] for one in data["findings"]]
+    if choices["trainer_cuts"] is None and ("end_of_turn_cut" in codes or not epoch.may_be_blocks):
+        choices = choices | {"trainer_cuts": True}
+    return [code for code in codes if choices.get(code)]
 
 
 def _with_progress(batches: Iterable[Any], description: Description, settings: RuleSettings) -> Iterable[Any]:

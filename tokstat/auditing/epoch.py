@@ -18,6 +18,8 @@ PAIR = ("chosen_", "rejected_")
 _CHUNK_TOKENS, _CHUNK_RECORDS = 1 << 17, 2048
 _ENDING = 2
 """The token that ends a sequence is among this many, since a newline may follow it."""
+_FEWEST_WHOLE = 0.1
+"""The share of shorter rows with an end below which the rows may be blocks of one long text."""
 
 
 def lacks_end(ids: list[int], stops: Collection[int]) -> bool:
@@ -65,6 +67,12 @@ class Epoch:
         """The length at which rows were cut. One longest row shows nothing where no row has an end."""
         is_cut = self.stops and self._open_at_longest and (self._ended or self._at_longest > 1)
         return self._longest if is_cut else None
+
+    @property
+    def may_be_blocks(self) -> bool:
+        """Whether the rows look like slices of a joined text, of which nothing is lost."""
+        shorter_ended = self._ended - (self._at_longest - self._open_at_longest)
+        return shorter_ended < _FEWEST_WHOLE * self.records * self._sides
 
     def _write(self, chunk: list[tuple[BatchSequence, ...]]) -> None:
         self._sides = self._sides or len(chunk[0])

@@ -2,6 +2,7 @@
 
 import random
 import sys
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -15,6 +16,8 @@ _PARTS = (
     *("base_dataloader", "dataset", "datasets", "sampler", "batch_sampler", "collate_fn", "func", "__self__"),
 )
 """The attributes that lead from a trainer or a loader to whatever makes its batches."""
+_LONGEST_ORDER = 1 << 24
+"""A longer array of integers is taken for data, and not for an order of rows that is shuffled in place."""
 
 
 @contextmanager
@@ -51,11 +54,15 @@ def _parts(part: Any, seen: set[int]) -> Iterator[Any]:
 
 
 def _restorer(value: Any) -> Callable[[], object] | None:
-    """What gives a generator, a list or a dict its present state again."""
-    if type(value) is dict:
+    """What gives a generator or a container its present state again."""
+    if type(value) in (dict, defaultdict, OrderedDict, Counter):
         return partial(_refill, value, value.copy())
     if type(value) is list:
         return partial(value.__setitem__, slice(None), value.copy())
+    if type(value) in (set, deque):
+        return partial(_replace_items, value, value.copy())
+    if type(value) is np.ndarray and value.ndim == 1 and value.dtype.kind in "iu" and value.flags.writeable:
+        return partial(np.copyto, value, value.copy()) if value.size <= _LONGEST_ORDER else None
     if isinstance(value, random.Random) and not isinstance(value, random.SystemRandom):
         return partial(value.setstate, value.getstate())
     if isinstance(value, np.random.Generator):
@@ -69,4 +76,14 @@ def _restorer(value: Any) -> Callable[[], object] | None:
 def _refill(mapping: dict[Any, Any], saved: dict[Any, Any]) -> None:
     for key in mapping.keys() - saved.keys():
         del mapping[key]
-    mapping.update(saved)
+    for key, value in saved.items():  # A Counter's `update` would add.
+        mapping[key] = value
+
+
+def _replace_items(items: set[Any] | deque[Any], saved: set[Any] | deque[Any]) -> None:
+    if isinstance(items, set):  # Refilling it whole could change the order of its items.
+        items.difference_update(items.difference(saved))
+        items.update(saved)
+    else:
+        items.clear()
+        items.extend(saved)

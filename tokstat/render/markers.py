@@ -130,13 +130,16 @@ class ChatMarkers:
         reply, user = (written("chat", at, HEADER) or written("chat", at - 1, CLOSER) for at in (1, 2))
         # LLaMA-Factory's templates write the end of the user's turn and the reply's header as one text.
         reply = reply.removeprefix(written("chat", 1, CLOSER)).lstrip() or reply
+        # SmolLM2's BOS is also the first token of its headers, and is not counted as part of the first.
+        if (system := written("system", 0, HEADER)) and not _TAG_AND_SPACE.match(system):
+            system = named.get("bos_token", "") + system
         opening = self._probes["chat"].text.partition(user)[0] if user else ""
         for text, meaning in (
             (user, "user"),
             (reply, "assistant"),
             (reply + written("chat", 1, BODY).partition("probe")[0], "assistant"),  # With gpt-oss's channel.
             *((written("chat", index, CLOSER), _END) for index in (1, 3, 0)),
-            (written("system", 0, HEADER), "system"),
+            (system, "system"),
             (written("system", 0, CLOSER), _END),
             (named.get("eos_token", ""), _END),
             (opening, _BETWEEN),
