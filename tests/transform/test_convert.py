@@ -144,6 +144,28 @@ def test_turns_are_joined_or_removed_only_where_they_would_be_refused(encodings,
     assert repairs(summary) == {"repeated_roles": 1, "empty_system": 1}
 
 
+@pytest.mark.parametrize("trainer", ["ms-swift", "llama-factory"])
+def test_results_are_put_in_the_order_of_their_calls(tmp_path, qwen3, trainer):
+    calls = [call(NAME, {"port": port}) | {"id": port} for port in "ab"]
+    results = [say("tool", f"Tide {port}.", tool_call_id=port) for port in "ba"]
+    record = {"messages": [HI, say("assistant", "", tool_calls=calls), *results, HELLO], "tools": TOOLS}
+    path = write_jsonl(tmp_path / "in.jsonl", [record])
+    summary, written = convert(path, model=qwen3, trainer=trainer, trainer_args={"template": "qwen3"})
+    assert repairs(summary)["result_order"] == 1
+    assert json.dumps(written).index("Tide a.") < json.dumps(written).index("Tide b.")
+
+
+@pytest.mark.parametrize("key", ["say", "text"])
+def test_one_line_is_a_record_whose_columns_the_config_names(tmp_path, qwen3, key):
+    record = {"dialog": [{"who": "user", key: "Hi"}, {"who": "assistant", key: "Hello"}], "id": 1}
+    write_jsonl(tmp_path / "one.jsonl", [record])
+    entry = {"path": "one.jsonl", "type": "chat_template", "field_messages": "dialog"}
+    entry["message_property_mappings"] = {"role": "who", "content": key}
+    (tmp_path / "axolotl.yaml").write_text(yaml.safe_dump({"base_model": str(qwen3), "datasets": [entry]}))
+    for data in (None, "one.jsonl"):
+        assert convert(data, trainer="axolotl", trainer_config="axolotl.yaml")[1] == [record]
+
+
 def test_a_bos_that_would_be_doubled_is_removed():
     summary, written = convert([{"text": "[CLS]Rain."}], model=bert_with_bos())
     assert (written, repairs(summary)) == ([{"text": "Rain."}], {"double_bos": 1})

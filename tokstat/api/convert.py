@@ -12,6 +12,7 @@ from tokstat.report.model import Report
 from tokstat.run.inputs import Data
 from tokstat.run.runner import Run
 from tokstat.settings.transform import ConvertSettings
+from tokstat.sources.writer import is_table
 from tokstat.text import plural
 from tokstat.transform.convert import ShapeConverter
 from tokstat.transform.repairs import REPAIRS
@@ -64,7 +65,9 @@ def convert_records(data: Data, settings: ConvertSettings) -> tuple[dict[str, An
 
 def for_run(converter: ShapeConverter, run: Run, output: str) -> ShapeConverter:
     has_media = not run.first_record().keys().isdisjoint(("images", "videos", "audios"))
-    return replace(converter, target=media_folder(run, output), has_media=has_media)
+    return replace(
+        converter, target=media_folder(run, output), has_media=has_media, holds_bytes=is_table(output)
+    )
 
 
 def _token_rows(run: Run) -> TokenRowWriter:

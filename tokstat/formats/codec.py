@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from tokstat.conversation import Conversation, Message
 from tokstat.formats.edits import text_of
+from tokstat.formats.media_writers import MediaForm
 from tokstat.formats.parser import Parser
 from tokstat.formats.values import Record
 from tokstat.formats.writers import WRITERS, RecordWriter
@@ -24,6 +25,7 @@ class Codec(NamedTuple):
     """The keys that turn a message's loss off. Reading the record back shows whether they do."""
     is_templated: bool = True
     """False if prompts are written as strings, which the trainer puts in no chat template."""
+    media: MediaForm = MediaForm()
 
 
 def with_messages(sample: Sample, change: Callable[[list[Message]], list[Message]]) -> Sample:
@@ -42,6 +44,17 @@ def with_messages(sample: Sample, change: Callable[[list[Message]], list[Message
 def with_markers(sample: Sample) -> Sample:
     """Each content is a string, with a marker such as `<image>` for each media item."""
     return with_messages(sample, lambda messages: [one | {"content": text_of(one)} for one in messages])
+
+
+def in_call_order(messages: list[Message]) -> list[Message]:
+    """The results of parallel calls go in the order of the calls, where their ids match one to one."""
+    ordered = [*messages]
+    for start, message in enumerate(messages, 1):
+        if len(ids := [str(call.get("id")) for call in message.get("tool_calls", ())]) > 1:
+            results = {str(one.get("tool_call_id")): one for one in messages[start : start + len(ids)]}
+            if len(results) == len(ids) and results.keys() == {*ids} - {"None"}:
+                ordered[start : start + len(ids)] = [results[one] for one in ids]
+    return ordered
 
 
 def renamed(record: Record, names: Mapping[str, str]) -> Record:

@@ -2,12 +2,15 @@
 
 import base64
 import io
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from tokstat.conversation import MODALITIES, Conversation, MediaRef, Message
 from tokstat.errors import RecordError
+from tokstat.formats.refs import decode_base64
+from tokstat.formats.values import Record
 from tokstat.samples import Pair, Sample
 
 # Beside a path, `fps` and `num_frames` would say how to sample the video, and not what it holds.
@@ -15,14 +18,101 @@ _SIZE_KEYS = {
     "width": "width", "height": "height", "frames": "origin_video_length", "fps": "origin_fps",
     "samples": "num_samples", "sample_rate": "sampling_rate", "duration": "duration", "detail": "detail",
 }  # fmt: skip
+_OWN_PLACEHOLDER = re.compile(r"<[^<>\s]*(image|img|vision|video|audio)[^<>\s]*>|\[IMG\]", re.IGNORECASE)
+"""A model's own, such as `<|image_pad|>` or `<start_of_image>`."""
+
+
+class MediaForm(NamedTuple):
+    """How the reader of an output takes its media."""
+
+    as_bytes: tuple[str, ...] = MODALITIES
+    """The kinds that it opens from a table's `{bytes, path}`."""
+    data_uris: bool = True
+    plain: bool = False
+    """An item is a source and nothing else."""
+
+    def apply(self, sample: Sample, holds_bytes: bool, in_columns: bool) -> tuple[Sample, Record]:
+        """The sample with its items in this form, and columns for the sizes that were taken out of them.
+
+        `in_columns` is for a shape that has markers in place of parts.
+        """
+        if not any(side.media for side in sample.sides):
+            return sample, {}
+        sides, sizes = [], []
+        for stored in sample.sides:
+            needs_places = self.plain or in_columns
+            side = _with_places(stored) if needs_places and isinstance(stored, Conversation) else stored
+            refs = [self._stored(ref, holds_bytes) for ref in side.media]
+            has_bytes = any(isinstance(ref.source, bytes) and not ref.detail for ref in refs)
+            splits = self.plain or ((in_columns or has_bytes) and all(map(_can_be_plain, refs)))
+            sizes.append(_size_columns(refs) if splits else {})
+            media = (MediaRef(ref.kind, ref.source) if splits else ref for ref in refs)
+            sides.append(replace(side, media=tuple(media)))
+        rejected = {f"rejected_{key}": one for key, one in sizes[-1].items() if one != sizes[0].get(key)}
+        return Pair(*sides) if isinstance(sample, Pair) else sides[0], sizes[0] | rejected
+
+    def _stored(self, ref: MediaRef, holds_bytes: bool) -> MediaRef:
+        kind, source = ref.kind, ref.source
+        if self.plain and not _can_be_plain(ref):
+            what = f"its own {ref.options[0][0]!r}" if ref.options else "no path or bytes"
+            raise RecordError(f"one {kind} has {what}, and the trainer's {kind} column holds only files")
+        if not any(map(_is_embedded, source if isinstance(source, tuple) else [source])):
+            return ref
+        if holds_bytes and kind in self.as_bytes and not isinstance(source, tuple):
+            if isinstance(source, str) and not self.data_uris:
+                return replace(ref, source=decode_base64(source.partition(",")[2]))
+            return ref
+        if not self.data_uris:
+            fix = "Name a .parquet file" if kind in self.as_bytes else "Save it, and give its path"
+            raise RecordError(f"one {kind} is embedded, and the trainer cannot open a data URI. {fix}")
+        return replace(ref, source=_inline(kind, source)) if isinstance(source, bytes) else ref
+
+
+def _with_places(side: Conversation) -> Conversation:
+    """Items that nothing in the text stands for go to the start of the first request."""
+    messages = [*side.messages]
+    parts = [
+        [{"type": "text", "text": content}] if isinstance(content := one["content"], str) else content
+        for one in messages
+    ]
+    placed = {part["type"] for own in parts for part in own}
+    added = [{"type": ref.kind} for ref in side.media if ref.kind not in placed]
+    at = next((at for at, one in enumerate(messages) if one["role"] == "user"), None)
+    texts = (part.get("text", "") for own in parts for part in own)
+    if not added or at is None or any(map(_OWN_PLACEHOLDER.search, texts)):
+        return side
+    messages[at] = messages[at] | {"content": [*added, *parts[at]]}
+    media = sorted(side.media, key=lambda ref: ref.kind in placed)
+    return replace(side, messages=messages, media=tuple(media))
+
+
+def _is_embedded(source: str | bytes | None) -> bool:
+    return source.startswith("data:") if isinstance(source, str) else source is not None
+
+
+def _can_be_plain(ref: MediaRef) -> bool:
+    return ref.source is not None and not ref.options
+
+
+def _size_columns(refs: Sequence[MediaRef]) -> Record:
+    """As `width` for one item, `width_list` for several, and `image_width_list` for several kinds."""
+    columns, kinds = Record(), dict.fromkeys(ref.kind for ref in refs)
+    for kind in kinds:
+        for name, key in _SIZE_KEYS.items():
+            if any(values := [getattr(ref, name) for ref in refs if ref.kind == kind]):
+                several = f"{kind}_{key}_list" if len(kinds) > 1 else f"{key}_list"
+                columns |= {key: values[0]} if len(refs) == 1 else {several: values}
+    return columns
 
 
 def media_columns(refs: Sequence[MediaRef]) -> dict[str, list[Any]]:
     """`images`, `videos` and `audios`, for the markers or the parts without a source in the messages."""
     columns: dict[str, list[Any]] = {}
     for ref in refs:
-        described = _described(ref)
-        item = described[ref.kind] if [*described] == [ref.kind] else described
+        item: Any = {"bytes": ref.source, "path": None}
+        if not isinstance(ref.source, bytes) or ref != MediaRef(ref.kind, ref.source):
+            described = _described(ref)
+            item = described[ref.kind] if [*described] == [ref.kind] else described
         columns.setdefault(f"{ref.kind}s", []).append(item)
     return columns
 

@@ -58,7 +58,7 @@ def read_ref(kind: Modality, stored: Any) -> MediaRef:
         return replace(ref, options=options) if options and kind != "audio" else ref
     if isinstance(stored, str):
         raw = stored.startswith(_MAGIC) or len(stored) > _LONGER_THAN_A_PATH
-        return MediaRef(kind, _decode(stored) if raw and _BASE64.fullmatch(stored) else stored)
+        return MediaRef(kind, decode_base64(stored) if raw and _BASE64.fullmatch(stored) else stored)
     if isinstance(stored, (bytes, bytearray, memoryview)):
         return MediaRef(kind, bytes(stored))
     if isinstance(stored, os.PathLike):
@@ -75,7 +75,7 @@ def _from_object(kind: Modality, stored: Record) -> MediaRef:
         return MediaRef(kind, samples=_count_samples(stored["array"]))
     key = pick(stored, _BASE64_KEYS)
     if key is not None and isinstance(stored[key], str) and not stored[key].startswith("data:"):
-        return MediaRef(kind, _decode(stored[key]))
+        return MediaRef(kind, decode_base64(stored[key]))
     key = key or pick(stored, _SOURCE_KEYS)
     if key is None and kind == "video" and isinstance(stored.get("frames"), list):
         key = "frames"
@@ -109,7 +109,7 @@ def _count_samples(array: Any) -> int:
     return max(len(array), len(array[0])) if array and isinstance(array[0], (list, tuple)) else len(array)
 
 
-def _decode(text: str) -> bytes:
+def decode_base64(text: str) -> bytes:
     text = "".join(text.split()).rstrip("=")
     try:
         return base64.b64decode(text + "=" * (-len(text) % 4), altchars="-_", validate=True)

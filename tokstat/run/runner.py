@@ -34,6 +34,7 @@ def read_options(settings: Settings) -> ReadOptions:
         records_key=settings.records_key,
         fields=tuple(dict.fromkeys(key for path in paths for key in (path, path.split(".")[0]))),
         storage_options=dict(settings.storage_options) or None,
+        for_trainer=settings.has_trainer,
     )
 
 

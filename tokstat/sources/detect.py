@@ -69,6 +69,7 @@ def open_input(source: Input, options: ReadOptions) -> Opened:
     if encoding and looks_like_utf8 and not encoding.startswith("utf"):
         fix = "--encoding applies to every input, so save the others as UTF-8 and leave it out."
         raise Damage(f"the text is UTF-8, which reading it as {encoding} would garble", fix)
+    options = replace(options, for_trainer=options.for_trainer and ".jsonl" in source.name.lower())
     try:
         layout = _document_layout(stream) if source.is_document else _text_layout(stream, options)
     except Damage:
@@ -197,6 +198,8 @@ class _Head:
 
     def _wrapper_key(self, value: dict[str, Any], whole: bool) -> str | None:
         if not whole and self._looks_like_lines():
+            return None
+        if self.options.for_trainer and len(self.lines) == 1 and hints.WRAPPER_KEYS.isdisjoint(value):
             return None
         return hints.wrapper_key(value, self.options.fields)
 

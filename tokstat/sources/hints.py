@@ -20,7 +20,7 @@ RECORD_KEYS = _MAIN_KEYS | _LIST_KEYS | {
 }  # fmt: skip
 _EVENT_KEYS = {"summary": "leafUuid", "file-history-snapshot": "messageId", "queue-operation": "sessionId"}
 """Events that can come before a session's first message, and a key that each has."""
-_WRAPPER_KEYS = {"data", "dataset", "records", "rows", "items", "examples", "instances", "samples", "train"}
+WRAPPER_KEYS = {"data", "dataset", "records", "rows", "items", "examples", "instances", "samples", "train"}
 
 
 def _keys(value: Any) -> set[str]:
@@ -78,14 +78,14 @@ def wrapper_key(value: dict[str, Any], fields: tuple[str, ...]) -> str | None:
         key: items
         for key, items in value.items()
         if isinstance(items, list) and not is_conversation(items)
-        if (isinstance(items[0], dict | list) if items else key in _WRAPPER_KEYS)
+        if (isinstance(items[0], dict | list) if items else key in WRAPPER_KEYS)
     }
     nested = {key for items in lists.values() if items and isinstance(items[0], dict) for key in items[0]}
     if any(field in value and field not in nested for field in fields):
         return None
     sure = [key for key, items in lists.items() if is_record_list(key, items, fields)]
     if any(key.lower() in _MAIN_KEYS for key in value.keys() - sure):
-        named = [key for key in sure if key in _WRAPPER_KEYS]
+        named = [key for key in sure if key in WRAPPER_KEYS]
         if named:
             raise Damage(
                 f"the file could be one record, or a wrapper with records under {named[0]!r}",
@@ -93,7 +93,7 @@ def wrapper_key(value: dict[str, Any], fields: tuple[str, ...]) -> str | None:
             )
         return None
     possible = [key for key in lists if key.lower() not in _LIST_KEYS]
-    keys = sure or [key for key in possible if key in _WRAPPER_KEYS] or possible
+    keys = sure or [key for key in possible if key in WRAPPER_KEYS] or possible
     if len(keys) > 1:
         raise ambiguous(keys)
     return keys[0] if keys else None

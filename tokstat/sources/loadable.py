@@ -1,5 +1,6 @@
 """Write new records into a file that `datasets` loads, in 4.0 and since, or refuse to."""
 
+import base64
 import pickle
 import tempfile
 from collections import Counter
@@ -79,6 +80,8 @@ class LoadableSink(Sink):
         self._container = converter.container
         self.repaired = Counter[str]()
         self.notes: list[str] = []
+        self._files: set[Keys] = set()
+        """The places that hold both embedded files and paths."""
         self._restart()
 
     def _restart(self) -> None:
@@ -151,7 +154,9 @@ class LoadableSink(Sink):
         return (one for one in mixed_types(self._types) if one.keys[0] not in self._converter.json_columns)
 
     def _repair(self) -> None:
-        places = sorted((one.keys for one in self._mixed_types() if self._may_be_text(one.keys)), key=len)
+        mixed = [one.keys for one in self._mixed_types()]
+        self._files = {keys for keys in mixed if ValueType.BYTES in self._types.get((*keys, "bytes"), ())}
+        places = sorted((keys for keys in mixed if self._may_be_text(keys) or keys in self._files), key=len)
         if not places:
             return
         with self._spool as unrepaired:
@@ -168,8 +173,8 @@ class LoadableSink(Sink):
 
         before = self.repaired.total()
         for keys in places:
-            row = change_at(row, keys, partial(as_text, keys))
-        return row if self.repaired.total() > before else record
+            row = change_at(row, keys, _as_file if keys in self._files else partial(as_text, keys))
+        return row if self._files or self.repaired.total() > before else record
 
     def _may_be_text(self, keys: Keys) -> bool:
         """Where a trainer may read a value, only a number beside text is the same once it is text."""
@@ -243,6 +248,16 @@ class LoadableSink(Sink):
             "A .parquet or a .json file keeps the order."
         )
         return {place.position for place in moved}
+
+
+def _as_file(value: Any) -> Any:
+    """A path or a data URI as `datasets` stores a file."""
+    if not isinstance(value, str):
+        return value
+    with suppress(ValueError):
+        if value.startswith("data:"):
+            return {"bytes": base64.b64decode(value.partition(",")[2]), "path": None}
+    return {"bytes": None, "path": value}
 
 
 def _is_free_form(keys: Keys) -> bool:

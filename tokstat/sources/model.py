@@ -27,6 +27,8 @@ class ReadOptions:
     fields: tuple[str, ...] = ()
     """Top-level keys that the user named: they mark an object as a record and a CSV row as the header."""
     storage_options: dict[str, Any] | None = None
+    for_trainer: bool = False
+    """A trainer's config may name any key, so the only line of a `.jsonl` file is taken for a record."""
 
     def __post_init__(self) -> None:
         if self.max_record_bytes < 1 or self.shard_bytes < 1:

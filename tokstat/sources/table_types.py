@@ -28,6 +28,7 @@ _TIME = re.compile(r"(?:(-?\d+) days?, )?(\d+):(\d+):(\d+)(?:\.(\d+))?")
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _FEATURES = b"huggingface"
+_MEDIA = {"images": "Image", "videos": "Video", "audios": "Audio"}
 
 
 def choose_fields(
@@ -182,6 +183,21 @@ def _nanoseconds(text: str) -> int:
         days, hours, minutes, seconds = (int(part or 0) for part in found.groups()[:4])
         span = datetime.timedelta(days, seconds, minutes=minutes, hours=hours)
     return span // datetime.timedelta(seconds=1) * 10**9 + int((found[5] or "").ljust(9, "0"))
+
+
+def new_media_columns(fields: dict[str, Any], schemas: Sequence[Any]) -> Any:
+    """The schema, with the features of `datasets`, of the lists of embedded files that no input has."""
+    features = {}
+    for name, field in fields.items():
+        kind, item = _MEDIA.get(name.removeprefix("rejected_")), getattr(field.type, "value_type", pa.null())
+        is_embedded = pa.types.is_struct(item) and {one.name for one in item} == {"bytes", "path"}
+        is_new = not any(one.name == name and one.type == field.type for schema in schemas for one in schema)
+        if kind and is_embedded and is_new and item["bytes"].type == pa.binary():
+            features[name] = {"feature": {"_type": kind}, "_type": "List"}
+    files = pa.list_(pa.struct({"bytes": pa.binary(), "path": pa.string()}))
+    return pa.schema(
+        dict.fromkeys(features, files), {_FEATURES: json.dumps({"info": {"features": features}})}
+    )
 
 
 def carried_metadata(fields: Sequence[Any], schemas: Sequence[Any]) -> tuple[dict[bytes, bytes], list[str]]:

@@ -14,7 +14,13 @@ from tokstat.errors import describe
 from tokstat.sources.model import Damage, FileLayout, Raw
 from tokstat.sources.rows import cast, map_types, without_views
 from tokstat.sources.sink import Sink
-from tokstat.sources.table_types import RowChunks, carried_metadata, choose_fields, to_array
+from tokstat.sources.table_types import (
+    RowChunks,
+    carried_metadata,
+    choose_fields,
+    new_media_columns,
+    to_array,
+)
 
 _NOT_IN_DATASETS = re.compile(r"map<|extension<arrow\.|fixed_size_binary")
 
@@ -96,6 +102,9 @@ def write_table(
             "and datasets 4.0 would not load a column of JSON",
             "Name a .jsonl file.",
         )
+    if loadable:
+        schemas.append(media := new_media_columns(found, schemas))
+        found |= {field.name: field for field in media}
     fields = [found.get(name) or pa.field(name, pa.json_()) for name in columns]
     metadata, disputed = carried_metadata(fields, schemas)
     schema = pa.schema(fields, metadata or None)

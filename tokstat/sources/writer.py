@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 from tokstat.errors import TokstatError, describe
 from tokstat.files import Opener, atomic_write
 from tokstat.sources.compression import SUFFIXES, compressing
-from tokstat.sources.converters import Converter
+from tokstat.sources.converters import TABLES, Converter
 from tokstat.sources.loadable import LoadableSink, LoadRules
 from tokstat.sources.model import Batch, Damage, FileLayout, Input, ReadOptions
 from tokstat.sources.planner import layout_of
@@ -69,6 +69,11 @@ def named_by(name: str) -> tuple[str | None, str | None]:
         return "webdataset", "gzip"
     compression = SUFFIXES.get(suffix)
     return _CONTAINERS.get(os.path.splitext(stem)[1] if compression else suffix), compression
+
+
+def is_table(name: str) -> bool:
+    """Whether an output of this name has typed columns, which can hold bytes."""
+    return named_by(name)[0] in TABLES
 
 
 def _check_alike(first: tuple[str, FileLayout], second: tuple[str, FileLayout]) -> None:

@@ -11,7 +11,7 @@ from tokstat.errors import RecordError
 from tokstat.formats import Codec, Parser, make_parser, other_columns
 from tokstat.formats.codec import beside, with_markers
 from tokstat.formats.edits import text_of
-from tokstat.formats.media_writers import with_sources
+from tokstat.formats.media_writers import MediaForm, with_sources
 from tokstat.formats.values import Record
 from tokstat.formats.writers import WRITERS, MessagesWriter
 from tokstat.measure.counter import TokenCounter
@@ -38,6 +38,8 @@ _OWN_COLUMNS = (
     "the config names its columns, and would not read it in the shape of --to. "
     "Leave out --to, or leave out the config and name the columns with --field"
 )
+_WITH_MARKERS = ("sharegpt", "alpaca")
+"""These shapes have no parts, so their media is always in columns."""
 
 
 @dataclass
@@ -69,12 +71,15 @@ class ShapeConverter:
     """The output's folder, if relative media paths start at a file's own."""
     has_media: bool = False
     """The data begins with media, so all contents are best lists of parts."""
+    holds_bytes: bool = False
+    """The output is a table, so embedded media need not become text."""
 
     def first_record(self, stored: Any, keeps_strings: bool = True) -> Any:
         """How the output will begin, in TRL's columns, for a trainer whose rules depend on that."""
         columns = dict(stored) if isinstance(stored, Mapping) else {}
         with suppress(RecordError):
             sample = make_parser(self.format, self.fields)(stored)
+            sample = MediaForm().apply(sample, holds_bytes=True, in_columns=not self.to)[0]
             if self.to:
                 return WRITERS[self.to](sample, columns)
             if keeps_strings and _is_strings(stored, sample):
@@ -128,7 +133,7 @@ class ShapeConverter:
             made: list[str] = []
             if not is_alike and at in measured.errors and _lacks_processor(counter, codec, one):
                 one.sample, changed = _without_media(sample), True
-                one.stand_in = _write(codec, style, one.sample, one.columns)
+                one.stand_in = self._write(codec, style, one.sample, one.columns)
                 continue
             if at in measured.errors:
                 sample, made = restructure(sample)
@@ -136,7 +141,7 @@ class ShapeConverter:
                 sample, made = without_bos(sample, bos), ["double_bos"]
             if made and sample != one.sample:
                 one.sample, changed = sample, True
-                one.record = _write(codec, style, sample, one.columns)
+                one.record = self._write(codec, style, sample, one.columns)
                 one.repairs.update(made)
         if changed:
             measured = self._read_back(counter, conversions, folder, task.dataset)
@@ -172,13 +177,22 @@ class ShapeConverter:
             return Conversion(stored, RecordError(_UNREAD_LABEL), sample, is_final=True)
         if not (codec.is_templated or self.to or _is_strings(stored, sample)):
             return Conversion(stored, RecordError(_NO_TEMPLATE), sample, is_final=True)
-        record = _write(codec, style, sample, columns)
+        record = self._write(codec, style, sample, columns)
         if not (self.to or self.format or self.fields) and (
             (is_alike and is_alike(stored, record) and _reads(codec, stored))
             or (columns and _reads_any(codec, stored, columns, sample))
         ):
             return Conversion(stored, stored)
         return Conversion(stored, record, sample, columns, {*style.repairs(sample)})
+
+    def _write(self, codec: Codec, style: MessageStyle, sample: Sample, columns: Record) -> Any:
+        """A record, or a `RecordError`."""
+        try:
+            sample, sizes = codec.media.apply(sample, self.holds_bytes, self.to in _WITH_MARKERS)
+            others = beside(sizes, columns)
+            return beside(codec.write(style.apply(sample), others), others)
+        except RecordError as error:
+            return error.with_traceback(None)
 
     def _read_back(
         self, counter: TokenCounter, conversions: list[Conversion], folder: str | None, dataset: int
@@ -210,14 +224,6 @@ def _prompt_columns(stored: Any) -> list[Any]:
 def _is_strings(stored: Any, sample: Sample) -> bool:
     """Whether TRL takes all that the record says as it is stored, without the chat template."""
     return {*map(type, _prompt_columns(stored))} == {str} and len(messages_of(sample.sides[0])) == 2
-
-
-def _write(codec: Codec, style: MessageStyle, sample: Sample, columns: Record) -> Record | RecordError:
-    try:
-        others = dict(columns)
-        return beside(codec.write(style.apply(sample), others), others)
-    except RecordError as error:
-        return error.with_traceback(None)
 
 
 def _rendered(counter: TokenCounter, codec: Codec, sample: Conversation, task: Task) -> str:

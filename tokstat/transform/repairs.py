@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tokstat.conversation import Conversation, Message
-from tokstat.formats.codec import with_messages
+from tokstat.formats.codec import in_call_order, with_messages
 from tokstat.formats.edits import text_of
 from tokstat.formats.writers import with_arguments
 from tokstat.roles import ROLE_KIND
@@ -18,6 +18,7 @@ REPAIRS = {
     "arguments": "Arguments were made JSON text, or objects",
     "reasoning_keys": "Reasoning was moved to the key that is read",
     "repeated_roles": "Two turns of one role were joined",
+    "result_order": "Tool results were put in the order of their calls",
     "empty_system": "An empty system turn was removed",
     "double_bos": "A BOS token that would be doubled was removed",
     "column_types": "Values of a column with several types were made text",
@@ -141,6 +142,7 @@ def restructure(sample: Sample) -> tuple[Sample, list[str]]:
         "role_names": _usual_roles,
         "empty_system": _without_empty_system,
         "repeated_roles": _joined_turns,
+        "result_order": in_call_order,
     }
     for name, step in steps.items():
         before, sample = sample, with_messages(sample, step)

@@ -10,7 +10,7 @@ from typing import Any
 
 from tokstat.conversation import Message
 from tokstat.formats import Parser
-from tokstat.formats.codec import renamed, with_messages
+from tokstat.formats.codec import in_call_order, renamed, with_messages
 from tokstat.formats.edits import text_of
 from tokstat.formats.values import Record
 from tokstat.formats.writers import SHAREGPT_TAGS, SharegptWriter, with_think_tags, write_alpaca
@@ -89,7 +89,7 @@ def write_record(layout: DatasetFormat | None, sample: Sample, columns: Record) 
 def _joined_results(messages: list[Message]) -> list[Message]:
     """The results of parallel calls are one observation, joined as `formatting: openai` joins them."""
     joined: list[Message] = []
-    for is_result, run in groupby(messages, lambda message: message["role"] in RESULT_ROLES):
+    for is_result, run in groupby(in_call_order(messages), lambda message: message["role"] in RESULT_ROLES):
         own = [*run]
         joined += (
             [own[0] | {"role": "tool", "content": RESULT_GAP.join(map(text_of, own))}] if is_result else own

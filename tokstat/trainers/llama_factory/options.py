@@ -9,6 +9,7 @@ from typing import Any
 from tokstat.conversation import Conversation
 from tokstat.findings import Remedy
 from tokstat.formats import Codec
+from tokstat.formats.media_writers import MediaForm
 from tokstat.render import RenderSetup, open_template
 from tokstat.render.prompts.checks import missing_tokens, writes_date
 from tokstat.render.prompts.table import LLAMA_FACTORY_FORMATS, PromptFormat
@@ -230,7 +231,9 @@ def _open(
     read = described_reader(
         layout, rules.stage, partial(LlamaFactoryReader, stage=rules.stage, prompt=prompt)
     )
-    codec = Codec(read, partial(write_record, layout))
+    codec = Codec(
+        read, partial(write_record, layout), media=MediaForm(("image",), data_uris=False, plain=True)
+    )
     if rules.stage == "pt":
         return Encoder(codec, partial(render_document, rules.tokens), cut=keep_all if packed else keep_first)
     renderer = LlamaFactoryRenderer(setup, rules, prompt)

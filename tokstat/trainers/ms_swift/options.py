@@ -8,6 +8,7 @@ from functools import partial
 
 from tokstat.findings import Remedy
 from tokstat.formats import Codec
+from tokstat.formats.media_writers import MediaForm
 from tokstat.render import RenderSetup, open_template
 from tokstat.render.prompts.checks import missing_tokens, writes_date
 from tokstat.render.prompts.parts import BOS, EOS, TEXT
@@ -310,7 +311,7 @@ def _open(
     in_turns = rules.chat or templates is not None
     reading = "pair" if stage in _PAIRWISE else stage if stage in _RLHF else "sft" if in_turns else "pt"
     read, renderer = SwiftReader(columns, reading, rules.refuse), SwiftRenderer(setup, rules)
-    codec = Codec(read, partial(write_record, columns), UNTRAINED)
+    codec = Codec(read, partial(write_record, columns), UNTRAINED, media=MediaForm(("image",), plain=True))
     if templates is None:
         return Encoder(codec, renderer.render_side, nothing if stage == "grpo" else marked, cut)
     mask = nothing if stage == "grpo" else everything

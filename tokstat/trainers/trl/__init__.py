@@ -8,6 +8,7 @@ from typing import Any
 
 from tokstat.findings import Remedy
 from tokstat.formats import Codec
+from tokstat.formats.media_writers import MediaForm
 from tokstat.render import RenderSetup, open_renderer
 from tokstat.sources import Selection
 from tokstat.trainers.base import (
@@ -284,7 +285,8 @@ def _grpo(config: Config, model: Model, options: TrlOptions, trainer: Trainer) -
 def _open(options: TrlOptions, setup: RenderSetup) -> Encoder:
     labels = Labels(options)
     is_templated = options.layout != "a prompt as a string"
-    codec = Codec(TrlReader(options, setup).read, partial(write_record, options), is_templated=is_templated)
+    read, write = TrlReader(options, setup).read, partial(write_record, options)
+    codec = Codec(read, write, is_templated=is_templated, media=MediaForm(plain=True))
     return Encoder(codec, open_renderer(setup), labels.mask, labels.cut)
 
 
