@@ -112,3 +112,10 @@ def test_the_models_own_placeholder_is_not_doubled(convert):
     asked = "<|vision_start|><|image_pad|><|vision_end|>What?"
     convert([chat(asked, "Black.") | {"images": ["a.png"]}], "out.jsonl", {"to": "sharegpt"})
     assert read_jsonl("out.jsonl")[0]["conversations"][0]["value"] == asked
+
+
+def test_fit_does_not_make_text_of_a_trainers_images(png, qwen3):
+    record = chat("<image>Hi", "Hello") | {"images": [{"bytes": png, "path": None}]}
+    options = LLAMA_FACTORY | {"model": qwen3, "processor": "qwen2_5_vl", "workers": 1}
+    with pytest.raises(tokstat.TokstatError, match=r"would become text.*Name a \.parquet file"):
+        tokstat.fit([record], output="out.jsonl", **options)

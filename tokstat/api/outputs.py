@@ -74,6 +74,7 @@ def load_rules(run: Run, name: str, command: str) -> LoadRules | None:
         return None
     return LoadRules(
         repair_types=command != "fit",
+        keeps_files=bool(loader),
         keeps_json=not loader or loader.keeps_json,
         keeps_order=command == "convert",
         misread=partial(_misread, loader, f"{command}_origin") if loader and not copies_cells else None,

@@ -45,6 +45,8 @@ class LoadRules(NamedTuple):
     """A column of mixed types becomes text, where that changes nothing for a trainer."""
     keeps_json: bool = True
     """The trainer's `datasets` may be 4.7 or newer, which loads messages and tools of mixed types."""
+    keeps_files: bool = False
+    """A file's `{bytes, path}` is refused where its bytes would become text, which no trainer opens."""
     keeps_order: bool = False
     """A file that loads only with a late record at its front is refused."""
     misread: Callable[[list[Any]], str | None] | None = None
@@ -100,6 +102,7 @@ class LoadableSink(Sink):
         for record in records:
             if not (self._container in JSON and type(record) is bytes and record.startswith(b"{")):
                 record = self._converter.as_row(record.removeprefix(BOM) if type(record) is bytes else record)
+                self._refuse_files(record)
                 record = to_json(record) if self._container in JSON else record
             chunk.append(record)
             size += len(record) if type(record) is bytes else MIB // 16  # A row may hold media.
@@ -108,6 +111,15 @@ class LoadableSink(Sink):
                 chunk, size = [], 0
         if chunk:
             self._add(chunk)
+
+    def _refuse_files(self, row: dict[str, Any]) -> None:
+        if not self._rules.keeps_files or self._container in (*TABLES, "webdataset"):
+            return
+        for name, value in row.items():
+            items = value if isinstance(value, list) else [value]
+            if any(isinstance(one, dict) and isinstance(one.get("bytes"), bytes) for one in items):
+                cause = f"the embedded files in {name!r} would become text, which the trainer cannot open"
+                raise Damage(cause, "Name a .parquet file.")
 
     def _add(self, chunk: list[Any]) -> None:
         rows = self._rows([*map(_with_one_token, chunk)] if self._container in JSON else chunk)
