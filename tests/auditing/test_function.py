@@ -95,6 +95,45 @@ def test_a_loader_keeps_its_order_and_gives_its_tokenizer(tokenizer):
     assert (report["trainer"]["steps"], report["tokenizer_type"]) == (3, "transformers")
 
 
+@pytest.mark.parametrize("as_loader", [False, True])
+def test_a_collator_that_edits_its_rows_gets_copies(tokenizer, as_loader):
+    def collate(rows):
+        for row in rows:
+            row["input_ids"].append(2)
+            row["extra"][0].add_(1)
+        return {"input_ids": [row.pop("input_ids") for row in rows]}
+
+    trainer = trainers.plain(tokenizer, arguments={"remove_unused_columns": False})
+    rows = [{"input_ids": [5, 6], "extra": (torch.zeros(1),)} for _ in range(2)]
+    trainer.train_dataset, trainer.data_collator = rows, collate
+    loader = torch.utils.data.DataLoader(rows, 2, collate_fn=collate)
+    assert tokstat.audit(loader if as_loader else trainer, model=tokenizer)["trainer"]["kept"] == 6
+    assert rows == [{"input_ids": [5, 6], "extra": (torch.zeros(1),)}] * 2 and loader.collate_fn is collate
+
+
+def test_a_stored_iterator_is_refused_unread_or_named(tokenizer):
+    trainer = trainers.plain(tokenizer, arguments={"max_steps": 1})
+    rows = trainer.train_dataset
+
+    class Stored(torch.utils.data.IterableDataset):
+        def __init__(self):
+            self.rows = iter(rows)
+
+        def __iter__(self):
+            return self.rows
+
+    class Wrapped(Stored):
+        def __iter__(self):
+            yield from self.rows
+
+    trainer.train_dataset = Stored()
+    with pytest.raises(tokstat.TokstatError, match="the same iterator each time"):
+        tokstat.audit(trainer, model=tokenizer)
+    assert [*trainer.train_dataset] == rows
+    trainer.train_dataset = Wrapped()
+    assert "Wrapped.rows is an iterator" in " ".join(tokstat.audit(trainer, model=tokenizer)["notices"])
+
+
 def test_an_endless_stream_stops_at_max_steps(tokenizer):
     trainer = trainers.plain(tokenizer, arguments={"max_steps": 3})
     rows = trainer.train_dataset

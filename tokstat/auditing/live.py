@@ -8,27 +8,54 @@ from pathlib import Path
 from typing import Any
 
 from tokstat.auditing import probe
+from tokstat.auditing.copies import collating_copies
 from tokstat.auditing.probe import Description
+from tokstat.auditing.unchanged import parts, unchanged
 from tokstat.errors import TokstatError
 
 
 @contextmanager
 def read_live(source: Any, folder: Path) -> Iterator[tuple[Description, Iterator[Any]]]:
     """As `run_command`. A loader that is left early stops its workers at the end of the block."""
-    description, batches = _open(source, str(folder / "tokenizer"))
-    with closing(probe.columns(batch, lambda array: array) for batch in batches) as plain:
-        del batches
+    description, loader, batches = _open(source, str(folder / "tokenizer"))
+    description["stored_iterators"] = _stored_iterators(loader)
+    with (
+        collating_copies(loader),
+        closing(probe.columns(one, lambda array: array) for one in batches) as plain,
+    ):
+        del batches, loader
         yield description, plain
 
 
-def _open(source: Any, folder: str) -> tuple[Description, Iterable[Any]]:
+def _stored_iterators(loader: Any) -> list[str]:
+    """Those that a stream holds, and may read from. A stream that is sure to lose its rows is refused."""
+    torch_data, names = sys.modules.get("torch.utils.data"), []
+    for part in parts(loader, set()):
+        if not (torch_data and isinstance(part, torch_data.IterableDataset)):
+            continue
+        name = type(part).__name__
+        if not getattr(loader, "num_workers", 0) and not isinstance(part, Iterator):
+            with unchanged(part):
+                is_stored = iter(part) is iter(part)
+            if is_stored:
+                raise TokstatError(
+                    f"{name}.__iter__ returns the same iterator each time, so training would lose the rows "
+                    "that an audit reads. None was read. Make a new iterator in __iter__, or run the script "
+                    "under `tokstat audit -- python train.py`."
+                )
+        names += [f"{name}.{key}" for key, value in vars(part).items() if isinstance(value, Iterator)]
+    return names
+
+
+def _open(source: Any, folder: str) -> tuple[Description, Any, Iterable[Any]]:
+    """The description, the loader or dataset, and its batches."""
     if hasattr(source, "get_train_dataloader"):
         if source.train_dataset is None:
             raise TokstatError("the trainer has no train_dataset. Give it one, or audit a loader.")
         loader = source.get_train_dataloader()
         own = probe.describe(source, loader, folder)
         own["local_processes"] = 1
-        return own, probe.first_epoch(source, loader)
+        return own, loader, probe.first_epoch(source, loader)
     size = probe.length(source)
     is_indexed = hasattr(source, "__getitem__") and size is not None
     if isinstance(source, str | bytes | os.PathLike | Mapping) or not (
@@ -48,5 +75,6 @@ def _open(source: Any, folder: str) -> tuple[Description, Iterable[Any]]:
     if torch_data and isinstance(source, torch_data.DataLoader):
         description |= {"batches": size, "batch_size": source.batch_size or 0}
     if isinstance(source, Iterable):
-        return description, source
-    return description, (source[at] for at in range(size or 0))  # It need not raise IndexError at its end.
+        return description, source, source
+    # It need not raise IndexError at its end.
+    return description, source, (source[at] for at in range(size or 0))

@@ -47,6 +47,8 @@ class Description(TypedDict, total=False):
     is_encoder_decoder: bool
     late_cut: tuple[int | None, str]
     """The limit and the mode with which TRL before 0.29 cuts a pair, after the collator."""
+    stored_iterators: list[str]
+    """The attributes of a live stream that are iterators, which cannot be put back."""
     batches: int | None
     """In one epoch, for each process."""
     batch_size: int

@@ -92,6 +92,11 @@ def prepare(
     notices = [*model.notices, *(f"This is an estimate: {cause}." for cause in estimates)]
     if local < processes:
         notices.append(f"These are the batches of {local} of the run's {processes} processes.")
+    notices += [
+        f"{name} is an iterator, which an audit cannot put back. If the rows come from it, training will "
+        "miss those that were read: make the dataset again before training."
+        for name in description.get("stored_iterators", ())
+    ]
     if unbatcher.scores:
         notices.append("The model learns a score or a class for each row, so no token has a label.")
     elif unbatcher.lacks_labels:

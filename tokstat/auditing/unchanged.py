@@ -30,7 +30,7 @@ def unchanged(source: Any) -> Iterator[None]:
             stack.callback(torch.set_rng_state, torch.get_rng_state())
             if torch.cuda.is_initialized():
                 stack.callback(torch.cuda.set_rng_state_all, torch.cuda.get_rng_state_all())
-        for part in _parts(source, set()):
+        for part in parts(source, set()):
             attributes = getattr(part, "__dict__", {})
             held = [attributes, *attributes.values(), *getattr(part, "keywords", {}).values()]
             if isfunction(part):
@@ -42,7 +42,7 @@ def unchanged(source: Any) -> Iterator[None]:
         yield
 
 
-def _parts(part: Any, seen: set[int]) -> Iterator[Any]:
+def parts(part: Any, seen: set[int]) -> Iterator[Any]:
     if part is None or id(part) in seen or isclass(part) or ismodule(part):
         return
     seen.add(id(part))
@@ -50,7 +50,7 @@ def _parts(part: Any, seen: set[int]) -> Iterator[Any]:
     for name in _PARTS:
         value = getattr(part, name, None)
         for inner in value if name == "datasets" and isinstance(value, list) else [value]:
-            yield from _parts(inner, seen)
+            yield from parts(inner, seen)
 
 
 def _restorer(value: Any) -> Callable[[], object] | None:
