@@ -22,6 +22,16 @@ PACK = {"input_ids": [[5, 6, 7, 2, 8, 9, 2, 2, 2]], "labels": [[N, N, 7, 2, N, 9
 LAYOUTS = {
     "padded": [{"input_ids": IDS, "labels": LABELS, "attention_mask": MASK, "pixel_values": object()}],
     "no mask": [{"input_ids": IDS, "labels": LABELS}],
+    "zeros, no mask": [{"input_ids": IDS * MASK, "labels": LABELS}],
+    "zeros and positions": [{"input_ids": IDS * MASK, "labels": LABELS, "position_ids": [[0, 1, 2, 3]]}],
+    "another filler": [
+        {"input_ids": [[5, 6, 7, 2, 4], [8, 9, 2, 4, 4]], "labels": [[N, N, 7, 2, N], [N, 9, 2, N, N]]}
+    ],
+    "left, no mask": [{"input_ids": [[5, 6, 7, 2], [2, 8, 9, 2]], "labels": [[N, N, 7, 2], [N, N, 9, 2]]}],
+    "left zeros": [{"input_ids": [[5, 6, 7, 2], [0, 8, 9, 2]], "labels": [[N, N, 7, 2], [N, N, 9, 2]]}],
+    "shifted pack": [
+        {"input_ids": [[5, 6, 7, 8, 9]], "shift_labels": [[N, 7, 2, 9, 2]], "position_ids": [[0, 1, 2, 0, 1]]}
+    ],
     "rows": [{"input_ids": ids, "labels": labels} for ids, labels in ROWS],
     "ragged": [{"input_ids": [ids for ids, _ in ROWS], "labels": [labels for _, labels in ROWS]}],
     "list of rows": [[{"input_ids": ids, "labels": labels} for ids, labels in ROWS]],
@@ -132,6 +142,40 @@ def test_no_secret_of_a_command_reaches_the_report(words):
     command = ["trl", "sft", "--model_name_or_path", SMOL, *words]
     config = compare_with_config(command, {"trainer": {"devices": 1}}, {"batches": 1})
     assert config["agrees"] is None and "hunter2" not in config["reason"]
+
+
+@pytest.mark.parametrize("layout", ["alone", "padded first", "padded last", "masked"])
+def test_shifted_batches_keep_their_last_targets(layout, tmp_path):
+    rows = [[5, 6, 7, 8, 9, 2], [9, 8, 7, 6, 2]]
+
+    def padded(lists, filler, width):
+        return np.array([one + [filler] * (width - len(one)) for one in lists])
+
+    x, y = padded([row[:-1] for row in rows], 0, 7), padded([row[1:] for row in rows], N, 7)
+    batches = {
+        "alone": [(np.array([row[:-1]]), np.array([row[1:]])) for row in rows],
+        "padded first": [(padded(rows, 2, 6)[:, :-1], padded(rows, N, 6)[:, 1:])],
+        "padded last": [(x, y)],
+        "masked": [(x, y, x != 0)],
+    }[layout]
+    report = tokstat.audit(batches, model=SMOL, save=tmp_path / "rows.jsonl")
+    assert saved_rows(tmp_path / "rows.jsonl") == [[row, [N, *row[1:]]] for row in rows]
+    assert (report["trainer"]["kept_trainable"], report["audit"]["failed"]) == (9, [])
+
+
+def test_a_bos_that_also_pads_is_kept():
+    tokenizer = deepcopy(auto_tokenizer(SMOL))
+    tokenizer.pad_token = tokenizer.bos_token
+    batch = {"input_ids": [[1, 5, 6, 2], [1, 1, 7, 2]], "labels": [[N, 5, 6, 2], [N, N, 7, 2]]}
+    report = tokstat.audit([batch], model=tokenizer)
+    assert (report["trainer"]["kept"], report["audit"]["padding"]) == (7, 1)
+
+
+@pytest.mark.parametrize(("other", "limit"), [([7, 8, 9, 5], None), ([7, 8], 4), ([7, 2, 9, 5], 4)])
+def test_rows_of_one_length_without_any_end_token_are_not_cut(other, limit):
+    rows = [{"input_ids": ids, "labels": ids} for ids in ([5, 6, 7, 8], [6, 7, 8, 9], other)]
+    report = tokstat.audit(rows, model=SMOL)
+    assert (report["trainer"]["max_length"], "trainer_cuts" in counts(report)) == (limit, bool(limit))
 
 
 def test_turns_are_found_under_the_template_that_llama_factory_gives_its_tokenizer():

@@ -74,8 +74,8 @@ def _audit(open_source: Opener, given: AuditSettings, command: Sequence[str] = (
         folder = Path(name).resolve()
         with open_source(folder) as (description, batches):
             model = recipe.find_model(description, settings)
-            pad, stops = recipe.pad_and_stops(model)
-            unbatcher = Unbatcher(description, pad)
+            pad, bos, stops = recipe.pad_bos_and_stops(model)
+            unbatcher = Unbatcher(description, pad, bos)
             epoch = Epoch(folder / "epoch.arrows", stops, description.get("placeholders", {}))
             epoch.read(_with_progress(batches, description, settings), unbatcher, settings.max_samples)
         prepare = partial(recipe.prepare, description, model, epoch, unbatcher)

@@ -52,10 +52,13 @@ def tables(batch: Any) -> Iterator[Columns]:
     columns = {_ALIASES.get(name, name): _matrix(name, value) for name, value in given.items()}
     if "label" in columns:
         columns.setdefault("labels", columns["label"])
-    if "shift_labels" in columns and "labels" not in columns:
+    # torchtune's models do not shift the labels.
+    if "tokens" in given and "labels" in columns and _are_shifted(columns["input_ids"], columns["labels"]):
+        columns["shift_labels"] = columns.pop("labels")
+    if "labels" in columns:
+        columns.pop("shift_labels", None)
+    elif "shift_labels" in columns:  # They stay, since each row's last target has no place among the ids.
         columns["labels"] = _moved_on(columns["shift_labels"], IGNORED)
-    elif "tokens" in given and "labels" in columns:  # torchtune's models do not shift the labels.
-        columns["labels"] = _unshifted(columns["input_ids"], columns["labels"])
     yield columns
 
 
@@ -76,7 +79,7 @@ def _named(ids: Matrix, *others: Any) -> dict[str, Any]:
     columns, width = {"input_ids": ids}, ids.shape[-1]
     for other in (one for one in others if isinstance(one, np.ndarray)):
         if other.shape == ids.shape and not np.isin(other, (0, 1)).all():
-            columns.setdefault("labels", _unshifted(ids, other))
+            columns.setdefault("shift_labels" if _are_shifted(ids, other) else "labels", other)
         elif other.shape == ids.shape and "attention_mask" not in columns:
             columns["attention_mask"] = other
         elif other.shape == ids.shape:  # OpenRLHF, whose rows have an axis more, marks the token before.
@@ -94,12 +97,15 @@ def _named(ids: Matrix, *others: Any) -> dict[str, Any]:
     return columns
 
 
-def _unshifted(ids: Matrix, labels: Matrix) -> Matrix:
-    """Labels that are the ids of the next position, each moved to its own token."""
+def _are_shifted(ids: Matrix, labels: Matrix) -> bool:
+    """Whether the labels are the ids of the next position. Padding may stand in the place of the last."""
     if labels.shape != ids.shape:
-        return labels
-    rows = zip(*(one.reshape(-1, ids.shape[-1]).tolist() for one in (ids, labels)), strict=True)
-    return _moved_on(labels, IGNORED) if any(TokenIds(a, b, "").is_shifted() for a, b in rows) else labels
+        return False
+    for own, targets in zip(*(one.reshape(-1, ids.shape[-1]) for one in (ids, labels)), strict=True):
+        last = np.flatnonzero(targets != IGNORED).max(initial=0)
+        if any(TokenIds(own.tolist(), one.tolist(), "").is_shifted() for one in (targets, targets[:last])):
+            return True
+    return False
 
 
 def _moved_on(matrix: Matrix, first: int) -> Matrix:

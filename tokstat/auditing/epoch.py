@@ -35,6 +35,8 @@ class Epoch:
         self._longest = self._at_longest = self._open_at_longest = self._ended = 0
         self._writer: Any = None
         self._sides = 0
+        self._has_stop = False
+        """Anywhere in a row, as in a chat that was cut or in a block of joined texts."""
 
     def read(self, batches: Iterable[Any], unbatcher: Unbatcher, most: int | None) -> None:
         chunk: list[tuple[BatchSequence, ...]] = []
@@ -64,8 +66,10 @@ class Epoch:
 
     @property
     def limit(self) -> int | None:
-        """The length at which rows were cut. One longest row shows nothing where no row has an end."""
-        is_cut = self.stops and self._open_at_longest and (self._ended or self._at_longest > 1)
+        """The length at which rows were cut. Where no row ends, several must stop there for some reason."""
+        has_shorter = self._at_longest < self.records * self._sides
+        pile_up = self._at_longest > 1 and (has_shorter or self._has_stop)
+        is_cut = self.stops and self._open_at_longest and (self._ended or pile_up)
         return self._longest if is_cut else None
 
     @property
@@ -103,6 +107,7 @@ class Epoch:
             ended[long] |= np.isin(ids[offsets[1:][long] - back], [*self.stops])
         if lengths.max() > self._longest:
             self._longest, self._at_longest, self._open_at_longest = int(lengths.max()), 0, 0
+        self._has_stop = self._has_stop or bool(np.isin(ids, [*self.stops]).any())
         self._ended += int(ended.sum())
         self._at_longest += int((lengths == self._longest).sum())
         self._open_at_longest += int(((lengths == self._longest) & ~ended).sum())

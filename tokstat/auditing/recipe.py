@@ -68,13 +68,14 @@ def _load(settings: Settings, model: str) -> Model:
     return load_model(settings.replace(model=model, tokenizer="transformers", revision=None))
 
 
-def pad_and_stops(model: Model) -> tuple[int | None, frozenset[int]]:
+def pad_bos_and_stops(model: Model) -> tuple[int | None, int | None, frozenset[int]]:
     backend = model.tokenizer.open()
-    pad, eos = (
+    pad, bos, eos = (
         [*map(int, backend.tokenize([model.tokens[name]], None).ids(0))] if name in model.tokens else []
-        for name in ("pad_token", "eos_token")
+        for name in ("pad_token", "bos_token", "eos_token")
     )
-    return pad[0] if len(pad) == 1 else None, frozenset([*eos[-1:], *(model.tokenizer.stop_ids or ())])
+    stops = frozenset([*eos[-1:], *(model.tokenizer.stop_ids or ())])
+    return pad[0] if len(pad) == 1 else None, bos[0] if len(bos) == 1 else None, stops
 
 
 def prepare(

@@ -26,9 +26,12 @@ class BatchSequence(NamedTuple):
     """The pad tokens of its row, if it is the row's last."""
     padding_trained: int
 
+    def followed_by(self, target: int) -> "BatchSequence":
+        return self._replace(ids=np.append(self.ids, target), labels=np.append(self.labels, target))
+
 
 class Unbatcher:
-    def __init__(self, description: Description, pad: int | None) -> None:
+    def __init__(self, description: Description, pad: int | None, bos: int | None) -> None:
         name, classes = description["name"], " ".join(description["classes"])
         if _GENERATES.search(classes):
             raise TokstatError(
@@ -37,7 +40,7 @@ class Unbatcher:
             )
         if description.get("is_encoder_decoder"):
             raise TokstatError("the model is an encoder-decoder. An audit reads the batches of decoders.")
-        self._pad, self._stacks_pairs = pad, bool(_STACKS_PAIRS.search(classes))
+        self._pad, self._bos, self._stacks_pairs = pad, bos, bool(_STACKS_PAIRS.search(classes))
         self._late_cut = description.get("late_cut", (None, ""))
         self.scores = "RewardTrainer" in classes
         """The model learns a score or a class for each sequence, and no token."""
@@ -78,23 +81,42 @@ class Unbatcher:
         mask = _like(ids, columns, f"{part}attention_mask")
         labels = ids if whole_rows else self._labels(ids, mask, columns, part)
         starts = None if part else _starts(ids, mask, columns)
-        real = self._without_mask(ids, labels, starts) if mask is None or starts is not None else True
-        real = real & (mask != 0) if mask is not None else real
+        targets = None if part or self.scores else _like(ids, columns, "shift_labels")
+        if targets is not None and "loss_mask" in columns:
+            targets = np.where(columns["loss_mask"], targets, IGNORED)
+        own = labels if targets is None else targets
+        if mask is None and (starts is None or (len(ids) > 1 and not starts[:, 1:].any())):  # No packs.
+            real = ~(self._left_padding(ids, labels) | self._right_padding(ids, own))
+        else:
+            real = np.full(ids.shape, True) if starts is None else ~self._pack_padding(ids, own, starts)
+            real &= ~self._left_padding(ids, labels) if mask is None else mask != 0
         tokens = np.count_nonzero(real, axis=1)
         padding = (ids.shape[1] - tokens).tolist()
-        trained = np.count_nonzero((labels != IGNORED) & ~real, axis=1).tolist()
+        trained = np.count_nonzero((labels != IGNORED) & (own != IGNORED) & ~real, axis=1).tolist()
         ids, labels, ends = ids[real], labels[real], tokens.cumsum().tolist()
         if starts is None:
-            return [
+            edges = [0, *ends]
+            sequences = [
                 BatchSequence(ids[start:end], labels[start:end], padding[row], trained[row])
-                for row, (start, end) in enumerate(pairwise([0, *ends]))
+                for row, (start, end) in enumerate(pairwise(edges))
             ]
-        edges = sorted({0, *ends, *np.flatnonzero(starts[real]).tolist()})
-        of_row = {end: (padding[row], trained[row]) for row, end in enumerate(ends) if tokens[row]}
-        return [
-            BatchSequence(ids[start:end], labels[start:end], *of_row.get(end, (0, 0)))
-            for start, end in pairwise(edges)
-        ]
+        else:
+            edges = sorted({0, *ends, *np.flatnonzero(starts[real]).tolist()})
+            of_row = {end: (padding[row], trained[row]) for row, end in enumerate(ends) if tokens[row]}
+            sequences = [
+                BatchSequence(ids[start:end], labels[start:end], *of_row.get(end, (0, 0)))
+                for start, end in pairwise(edges)
+            ]
+        if targets is None:
+            return sequences
+        targets = targets[real]
+        for at, (start, end) in enumerate(pairwise(edges)):
+            # In a pack that was shifted as a whole, the last target is the next sequence's first token.
+            if start < end and targets[end - 1] != IGNORED and (end in ends or targets[end - 1] != ids[end]):
+                sequences[at] = sequences[at].followed_by(targets[end - 1])
+                if end not in ends:
+                    labels[end] = IGNORED
+        return sequences
 
     def _labels(self, ids: Matrix, mask: Matrix | None, columns: Columns, part: str) -> Matrix:
         labels = columns.get(f"{part}labels")
@@ -115,16 +137,33 @@ class Unbatcher:
             labels = np.where(_fitted(ids, own, name), labels, IGNORED)
         return labels.astype(np.int64)
 
-    def _without_mask(self, ids: Matrix, labels: Matrix, starts: Matrix | None) -> Matrix:
-        """The real tokens where no mask shows all the padding: it is untrained pad tokens at a row's end."""
-        padding = (labels == IGNORED) & (ids == self._pad)
-        if starts is not None:  # There it counts as sequences of its own, so it begins at a start.
-            padding |= (labels == IGNORED) & starts & (ids == ids[:, -1:])
-        padding = np.logical_and.accumulate(padding[:, ::-1], axis=1)[:, ::-1]
-        if starts is not None:
-            padding &= np.logical_or.accumulate(padding & starts, axis=1)
-        real: Matrix = ~padding
-        return real
+    def _right_padding(self, ids: Matrix, labels: Matrix) -> Matrix:
+        """Untrained ids at a row's end: the pad id, 0, or one that repeats right after a trained token."""
+        run = _at_end((labels == IGNORED) & (ids == ids[:, -1:]))
+        repeats = (labels[:, :-2] != IGNORED) & run[:, 1:-1]
+        fillers = [*{0, self._pad or 0}, *ids[:, 1:-1][repeats]]
+        return run & np.isin(ids[:, -1:], fillers)
+
+    def _left_padding(self, ids: Matrix, labels: Matrix) -> Matrix:
+        """Untrained pad ids or zeros at a row's start. One that begins every row may be the BOS."""
+        first = ids[:, :1]
+        is_filler = (labels == IGNORED) & (ids == first) & np.isin(first, (0, self._pad or 0))
+        counts = np.logical_and.accumulate(is_filler, axis=1).sum(axis=1, keepdims=True)
+        if counts.size and counts.min():
+            counts -= (first == self._bos) | ((first != self._pad) & (counts.min() == 1))
+        padding: Matrix = np.arange(ids.shape[1]) < counts
+        return padding
+
+    def _pack_padding(self, ids: Matrix, labels: Matrix, starts: Matrix) -> Matrix:
+        """No mask shows it all. It counts as sequences of its own, so it begins at a start."""
+        padding = _at_end((labels == IGNORED) & ((ids == self._pad) | (starts & (ids == ids[:, -1:]))))
+        padding &= np.logical_or.accumulate(padding & starts, axis=1)
+        return padding
+
+
+def _at_end(marks: Matrix) -> Matrix:
+    """The marks that reach their row's end without a gap."""
+    return np.logical_and.accumulate(marks[:, ::-1], axis=1)[:, ::-1]
 
 
 def _starts(ids: Matrix, mask: Matrix | None, columns: Columns) -> Matrix | None:
