@@ -122,7 +122,9 @@ def test_pieces_of_conversations_fit_and_train_each_reply_once(
                 elif message not in messages:
                     assert message["role"] == "tool" and "[..." in message["content"]
                     assert len(auto_tokenizer(qwen3).encode(message["content"])) <= trim
-    assert not kept or tokstat.check(kept, fail_on=FAULTS_OF_ORDER, **options)["passed"]
+    # These two templates end a reply with a token that Qwen3's tokenizer lacks.
+    ignore = ["never_stops"] if template in ("gptoss", "llama3_1") else []
+    assert not kept or tokstat.check(kept, fail_on=FAULTS_OF_ORDER, ignore=ignore, **options)["passed"]
 
 
 PARTS = [
