@@ -338,6 +338,70 @@ def test_a_column_that_only_has_the_name_of_a_read_one_is_kept(turns, others):
     assert convert([turns | others])[1] == [{"messages": [HI, HELLO]} | others]
 
 
+def text(words, **more):
+    return {"type": "text", "text": words, **more}
+
+
+def event(role, words, **more):
+    return {"type": role, "message": say(role, words), **more}
+
+
+CACHED = {"cache_control": {"type": "ephemeral"}}
+HIDDEN = {"type": "redacted_thinking", "data": "abc"}
+UNREAD = [
+    ("messages", [say("user", [text("Hi", **CACHED)]), HELLO]),
+    ("messages", [HI, say("assistant", [text("Hel", citations=[{"url": "a"}]), text("lo")])]),
+    ("messages", [HI, say("assistant", [HIDDEN, text("Hello")])]),
+    ("messages", [say("user", [{"text": "Hi"}, {"cachePoint": {"type": "default"}}]), HELLO]),
+    ("messages", [{"type": "human", "content": "Hi"}, {"type": "ai", "content": "Hello", "id": "run-1"}]),
+    ("events", [event("user", "Hi", timestamp="noon"), event("assistant", "Hello")]),
+    ("events", [event("user", "Hi"), event("user", "Look.", isSidechain=True), event("assistant", "Hello")]),
+    ("tools", [{"type": "web_search"}]),
+]
+
+
+@pytest.mark.parametrize("spell", [list, json.dumps])
+@pytest.mark.parametrize(("key", "value"), UNREAD)
+def test_what_is_not_read_inside_turns_is_kept(key, value, spell):
+    record = {key: spell(value)} | ({"messages": [HI, HELLO]} if key == "tools" else {})
+    assert convert([record])[1] == [{"messages": [HI, HELLO], f"original_{key}": json.dumps(value)}]
+
+
+def test_unread_parts_are_kept_in_a_request_a_bare_list_and_a_mixture(tmp_path):
+    turns = UNREAD[0][1]
+    kept = {"messages": [HI, HELLO], "original_messages": json.dumps(turns)}
+    assert convert(write_jsonl(tmp_path / "lists.jsonl", [turns]))[1] == [kept]
+    assert convert([{"params": {"messages": turns}}])[1][0]["original_params"] == {
+        "messages": json.dumps(turns)
+    }
+    sources = [
+        write_jsonl(tmp_path / "a.jsonl", [{"messages": turns}]),
+        write_jsonl(tmp_path / "b.jsonl", [{"instruction": "Sun?", "output": "No."}]),
+    ]
+    tokstat.mix(
+        {str(one): 0.5 for one in sources}, budget=2, by="samples", output="mix.jsonl", model=SMOL, workers=1
+    )
+    assert any(kept.items() <= one.items() for one in read_jsonl("mix.jsonl"))
+
+
+def test_turns_that_are_read_whole_are_not_kept_twice():
+    used = {"type": "tool_use", "id": "a", "name": NAME, "input": {"port": "north"}}
+    result = {"type": "tool_result", "tool_use_id": "a", "content": "Low."}
+    turns = [say("user", [text("H"), text(""), text("i")]), say("assistant", [used]), say("user", [result])]
+    _, (record,) = convert([{"messages": [*turns, HELLO], "tools": json.dumps(TOOLS)}])
+    assert record.keys() == {"messages", "tools"}
+
+
+def test_nested_rollouts_convert_through_fields(shared, qwen3):
+    path, request = shared / "corpus/nemo-gym/ns_tools_rollouts.jsonl", "responses_create_params"
+    fields = {"messages": f"{request}.input", "response": "response.output", "tools": f"{request}.tools"}
+    _, written = convert(path, model=qwen3, fields=fields)
+    lengths = [len(stored_ids(auto_tokenizer(qwen3), record)[0]) for record in written]
+    assert sum(lengths) == tokstat.analyze(path, model=qwen3, fields=fields, workers=1)["total_tokens"]["sum"]
+    for stored, record in zip(read_jsonl(path), written, strict=True):
+        assert json.loads(record["original_response"]["output"]) == stored["response"]["output"]
+
+
 def test_a_reply_that_is_json_is_no_column_with_a_rest():
     reply = '{"a": 1, "b": [{"c": 2}]}'
     assert convert([{"question": "Hi", "answer": reply}])[1] == [{"messages": [HI, say("assistant", reply)]}]

@@ -172,7 +172,7 @@ class ShapeConverter:
             return Conversion(stored, RecordError(_OWN_COLUMNS) if self.to else stored)
         if isinstance(sample, TokenIds | Passages) and not self.to:  # These have no other shape.
             return Conversion(stored, stored)
-        columns = other_columns(stored, self.format, self.fields)
+        columns = other_columns(stored, self.format, self.fields, in_turns=True)
         if sample.sides[0].shape == "kto" and not reads_labels:
             return Conversion(stored, RecordError(_UNREAD_LABEL), sample, is_final=True)
         if not (codec.is_templated or self.to or _is_strings(stored, sample)):
@@ -255,7 +255,7 @@ def _reads_any(codec: Codec, stored: Any, columns: Record, usual: Sample) -> boo
         sample = codec.read(stored)
     except RecordError:
         return False
-    if not differs(usual, sample):
+    if not isinstance(stored, Mapping) or not differs(usual, sample):
         return False
     try:
         return differs(sample, codec.read({key: one for key, one in stored.items() if key not in columns}))
