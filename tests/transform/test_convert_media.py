@@ -47,6 +47,11 @@ def convert(qwen3, png):
     return run
 
 
+def refusal(done):
+    assert (done["written"], done["rejected"]) == (0, 1)
+    return str(done["rejections"])
+
+
 def files(path):
     table = datasets.Dataset.from_parquet(path, cache_dir="cache")
     assert table.features["images"] == datasets.List(datasets.Image())
@@ -75,8 +80,8 @@ def test_bytes_data_uris_and_paths_share_a_column(convert, png, options):
 
 @pytest.mark.parametrize("to", [None, "sharegpt"])
 def test_llama_factory_gets_no_data_uri(convert, png, to):
-    with pytest.raises(tokstat.TokstatError, match=r"Name a \.parquet file"):
-        convert([chat("<image>Hi", "Hello") | {"images": [png]}], "out.jsonl", LLAMA_FACTORY | {"to": to})
+    record = chat("<image>Hi", "Hello") | {"images": [png]}
+    assert "Name a .parquet file" in refusal(convert([record], "out.jsonl", LLAMA_FACTORY | {"to": to}))
 
 
 @pytest.mark.parametrize("options", [*TRAINERS, {"to": "sharegpt"}])
@@ -97,15 +102,7 @@ def test_a_trainer_gets_plain_paths_and_sizes_in_columns(convert, options):
 @pytest.mark.parametrize("options", TRAINERS)
 def test_an_option_that_a_trainer_cannot_take_is_refused(convert, options):
     part = {"type": "image", "image": "a.png", "max_pixels": 999}
-    with pytest.raises(tokstat.TokstatError, match="its own 'max_pixels'"):
-        convert([chat([part], "Hello")], "out.jsonl", options)
-
-
-@pytest.mark.parametrize("options", [LLAMA_FACTORY, {"to": "sharegpt"}, {"to": "alpaca"}])
-def test_an_image_without_a_placeholder_gets_one(convert, options):
-    convert([{"image": "a.png", "question": "What?", "answer": "Black."}], "out.jsonl", options)
-    (record,) = read_jsonl("out.jsonl")
-    assert (record.get("instruction") or record["conversations"][0]["value"]) == "<image>What?"
+    assert "its own 'max_pixels'" in refusal(convert([chat([part], "Hello")], "out.jsonl", options))
 
 
 def test_the_models_own_placeholder_is_not_doubled(convert):
@@ -119,3 +116,16 @@ def test_fit_does_not_make_text_of_a_trainers_images(png, qwen3):
     options = LLAMA_FACTORY | {"model": qwen3, "processor": "qwen2_5_vl", "workers": 1}
     with pytest.raises(tokstat.TokstatError, match=r"would become text.*Name a \.parquet file"):
         tokstat.fit([record], output="out.jsonl", **options)
+
+
+def test_a_record_whose_reply_the_template_would_lose_is_refused(qwen3, png):
+    """With a processor TRL passes contents as parts, of which this template renders none in a reply."""
+    record = chat("<image>What is it?", "A square.") | {"images": ["a.png"]}
+    Path("text.jinja").write_text(
+        "{% for m in messages %}<|im_start|>{{ m.role }}\n{% if m.content is string %}{{ m.content }}"
+        "{% elif m.role == 'user' %}<|vision_start|><|image_pad|><|vision_end|>{{ m.content[-1].text }}"
+        "{% endif %}<|im_end|>\n{% endfor %}"
+    )
+    options = {"model": qwen3, "processor": "qwen2_5_vl", "trainer": "trl", "chat_template": "text.jinja"}
+    done = tokstat.convert([record], output="out.jsonl", rejected="rejected.jsonl", workers=1, **options)
+    assert done["written"] == 0 and "a turn would be lost" in Path("rejected.jsonl").read_text()

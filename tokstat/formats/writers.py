@@ -241,7 +241,8 @@ def _flat_call(call: Record) -> Record:
     with suppress(ValueError, RecursionError):
         if isinstance(arguments, str) and json_text(parsed := json.loads(arguments)) == arguments:
             arguments = parsed
-    return {"name": name, "arguments": arguments} | ({"id": call["id"]} if "id" in call else {})
+    others = {key: value for key, value in call.items() if key not in ("type", "function")}
+    return {"name": name, "arguments": arguments} | others
 
 
 def write_alpaca(sample: Sample, columns: Record) -> Record:

@@ -203,10 +203,9 @@ class ShapeConverter:
                 continue
             fault = loss_in_conversion(one.sample, read, not counter.recipe.trainer.infers_labels)
             if self.to in (None, "messages", "prompt-completion"):  # The template must take these as stored.
-                reshaped = (
-                    found.message for found in measured.findings.get(at, ()) if found.code == "reshaped"
-                )
-                fault = fault or next((f"the template raises unless: {why}" for why in reshaped), None)
+                causes = {"reshaped": "the template raises unless", "lost_turn": "a turn would be lost"}
+                found = (own for own in measured.findings.get(at, ()) if own.code in causes)
+                fault = fault or next((f"{causes[own.code]}: {own.message}" for own in found), None)
             if _is_rendered(one.sample, counter) and not isinstance(one.record.get("prompt"), str):
                 fault = "its text is in the model's chat format already, and would be put in it twice"
             if fault:
