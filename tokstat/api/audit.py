@@ -33,7 +33,7 @@ from tokstat.run.runner import Run
 from tokstat.settings.commands import AuditSettings, RuleSettings
 from tokstat.trainers.setup import Recipe
 
-Opener = Callable[[Path], AbstractContextManager[tuple[Description, Iterator[Any]]]]
+EpochOpener = Callable[[Path], AbstractContextManager[tuple[Description, Iterator[Any]]]]
 _FIRST_ROWS, _MOST_ROWS = 2, 4
 _LONGEST_STRETCH = 240
 """In characters. The middle of a longer one is left out."""
@@ -63,7 +63,7 @@ def audit_command(command: Sequence[str], settings: AuditSettings) -> Report:
     return _audit(partial(run_command, command), settings, command)
 
 
-def _audit(open_source: Opener, given: AuditSettings, command: Sequence[str] = ()) -> Report:
+def _audit(open_source: EpochOpener, given: AuditSettings, command: Sequence[str] = ()) -> Report:
     settings, reports = RuleSettings.taken_from(given), as_list(given.output)
     choices = RecordRules(settings, blocking=True).choices()
     check_suffixes(reports)

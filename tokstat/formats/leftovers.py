@@ -37,8 +37,8 @@ _TEXTS = (
     *(*layout.REASONING_KEYS, *layout.MEDIA_KEYS, "instructions", "history", "text"),
 )
 
-StoredColumns = Mapping[Any, Any]
-ColumnTest = Callable[[Any, Sample, StoredColumns], bool]
+StoredCells = Mapping[Any, Any]
+ColumnTest = Callable[[Any, Sample, StoredCells], bool]
 """Whether a column's value adds nothing to the conversation."""
 
 
@@ -68,7 +68,7 @@ def _column(key: Any) -> tuple[str, ColumnTest]:
     return name, _TESTS.get(name, _is_bookkeeping if _BOOKKEEPING.fullmatch(name) else lambda *_: False)
 
 
-def _is_bookkeeping(value: Any, sample: Sample, stored: StoredColumns) -> bool:
+def _is_bookkeeping(value: Any, sample: Sample, stored: StoredCells) -> bool:
     """The `url` of a picture is a media file."""
     if isinstance(value, dict):
         return value.keys() == {"$oid"}  # MongoDB's id.
@@ -77,7 +77,7 @@ def _is_bookkeeping(value: Any, sample: Sample, stored: StoredColumns) -> bool:
     return not value.partition("?")[0].lower().endswith(MEDIA_SUFFIXES)
 
 
-def _is_provenance(value: Any, sample: Sample, stored: StoredColumns) -> bool:
+def _is_provenance(value: Any, sample: Sample, stored: StoredCells) -> bool:
     """A `source` is an input beside a target, and may be one beside a column that holds the prompt."""
     if any(_TARGET.fullmatch(str(key)) for key in stored) or not _is_bookkeeping(value, sample, stored):
         return False
@@ -85,7 +85,7 @@ def _is_provenance(value: Any, sample: Sample, stored: StoredColumns) -> bool:
     return is_identifier or not any(_is_instruction(one, sample, stored) for one in stored.values())
 
 
-def _is_held(value: Any, sample: Sample, stored: StoredColumns) -> bool:
+def _is_held(value: Any, sample: Sample, stored: StoredCells) -> bool:
     if _is_instruction(value, sample, stored) if type(value) is str else _are_its_turns(value, sample):
         return True
     texts, kept_keys = set[Any](), set(MARK_KEYS)
@@ -136,7 +136,7 @@ def _consists_of(value: Any, texts: set[Any], kept_keys: set[str]) -> bool:
     return all(key in kept_keys or _consists_of(item, texts, kept_keys) for key, item in value.items())
 
 
-def _is_reply(value: Any, sample: Sample, stored: StoredColumns) -> bool:
+def _is_reply(value: Any, sample: Sample, stored: StoredCells) -> bool:
     """An answer that only equals an earlier turn, such as a worked example's, is a label."""
     messages = messages_of(side := sample.sides[0])
     if side.shape == "prompt-only":
@@ -147,7 +147,7 @@ def _is_reply(value: Any, sample: Sample, stored: StoredColumns) -> bool:
     return bool(last["role"] == "assistant" and last["content"] == str(value))
 
 
-def _is_instruction(value: Any, sample: Sample, stored: StoredColumns) -> bool:
+def _is_instruction(value: Any, sample: Sample, stored: StoredCells) -> bool:
     """Whether it is the last request, or one of Alpaca's two columns that make it."""
     if type(value) is not str:
         return False
@@ -163,11 +163,11 @@ def _is_instruction(value: Any, sample: Sample, stored: StoredColumns) -> bool:
     return False
 
 
-def _texts_of(stored: StoredColumns) -> list[str]:
+def _texts_of(stored: StoredCells) -> list[str]:
     return [value for value in stored.values() if type(value) is str]
 
 
-def _are_its_tools(value: Any, sample: Sample, stored: StoredColumns) -> bool:
+def _are_its_tools(value: Any, sample: Sample, stored: StoredCells) -> bool:
     if not (isinstance(side := sample.sides[0], Conversation) and side.tools):
         return isinstance(value, str) and value == "[]"
     return sum(filled(stored.get(key)) for key in layout.TOOL_KEYS) <= 1

@@ -38,7 +38,7 @@ from tokstat.trainers.ms_swift.records import parse_tools
 from tokstat.trainers.ms_swift.rounds import Round, RoundWriter, stripped
 from tokstat.trainers.ms_swift.weights import SCALES, TRAINED, WEIGHT_BITS, weigh, weight_flags
 
-Stretch = list[CodedText]
+WeightRun = list[CodedText]
 """A run of text with one loss weight."""
 
 
@@ -127,7 +127,7 @@ class SwiftRenderer(PromptRenderer):
             parts = [(text, _in_document(code)) for text, code in parts]
         return self.finish(parts, findings, self._around if parts else None)
 
-    def _write(self, dialogue: Conversation, findings: list[Finding]) -> list[Stretch]:
+    def _write(self, dialogue: Conversation, findings: list[Finding]) -> list[WeightRun]:
         prompt, flags, write = self._format, self._flags, self.write
         rounds, system = self._prepare(dialogue, findings)
         opening = write(prompt.start, flags)
@@ -254,7 +254,9 @@ class SwiftRenderer(PromptRenderer):
             findings.append(Finding("dropped_content", "the tool format takes the place of the system text"))
         return [(tools.without_system, code), *listed]
 
-    def _weigh_reply(self, parts: list[CodedText], message: Message, usually_trained: bool) -> list[Stretch]:
+    def _weigh_reply(
+        self, parts: list[CodedText], message: Message, usually_trained: bool
+    ) -> list[WeightRun]:
         """A message's own `loss` and `loss_scale` win."""
         loss, weight = message.get("loss"), message.get("loss_scale")
         if not (usually_trained if loss is None else loss):
@@ -264,7 +266,7 @@ class SwiftRenderer(PromptRenderer):
         flip = TRAINED ^ weight_flags(weight)
         return [[(text, code ^ flip) for text, code in parts]]
 
-    def _ending(self, last: Round, dialogue: Conversation) -> Stretch:
+    def _ending(self, last: Round, dialogue: Conversation) -> WeightRun:
         code = turn_code(last.last_index, "assistant")
         if last.replies:
             ended = (self._around and self._around[1]) or joined(last.replies[-1][0]).endswith(
@@ -302,7 +304,7 @@ def _fit_gemma3(rounds: list[Round], system: list[CodedText] | None) -> None:
             this.replies[0] = (stripped(this.replies[0][0], characters="\n"), this.replies[0][1])
 
 
-def _tighten_before_calls(stretches: list[Stretch]) -> None:
+def _tighten_before_calls(stretches: list[WeightRun]) -> None:
     """GLM's header and empty reasoning lose their newline before tool calls and at the very end."""
     stretches[:] = [stretch for stretch in stretches if joined(stretch)]
     texts = [*map(joined, stretches), "<|observation|>"]
