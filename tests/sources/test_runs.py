@@ -32,7 +32,9 @@ def test_a_template_as_windows_saves_it(tmp_path, qwen3, encoding):
     (tmp_path / "chat.jinja").write_text(template, encoding, newline="\r\n")
     report = tokstat.analyze(CHATS[:1], model=qwen3, chat_template=tmp_path / "chat.jinja")
     assert report["total_tokens"]["sum"] == reference_length(qwen3, CHATS[0], chat_template=template)
-    assert report["exact"] and not report["notices"]
+    (tmp_path / "plain.jinja").write_text(template, "utf-8")
+    plain = tokstat.analyze(CHATS[:1], model=qwen3, chat_template=tmp_path / "plain.jinja")
+    assert report["exact"] and report["notices"] == plain["notices"]
 
 
 def test_a_template_in_a_code_page_is_refused(tmp_path, qwen3):

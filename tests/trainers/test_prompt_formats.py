@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from itertools import chain
 
 import pytest
 
@@ -103,7 +104,7 @@ def test_a_mixture_of_all_the_records_has_the_tokens_that_the_real_trainer_kept(
 ):
     monkeypatch.chdir(trainer_cases(trainer)[name])
     recorded = load(trainer)
-    kept = [max(sides, key=len) for sides in masks(recorded["cases"][name])]  # Of a pair, the longer side.
+    kept = [[*chain(*sides)] for sides in masks(recorded["cases"][name])]  # Of a pair, both sides.
     samples = recorded["records"] if name.startswith("pt-") else len(kept)  # Sliced documents are one row.
     options = {"trainer": trainer, "trainer_config": "config.json", "workers": 1}
     mixed = tokstat.mix({"d.jsonl": 1}, budget=samples, by="samples", output=tmp_path / "o.jsonl", **options)
