@@ -24,6 +24,7 @@ from tokstat.trainers.base import Encoder
 from tokstat.trainers.setup import Recipe
 
 _NOTHING = Segments.of([])
+_READY = (Conversation, Document)
 
 
 class Rendering:
@@ -75,8 +76,8 @@ class Rendering:
             try:
                 if isinstance(value, RecordError):
                     raise value
-                sample = value if type(value) in (Conversation, Document) else read(value)
-                for side in sample.sides:
+                sample = value if type(value) in _READY else read(value)
+                for side in (sample,) if type(sample) is Conversation else sample.sides:
                     segments, expanded = side.rendered or render(side), None
                     if segments.verbatim or type(side) is not Conversation:
                         segments = self._with_turns(side, segments)

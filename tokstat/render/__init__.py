@@ -11,7 +11,15 @@ from tokstat.render.base import Placeholders, Renderer, RenderSetup
 from tokstat.samples import Document, Side
 from tokstat.segments import Segments
 
-__all__ = ["Placeholders", "RenderChat", "RenderSetup", "Renderer", "open_renderer", "open_template"]
+__all__ = [
+    "Placeholders",
+    "RenderChat",
+    "RenderSetup",
+    "Renderer",
+    "open_chat",
+    "open_renderer",
+    "open_template",
+]
 
 RenderChat = Callable[[Conversation], Segments]
 _RENDERERS = {
@@ -30,9 +38,14 @@ def _open(name: str, setup: RenderSetup) -> RenderChat:
     return renderer.render
 
 
-def open_renderer(setup: RenderSetup) -> Callable[[Side], Segments]:
-    """Renders a conversation by the run's method, and a document or token ids as they are."""
-    chat = _open("mistral" if setup.spell and setup.method == "template" else setup.method, setup)
+def open_chat(setup: RenderSetup) -> RenderChat:
+    """Renders a conversation by the run's method."""
+    return _open("mistral" if setup.spell and setup.method == "template" else setup.method, setup)
+
+
+def open_renderer(setup: RenderSetup, chat: RenderChat | None = None) -> Callable[[Side], Segments]:
+    """Renders a conversation as `open_chat` does, and a document or token ids as they are."""
+    chat = chat or open_chat(setup)
 
     def render(side: Side) -> Segments:
         if isinstance(side, Conversation):

@@ -11,7 +11,7 @@ from tokstat.conversation import Conversation
 from tokstat.formats import Codec, make_parser
 from tokstat.formats.writers import MessagesWriter
 from tokstat.notices import CONVERSATION, NoticeAbout
-from tokstat.render import RenderSetup, open_renderer
+from tokstat.render import RenderSetup, open_chat, open_renderer
 from tokstat.render.documents import joined
 from tokstat.render.markers import TAG_STARTS, ChatMarkers
 from tokstat.samples import Side
@@ -69,17 +69,19 @@ def _notices(model: Model, settings: CounterSettings) -> Iterator[str]:
 
 
 def _open(from_end: bool, format: str | None, fields: Mapping[str, str], setup: RenderSetup) -> Encoder:
-    render = open_renderer(setup)
+    render = open_renderer(setup, chat := open_chat(setup))
     markers = ChatMarkers(setup, render)
 
     def render_with_cue(side: Side) -> Segments:
-        if side.shape not in _MAY_BE_STRINGS or not isinstance(side, Conversation):
+        if not isinstance(side, Conversation):
             return render(side)
+        if side.shape not in _MAY_BE_STRINGS:
+            return chat(side)
         prompt = side.messages[0]["content"]
         is_marked_up = type(prompt) is str and prompt[:1] in TAG_STARTS and _is_strings(side)
         if is_marked_up and markers.opens(prompt):
             return joined(side, setup)
-        segments = render(side)
+        segments = chat(side)
         if is_marked_up:
             segments.findings += markers.foreign(prompt)
         if side.shape == "prompt-only" and setup.method == "template":
