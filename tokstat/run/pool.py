@@ -63,7 +63,7 @@ def _new_pool(workers: int, environment: dict[str, str], fork: bool) -> Iterator
     # script or a notebook works, and no tokenizer's threads are forked.
     from loky import ProcessPoolExecutor
 
-    pool = None
+    pool, threads = None, {*threading.enumerate()}
     try:
         with _signals_blocked(trackers=not fork):
             pool = ProcessPoolExecutor(
@@ -78,6 +78,11 @@ def _new_pool(workers: int, environment: dict[str, str], fork: bool) -> Iterator
     finally:
         if pool:
             pool.shutdown(wait=True, kill_workers=True)
+            # This thread can be the last to hold the pool's semaphores. If the interpreter exits while it
+            # frees one, loky's resource tracker prints a warning.
+            for thread in {*threading.enumerate()} - threads:
+                if thread.name == "QueueFeederThread":
+                    thread.join(timeout=1)
 
 
 @contextmanager
