@@ -7,7 +7,7 @@ from typing import Any, BinaryIO
 
 from tokstat.sources.model import Damage, Raw
 from tokstat.sources.sink import Sink, to_json
-from tokstat.sources.webdataset import PATH_KEYS, MemberBytes, TarSample, split_name
+from tokstat.sources.webdataset import PATH_KEYS, MemberBytes, TarSample, map_leaves, split_name
 
 
 class SampleCopier(Sink):
@@ -65,10 +65,6 @@ def _take_apart(
     members: dict[str, bytes] = {}
 
     def with_names(value: Any, name: str) -> Any:
-        if isinstance(value, dict):
-            return {inner: with_names(item, inner) for inner, item in value.items()}
-        if isinstance(value, list):
-            return [with_names(item, name) for item in value]
         if isinstance(value, MemberBytes) and name in PATH_KEYS:
             members[value.extension] = value
             return value.extension if value.named == value.extension else f"{key}.{value.extension}"
@@ -85,5 +81,5 @@ def _take_apart(
         elif isinstance(value, str) and extension in texts and f".{name}" not in row:
             members[extension] = value.encode()
         elif name != "__key__" or not _has_key(row):
-            rest[name] = with_names(value, name)
+            rest[name] = map_leaves(with_names, value, name)
     return rest, members

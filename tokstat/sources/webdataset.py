@@ -3,7 +3,7 @@
 import posixpath
 import re
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -61,6 +61,15 @@ def split_name(name: str) -> tuple[str, str]:
 def _read_samples(samples: list[TarSample], line: int, options: ReadOptions) -> Batch:
     values = [decode_sample(sample, options) for sample in samples]
     return Batch(values, list(range(line, line + len(values))), raw=Raw(records=samples))
+
+
+def map_leaves(change: Callable[[Any, str], Any], value: Any, key: str) -> Any:
+    """A copy in which `change` has replaced all but the dicts and lists. It also gets the nearest key."""
+    if isinstance(value, dict):
+        return {name: map_leaves(change, item, name) for name, item in value.items()}
+    if isinstance(value, list):
+        return [map_leaves(change, item, key) for item in value]
+    return change(value, key)
 
 
 def decode_sample(sample: TarSample, options: ReadOptions) -> Any:
@@ -160,17 +169,13 @@ def _with_media(record: dict[str, Any], media: list[tuple[str, str, bytes]]) -> 
     placed: dict[str, str] = {}
 
     def place(value: Any, key: str) -> Any:
-        if isinstance(value, dict):
-            return {name: place(item, name) for name, item in value.items()}
-        if isinstance(value, list):
-            return [place(item, key) for item in value]
         if key in PATH_KEYS and isinstance(value, str) and value in by_name:
             kind, name, data = by_name[value]
             placed[name] = kind
             return _member(data, name, value)
         return value
 
-    record = place(record, "") if media else record
+    record = map_leaves(place, record, "") if media else record
     named = set(placed.values())
     record |= {
         split_name(name)[1]: data for kind, name, data in media if kind in named and name not in placed
