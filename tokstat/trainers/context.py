@@ -136,7 +136,8 @@ class Context:
     def draw(self, selections: Sequence[Selection], records: int) -> list[Selection]:
         """`records` at random. Where there are too few, all are repeated and the rest are drawn."""
         sizes = [*map(self._available, selections)]
-        repeats, rest = divmod(records, left := sum(sizes)) if any(sizes) else (0, left := 0)
+        left = sum(sizes)
+        repeats, rest = divmod(records, left) if left else (0, 0)
         if repeats > _MOST_REPEATS:
             raise TokstatError(f"drawing {records:,} of {left:,} records repeats them over 1,000 times.")
         drawn = [*selections] * repeats
