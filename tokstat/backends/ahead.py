@@ -12,16 +12,19 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
 import orjson
 
 from tokstat.backends import cache
-from tokstat.backends.pipeline import Pipeline, steps
+from tokstat.backends.pipeline import steps
 
-EngineChoice = tuple[str, dict[str, bytes]]
-"""An engine's name, and the files that it starts from."""
-EarlyChoice = Callable[[Pipeline], EngineChoice | None]
-"""Waits for the other process, if it is working on this pipeline."""
+if TYPE_CHECKING:
+    from tokstat.backends.selection import Choice
+
+EarlyChoice = Callable[[bytes], "Choice | None"]
+"""Waits for the other process, if it is working on this serialized pipeline."""
+_VOCABULARY = b',"vocab":{'
 _START = (
     "import sys; sys.path[:] = sys.argv[2:]; from tokstat.backends.ahead import _choose; _choose(sys.argv[1])"
 )
@@ -44,24 +47,31 @@ def choosing(file: Path) -> Iterator[EarlyChoice]:
                 output = stack.enter_context(process).stdout
                 stack.callback(process.kill)
 
-        def result(pipeline: Pipeline) -> EngineChoice | None:
+        def result(serialized: bytes) -> "Choice | None":
             with suppress(EOFError, pickle.UnpicklingError):
-                if output and _digest(pipeline) == pickle.load(output):
-                    choice: EngineChoice | None = pickle.load(output)
+                if output and _digest(serialized) == pickle.load(output):
+                    choice: Choice | None = pickle.load(output)
                     return choice
             return None
 
         yield result
 
 
-def _digest(pipeline: Pipeline) -> str:
-    """Of all that decides a text's ids and offsets. Only a post-processor acts on `trim_offsets`."""
+def _digest(serialized: bytes) -> str | None:
+    """Of all that decides a text's ids and offsets. None for Unigram, whose scores do not survive a file.
+
+    The vocabulary and the merges come last, and are not parsed. Only a post-processor acts on `trim_offsets`.
+    """
+    settings, _, vocabulary = serialized.rpartition(_VOCABULARY)
+    try:
+        pipeline = orjson.loads(settings + b"}}")
+    except orjson.JSONDecodeError:
+        return None
     model = {key: None if value == "" else value for key, value in pipeline["model"].items()}
     splitters = [step | {"trim_offsets": None} for step in steps(pipeline, "pre_tokenizer")]
     trimmers = [step for step in steps(pipeline, "post_processor") if step.get("trim_offsets")]
-    return cache.digest(
-        orjson.dumps([model, steps(pipeline, "normalizer"), splitters, trimmers, pipeline["added_tokens"]])
-    )
+    decisive = [model, steps(pipeline, "normalizer"), splitters, trimmers, pipeline["added_tokens"]]
+    return cache.digest(orjson.dumps(decisive) + vocabulary)
 
 
 def _choose(file: str) -> None:
@@ -81,7 +91,6 @@ def _choose(file: str) -> None:
     loaded = Tokenizer.from_file(file)
     loaded.no_truncation()
     loaded.no_padding()
-    pipeline = orjson.loads(loaded.to_str())
-    if pipeline["model"]["type"] != "Unigram":  # Its scores are changed before an engine gets them.
-        send(_digest(pipeline))
-        send(selection.for_pipeline(pipeline, TokenizersBackend(loaded)))
+    if digest := _digest(serialized := loaded.to_str().encode()):
+        send(digest)
+        send(selection.choose(serialized, TokenizersBackend(loaded)))

@@ -56,8 +56,8 @@ def assigned() -> str:
 @cache
 def reserved() -> str:
     """The unassigned code points among the scripts in use today, which damaged text is likeliest to hold."""
-    codes = np.setdiff1d(np.r_[:0xD800, 0xE000:0x10000, 0x1F000:0x20000], code_points(assigned()))
-    return "".join(map(chr, codes.tolist()))
+    codes = np.r_[:0xD800, 0xE000:0x10000, 0x1F000:0x20000]
+    return "".join(map(chr, codes[~np.isin(codes, code_points(assigned()))].tolist()))
 
 
 def table(*, unassigned: bool, nfc: bool) -> Kinds:

@@ -20,7 +20,7 @@ from tokstat.backends.screening import Window, compose, screen, windows_around
 from tokstat.text import any_of
 
 # The files of a cache entry.
-PLAN = "plan.json"
+PIPELINE, PLAN = "tokenizer.json", "plan.json"
 ENGINE_PIPELINE, RANKS = "engine.json", "ranks.tiktoken"
 KINDS, WIDTHS, SUSPECTS = "characters.bin", "widths.bin", "suspects.bin"
 BREAKS = "breaks.bin"

@@ -10,6 +10,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
@@ -42,11 +43,14 @@ def make_table(spellings: Sequence[bytes]) -> tuple[int, int, bytes] | None:
     kinds = np.fromiter(map(_kind, range(_CODES)), np.uint8)
     starting, ending = defaultdict(list), defaultdict(list)
     for code in np.flatnonzero(kinds == _LETTER).tolist():
+        letter = chr(code).encode()
         for length in (1, 2, 3):  # A token can hold part of a letter.
-            starting[chr(code).encode()[:length]].append(code)
-            ending[chr(code).encode()[-length:]].append(code)
+            starting[letter[:length]].append(code)
+            ending[letter[-length:]].append(code)
     pairs: list[tuple[int, int]] = []
-    for end, start in {found for token in spellings for found in _ACROSS.findall(token)}:
+    for end, start in {
+        found for token in filterfalse(bytes.isascii, spellings) for found in _ACROSS.findall(token)
+    }:
         if len(pairs) + len(ending[end]) * len(starting[start]) > _MOST_PAIRS:
             return None
         pairs += [(left, right) for left in ending[end] for right in starting[start]]

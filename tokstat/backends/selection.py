@@ -7,7 +7,7 @@ from dataclasses import asdict, replace
 from itertools import accumulate, pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
@@ -16,7 +16,16 @@ from tokstat.backends import characters, engines, fast, long_words, probes
 from tokstat.backends.base import Backend
 from tokstat.backends.characters import DOUBTFUL, Kinds
 from tokstat.backends.fast import EnginePlan, FastBackend
-from tokstat.backends.pipeline import LEAD, LOWER, UPPER, Pipeline, marks_spaces, steps
+from tokstat.backends.pipeline import (
+    LEAD,
+    LOWER,
+    UPPER,
+    Pipeline,
+    marks_spaces,
+    splits_before_spaces,
+    steps,
+    with_whole_scores,
+)
 from tokstat.backends.placement import AddedToken, Prefix, width_table
 
 Files = dict[str, bytes]
@@ -39,8 +48,26 @@ _SCHEMES = {
 }
 
 
-def for_pipeline(pipeline: Pipeline, reference: Backend) -> tuple[str, Files] | None:
-    """The name and the files of the fastest engine that agrees with a Hugging Face tokenizer."""
+class Choice(NamedTuple):
+    """How a Hugging Face tokenizer is run from the cache."""
+
+    engine: str
+    splits_before_spaces: bool
+    files: Files
+
+
+def choose(serialized: bytes, reference: Backend) -> Choice | None:
+    """The fastest engine that agrees with a pipeline. None if only transformers can run it."""
+    pipeline, files = orjson.loads(serialized), {}
+    if pipeline["model"]["type"] == "Unigram":
+        if (pipeline := with_whole_scores(pipeline)) is None:
+            return None
+        files[fast.PIPELINE] = orjson.dumps(pipeline)
+    engine, own = _for_pipeline(pipeline, reference) or ("tokenizers", {})
+    return Choice(engine, splits_before_spaces(pipeline), files | own)
+
+
+def _for_pipeline(pipeline: Pipeline, reference: Backend) -> tuple[str, Files] | None:
     model, tokens = pipeline["model"], pipeline["added_tokens"]
     if model.get("dropout") or any(token["single_word"] for token in tokens):
         return None
@@ -65,7 +92,7 @@ def for_pipeline(pipeline: Pipeline, reference: Backend) -> tuple[str, Files] | 
 
 
 def for_ranks(ranks: dict[bytes, int], plan: EnginePlan, reference: Backend) -> tuple[str, Files] | None:
-    """As `for_pipeline`, for one of tiktoken's encodings."""
+    """The name and the files of an engine that agrees with one of tiktoken's encodings."""
     file = ranks_file(ranks)
     if _merges_of(file) is None:
         return None
@@ -173,16 +200,17 @@ def _as_ranks(pipeline: Pipeline, spellings: dict[int, bytes]) -> bytes | None:
     if any(token["lstrip"] or token["rstrip"] for token in added):
         return None
     ordinary = sorted(spellings.keys() - {token["id"] for token in added})
-    ids = model["vocab"]
-    merged = [ids[left + right] for left, right in model["merges"]]
-    if ordinary[-1] != len(ordinary) - 1 or merged != sorted(merged):
+    if ordinary[-1] != len(ordinary) - 1:
         return None
     ranks = {spellings[token]: token for token in ordinary}
-    needed = _merges_of(file := ranks_file(ranks))
-    present = {ids[left] << 32 | ids[right] for left, right in model["merges"]}
-    if needed is None or not present.issuperset(ranks[left] << 32 | ranks[right] for left, right in needed):
+    if (needed := _merges_of(file := ranks_file(ranks))) is None:
         return None
-    return file
+    ids, merges = model["vocab"], model["merges"]
+    merged = [ids[left + right] for left, right in merges]
+    # A merge is known by the token that it makes, and by the length of its left part.
+    present = {len(left) << 32 | token for token, (left, _) in zip(merged, merges, strict=True)}
+    has_all = present.issuperset(len(left) << 32 | ranks[left + right] for left, right in needed)
+    return file if has_all and merged == sorted(merged) else None
 
 
 def _merges_of(ranks: bytes) -> list[tuple[bytes, bytes]] | None:

@@ -3,15 +3,11 @@
 from functools import lru_cache, partial
 from typing import Any
 
-import orjson
-
 from tokstat.backends import cache
 from tokstat.backends.ahead import EarlyChoice
 from tokstat.backends.bare import TokenizersBackend
 from tokstat.backends.base import Backend
-from tokstat.backends.fast import FastBackend
-
-_PIPELINE = "tokenizer.json"
+from tokstat.backends.fast import PIPELINE, FastBackend
 
 
 def store(
@@ -20,23 +16,18 @@ def store(
     """Cache a pipeline, and return the fields of `Resolved` that this decides. There are none if only
     transformers can run it. `loaded` is the `tokenizers.Tokenizer` that was serialized."""
     from tokstat.backends import probes, selection
-    from tokstat.backends.pipeline import splits_before_spaces, with_whole_scores
 
     key = cache.make_key((versions, cache.digest(serialized)))
     if facts := cache.load(key):
         return facts
-    pipeline, bare = orjson.loads(serialized), TokenizersBackend(loaded)
-    if pipeline["model"]["type"] == "Unigram":
-        if (pipeline := with_whole_scores(pipeline)) is None:
-            return {}
-        serialized = orjson.dumps(pipeline)
-    added = [token["content"] for token in pipeline["added_tokens"]]
+    bare = TokenizersBackend(loaded)
+    added = [token.content for _, token in sorted(loaded.get_added_tokens_decoder().items())]
     if not probes.same_ids(bare, reference, probes.probe_texts(added)):
         return {}
-    chosen = early(pipeline) if early else None
-    engine, files = chosen or selection.for_pipeline(pipeline, bare) or ("tokenizers", {})
-    facts = {"cache_key": key, "engine": engine, "splits_before_spaces": splits_before_spaces(pipeline)}
-    cache.store(key, facts, files | {_PIPELINE: serialized})
+    if (choice := (early and early(serialized)) or selection.choose(serialized, bare)) is None:
+        return {}
+    facts = {"cache_key": key, "engine": choice.engine, "splits_before_spaces": choice.splits_before_spaces}
+    cache.store(key, facts, {PIPELINE: serialized} | choice.files)
     return facts
 
 
@@ -48,7 +39,7 @@ def open_engine(key: str, engine: str) -> Backend:
 def _open_tokenizers(key: str) -> Backend:
     from tokenizers import Tokenizer
 
-    return TokenizersBackend(Tokenizer.from_file(str(cache.entry(key) / _PIPELINE)))
+    return TokenizersBackend(Tokenizer.from_file(str(cache.entry(key) / PIPELINE)))
 
 
 @lru_cache(maxsize=2)
