@@ -84,7 +84,7 @@ def load_rules(run: Run, name: str, command: str, dataset: int = 0) -> LoadRules
     def trains_alike(before: list[Any], after: list[Any]) -> bool:
         folder = run.settings.media_root or run.recipe.trainer.datasets[dataset].media_root
         start = media_folder(run, name) or str(folder)
-        return train_alike(*(counter().count_batch(one, start, dataset) for one in (before, after)))
+        return train_alike(counter(), before, after, start, dataset)
 
     # OpenAI's API takes its tools only as objects, although tokstat reads them as text too.
     for_openai = run.recipe.model.method == "openai" or getattr(run.settings, "to", None) == "openai"

@@ -160,11 +160,17 @@ class TokenCounter:
 
     def count_batch(self, values: list[Any], folder: str | None, dataset: int) -> Measurement:
         """Internal. As `measure_batch` without the step Check, where no finding is reported."""
+        return self.count_rendered(self.render_batch(values, folder, dataset), dataset)
+
+    def render_batch(self, values: list[Any], folder: str | None, dataset: int) -> Measurement:
+        """Internal. The steps before tokenizing."""
         with self._lock:
-            encoder = self.encoder(dataset)
-            result = self._rendering.render_batch(values, folder, encoder)
+            return self._rendering.render_batch(values, folder, self.encoder(dataset))
+
+    def count_rendered(self, result: Measurement, dataset: int) -> Measurement:
+        """Internal. Adds the tokens, and what the trainer makes of them."""
         self._tokenize(result)
-        result.outcome = outcome = Outcome.of(result.counted, encoder, self.recipe.trainer)
+        result.outcome = outcome = Outcome.of(result.counted, self.encoder(dataset), self.recipe.trainer)
         for code, sequences, describe, _ in outcome.findings:
             for sequence in sequences.tolist() if KINDS[code].severity == "error" else ():
                 result.errors.setdefault(result.record_of(sequence), RecordError(describe(sequence), code))

@@ -10,6 +10,7 @@ from typing import Any
 
 from tokstat.conversation import LOSS_KEYS, Conversation, Message, trains_on
 from tokstat.formats.edits import MARKER, text_of
+from tokstat.measure.counter import TokenCounter
 from tokstat.measure.measurement import Measurement
 from tokstat.samples import Document, Sample, Side, messages_of
 from tokstat.segments import Segments
@@ -42,18 +43,24 @@ def is_reshaped(segments: Segments) -> bool:
     return any(one.code == "reshaped" for one in segments.findings)
 
 
-def train_alike(before: Measurement, after: Measurement) -> bool:
+def train_alike(
+    counter: TokenCounter, before: list[Any], after: list[Any], folder: str, dataset: int
+) -> bool:
     """Whether records that are only stored in another type have the same ids, trained tokens and errors.
 
     The template must also go on taking as stored those that it took so.
     """
+    old, new = (counter.render_batch(values, folder, dataset) for values in (before, after))
+    if old.sequences == new.sequences and not (old.errors or new.errors):
+        return True
 
-    def training(measured: Measurement) -> list[object]:
+    def training(rendered: Measurement) -> list[object]:
+        measured = counter.count_rendered(rendered, dataset)
         counted, errors = measured.counted, {at: error.code for at, error in measured.errors.items()}
         return [counted.all_ids.tobytes(), counted.total.tolist(), measured.trainable.tolist(), errors]
 
-    pairs = zip(before.sequences, after.sequences, strict=True)
-    return training(before) == training(after) and all(is_reshaped(b) <= is_reshaped(a) for a, b in pairs)
+    pairs = zip(old.sequences, new.sequences, strict=True)
+    return training(old) == training(new) and all(is_reshaped(b) <= is_reshaped(a) for a, b in pairs)
 
 
 def lacks_prompt(sample: Sample) -> bool:
