@@ -42,7 +42,14 @@ def shell(line):
     return subprocess.run(line, shell=True, capture_output=True, encoding="utf-8", timeout=300)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, marks=[pytest.mark.slow] * (page != "README.md"))
+        for page in PAGES
+        if commands(page)
+    ],
+)
 def test_the_examples_run(page):
     for line in commands(page):
         expected = re.search(r"# exits with (\d)$", line)

@@ -28,9 +28,8 @@ def test_every_length(shared, qwen3, rows, row):
 
 
 @pytest.mark.parametrize("tokenizer", [SMOL, "qwen3"])
-@pytest.mark.parametrize(
-    ("engine", "workers"), [("auto", 1), ("auto", 2), ("reference", 1), ("reference", 2)]
-)
+@pytest.mark.parametrize("engine", ["auto", pytest.param("reference", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("workers", [1, 2])
 def test_either_engine_and_any_workers(shared, qwen3, rows, small_shards, tokenizer, engine, workers):
     names = ("gsm8k_chat_train", "stock_toolcall_training", "clause_matching_validation", "kto_en_demo")
     wanted = [

@@ -16,6 +16,8 @@ needs_trainers()
 from comparisons.audit.tiny import exchanges, make_model, make_tokenizer  # noqa: E402
 from tests.auditing import trainers  # noqa: E402
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def _elsewhere(tmp_path, monkeypatch):

@@ -21,6 +21,8 @@ import torch  # noqa: E402
 from comparisons.audit.tiny import make_tokenizer  # noqa: E402
 from tests.auditing import trainers  # noqa: E402
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def _elsewhere(tmp_path, monkeypatch):

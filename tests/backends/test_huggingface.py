@@ -90,6 +90,7 @@ def test_a_prefix_space_does_not_shift_the_labels(folder, rows):
     assert rows(records, model=folder) == rows(records, model=folder, engine="reference")
 
 
+@pytest.mark.slow
 def test_a_branch_that_moves_does_not_change_a_resolved_tokenizer(tmp_path):
     repository = tmp_path / "hub" / "models--owner--name"
     for commit, model in (("a" * 40, SMOL), ("b" * 40, "openai-community/gpt2")):
@@ -185,6 +186,7 @@ class Letters(PreTrainedTokenizer):
 """
 
 
+@pytest.mark.slow
 def test_remote_code_runs_only_with_the_flag(tmp_path):
     (tmp_path / "letters.py").write_text(REMOTE_CODE.format(ran=str(tmp_path / "ran")))
     config = {"auto_map": {"AutoTokenizer": ["letters.Letters", None]}, "chat_template": TEMPLATE}

@@ -8,8 +8,12 @@ import sys
 import sysconfig
 from pathlib import Path
 
+import pytest
+
 from tests.gates.data import sized
 from tests.support import ROOT
+
+pytestmark = pytest.mark.slow
 
 
 def git(folder, *args):

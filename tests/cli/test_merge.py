@@ -60,6 +60,7 @@ def test_different_numbers_of_shards():
     assert "number of shards: 2 against 3" in refusal(part("0/2"), part("1/3"))
 
 
+@pytest.mark.slow
 def test_workers_and_engine_may_differ():
     parts = part("0/2", "-m", SMOL, "--workers", 1), part("1/2", "-m", SMOL, "--engine", "reference")
     assert invoke("merge", *parts).exit_code == 0

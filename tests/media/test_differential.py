@@ -19,6 +19,8 @@ from tests.media.files import expander, plan, spliced
 from tokstat.conversation import MediaRef
 from tokstat.media import MediaError
 
+pytestmark = pytest.mark.slow
+
 ROUNDS = int(os.environ.get("TOKSTAT_TEST_ROUNDS", "4"))
 SAMPLES = 12
 PAN_AND_SCAN = {"do_pan_and_scan": True, "pan_and_scan_min_crop_size": 40, "pan_and_scan_max_num_crops": 5}

@@ -14,6 +14,8 @@ from tests.media.demos import CASES, model_folder, real_ids
 from tests.media.files import write_image
 from tests.support import ROOT, SAMPLES
 
+pytestmark = pytest.mark.slow
+
 
 def rows_of(data, tmp_path, **options):
     tokstat.analyze(data, per_sample=tmp_path / "rows.jsonl", workers=1, **options)

@@ -15,6 +15,8 @@ from tokstat.conversation import MediaRef
 from tokstat.errors import TokstatError
 from tokstat.media import MediaError
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(("model", "file"), CASES)
 def test_demo_records_get_the_ids_of_apply_chat_template(shared, model, file):

@@ -16,6 +16,8 @@ from tests.media.files import expand_one, expander, plan, sound, spliced, write_
 from tokstat.conversation import MediaRef
 from tokstat.media import MediaError
 
+pytestmark = pytest.mark.slow
+
 TEMPLATE = """\
 {{- bos_token or '' -}}
 {%- for turn in messages -%}

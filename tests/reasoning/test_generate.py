@@ -5,6 +5,8 @@ import pytest
 from tests.support import SMOL
 from tokstat.reasoning import ThinkingBudgetProcessor
 
+pytestmark = pytest.mark.slow
+
 torch = pytest.importorskip("torch")
 
 MODES = {

@@ -49,6 +49,7 @@ def compare(model, path, records):
     return differing, counts
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("part", range(SLICES))
 def test_every_template_gives_the_ids_and_masks_of_transformers(assets, qwen3, part):
     paths = sorted((assets / "templates").glob("*.jinja"))
@@ -94,6 +95,7 @@ def test_random_unicode_agrees_with_transformers(assets, qwen3, rows, name, reco
         assert any(oracle.ours(row) == oracle.counts(form) for form in forms), ascii(record)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["qwen3", "llama3_1_training", "gemma3", "gptoss"])
 def test_the_engines_give_the_same_labels(assets, qwen3, rows, name):
     options = {"model": qwen3, "template_args": BOS, "chat_template": assets / "templates" / f"{name}.jinja"}

@@ -155,6 +155,7 @@ def fox(tmp_path_factory):
         yield driver
 
 
+@pytest.mark.slow
 def test_the_panel_equals_the_command_in_firefox(fox, judged):
     path, rows = judged
     fox.goto(path.as_uri())
@@ -330,6 +331,7 @@ def test_an_old_report_of_pairs_shows_no_figure_that_it_cannot_give(visit):
     assert page.locator(".command, #makeup").count() == 0
 
 
+@pytest.mark.slow
 def test_the_page_of_a_million_samples_is_small(visit, tmp_path):
     """Pairs of up to 131,072 tokens, with nearly every position in use: as hard to compress as data gets."""
     dice, summary = np.random.default_rng(0), Summary()

@@ -227,6 +227,7 @@ def places(value, path=()):
         yield from places(item, (*path, key))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "damage", [GONE, None, "x", -1, 0, 0.5, 2**63 - 1, float("nan"), [], {}], ids=range(10)
 )

@@ -23,7 +23,7 @@ from tokstat.run.analysis import Pass
 from tokstat.run.runner import Run
 from tokstat.settings import Settings
 
-pytestmark = pytest.mark.usefixtures("small_shards")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("small_shards")]
 RECORDS = conversations(400)
 
 

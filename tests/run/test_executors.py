@@ -47,6 +47,7 @@ def test_any_executor(data, alone, small_shards, make):
         assert tokstat.analyze(data, model=SMOL, executor=executor, **OPTIONS).to_dict() == alone
 
 
+@pytest.mark.slow
 def test_threads_share_transformers_and_leave_it_as_it_was(tmp_path):
     source = "{{ messages[0].content }}{{ ' a' * strftime_now('%y') | int }}"
     (template := tmp_path / "dated.jinja").write_text(source)

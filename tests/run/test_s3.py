@@ -7,6 +7,8 @@ from tests.servers import s3_server
 from tests.sources.containers import CONTAINERS
 from tokstat.sources import remote
 
+pytestmark = pytest.mark.slow
+
 FILES = {
     f"{name}.json": CONTAINERS[name](conversations(500, seed))
     for seed, name in enumerate(["array", "gz", "jsonl"])

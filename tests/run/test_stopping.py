@@ -14,7 +14,7 @@ import pytest
 
 from tests.support import COMMAND
 
-pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs process groups")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(os.name != "posix", reason="needs process groups")]
 MEGABYTE = (json.dumps({"text": "x" * 100_000}) + "\n").encode() * 10
 
 

@@ -22,6 +22,7 @@ TEXTS = [{"text": " ".join(turn["content"] for turn in one["messages"])} for one
 FACTORY, SWIFT = {"template": "smollm2"}, {"template": "chatml"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("trainer", "option", "arguments", "data"),
     [

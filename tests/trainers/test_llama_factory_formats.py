@@ -16,6 +16,7 @@ from tokstat.render.prompts.llama_factory import FORMATS, TOOL_FORMATS
 RECORDED = load(quick.NAME)
 
 
+@pytest.mark.slow
 def test_every_format_gives_what_the_trainer_gave(tmp_path):
     about = json.loads(quick.ABOUT.read_bytes())
     quick.write_stand_ins(tmp_path, about["tokens"])

@@ -34,6 +34,7 @@ def analyze(root):
     return analyze
 
 
+@pytest.mark.slow
 def test_every_format_gives_what_the_trainer_gave(root):
     digests = RECORDED["digests"]
     cases = quick.cases(RECORDED, RECORDED["seed"], RECORDED["records"], digests)

@@ -10,6 +10,7 @@ from tests.support import SHARED, read_jsonl
 CONFIGS = sorted(SHARED.glob("reference/trainers/*/*.yaml"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("config", CONFIGS, ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_it_ends_in_a_passing_check(config, qwen3_with_config, trainer_templates, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

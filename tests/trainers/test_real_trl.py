@@ -17,7 +17,7 @@ from tokstat.trainers.trl import TRAINER
 from tokstat.trainers.trl.templates import training_template
 
 pytest.importorskip("trl", reason="needs torch and TRL")
-pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::UserWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::UserWarning")]
 
 CHATS = ("messages", "agent", "chat_completion", "with_arguments")
 SHAPES = {

@@ -33,6 +33,7 @@ def stops(data, release, **options):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("release", TRAINERS)
 @pytest.mark.parametrize("stored", ["one file", "array", "two files"])
 def test_just_the_files_that_datasets_refuses(loaders, tmp_path, release, stored):

@@ -42,6 +42,7 @@ def with_loaded_tools(record):
     return record | ({"tools": json.loads(record["tools"])} if type(record.get("tools")) is str else {})
 
 
+@pytest.mark.slow
 def test_the_corpus_converts_to_messages_and_through_sharegpt(shared, qwen3):
     tokenizer = auto_tokenizer(qwen3)
     tables = [

@@ -8,7 +8,7 @@ from tests.support import SMOL, read_jsonl, write_jsonl
 from tests.transform.test_law import generate
 
 pytest.importorskip("trl", reason="needs torch and TRL")
-pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::UserWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::UserWarning")]
 
 
 def loaded(path, model, settings):
