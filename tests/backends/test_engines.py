@@ -8,6 +8,8 @@ import numpy as np
 import psutil
 import pytest
 from tokenizers import Tokenizer
+from tokenizers.models import BPE
+from tokenizers.pre_tokenizers import ByteLevel
 
 from comparisons.odd_text import clauses, differences, odd_texts
 from tests.backends import models
@@ -106,6 +108,24 @@ def test_merges_out_of_the_order_of_the_ids_are_kept(tmp_path):
     text = "Our sour gourd wouldn't sprout around the harbour"
     expected = Tokenizer.from_file(str(path)).encode(text).ids
     assert resolve(None, str(path)).open().tokenize([text], None).ids(0).tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("tokens", "merges", "added", "text"),
+    [
+        (["ab", "bc", "abc"], [("a", "b"), ("b", "c"), ("a", "bc")], [], "abc"),
+        (["€s", "€"], [("€", "s")], ["€"], "país"),
+        ([" ", " q"], [(" ", "q")], [], "a q"),
+    ],
+    ids=["past an earlier merge", "from an added token", "from a raw space"],
+)
+def test_a_token_that_no_text_merges_into_is_never_given(tmp_path, tokens, merges, added, text):
+    vocabulary = {token: at for at, token in enumerate([*sorted(ByteLevel.alphabet()), *tokens])}
+    real = Tokenizer(BPE(vocabulary, merges))
+    real.pre_tokenizer = ByteLevel(add_prefix_space=False)
+    real.add_tokens(added)
+    real.save(path := str(tmp_path / "x.json"))
+    assert resolve(None, path).open().tokenize([text], None).ids(0).tolist() == real.encode(text).ids
 
 
 def test_the_word_cache_is_bounded(sentencepiece, monkeypatch):

@@ -65,7 +65,7 @@ def _digest(serialized: bytes) -> str | None:
     settings, _, vocabulary = serialized.rpartition(_VOCABULARY)
     try:
         pipeline = orjson.loads(settings + b"}}")
-    except orjson.JSONDecodeError:
+    except orjson.JSONDecodeError:  # Unigram's vocabulary is a list, so there was nothing to cut off.
         return None
     model = {key: None if value == "" else value for key, value in pipeline["model"].items()}
     splitters = [step | {"trim_offsets": None} for step in steps(pipeline, "pre_tokenizer")]

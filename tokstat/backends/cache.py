@@ -19,7 +19,7 @@ from tokstat.errors import TokstatError
 from tokstat.files import atomic_write
 
 _INDEX = "entry.json"
-_LAYOUT = 11
+_LAYOUT = 12
 _DISTRIBUTIONS = {"splintr": "splintr_rs"}
 _spare: list[Path] = []
 

@@ -34,6 +34,7 @@ Files = dict[str, bytes]
 _HIDDEN_BYTES = [*range(0x21), *range(0x7F, 0xA1), 0xAD]
 _TO_BYTE = {0x100 + place: byte for place, byte in enumerate(_HIDDEN_BYTES)}
 _FROM_BYTE = {byte: code for code, byte in _TO_BYTE.items()}
+_ALPHABET = frozenset(chr(_FROM_BYTE.get(byte, byte)) for byte in range(256))
 _FALLBACK_BYTE = re.compile("<0x([0-9A-F]{2})>")
 
 _SUFFIXES = "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
@@ -138,6 +139,9 @@ def _byte_level(pipeline: Pipeline, plan: EnginePlan) -> Iterator[EngineCandidat
     plan.places &= not last["add_prefix_space"]
     model, kinds = pipeline["model"], characters.table(unassigned=True, nfc=plan.nfc)
     vocabulary: dict[str, int] = model["vocab"]
+    # No text gives the reference a token with another character, but an engine may take it for some bytes.
+    if not _ALPHABET.issuperset("".join(vocabulary.keys() - {token.text for token in plan.added})):
+        return
     # The reference drops a byte that the vocabulary lacks. The engine gets a token that reveals it.
     if lacking := bytes(byte for byte in range(256) if chr(_FROM_BYTE.get(byte, byte)) not in vocabulary):
         spare = max([*vocabulary.values(), *(token.id for token in plan.added)]) + 1
