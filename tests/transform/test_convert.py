@@ -113,6 +113,30 @@ def test_arguments_stay_objects_for_a_template_that_takes_no_others(qwen3):
         fit_file([calling("a"), calling(1)], qwen3, chat_template="items.jinja")
 
 
+def pair_calling(chosen, rejected):
+    def side(arguments, reply):
+        asking = say("assistant", "", tool_calls=[call(NAME, arguments)])
+        return [HI, asking, say("tool", "ok"), say("assistant", reply)]
+
+    return {"chosen": side(chosen, "Good"), "rejected": side(rejected, "Bad")}
+
+
+@pytest.mark.parametrize(
+    ("rejected", "is_written"),
+    [({"a": 1, "b": 2}, True), ({"b": 2, "a": 1}, False), ({"a": 1.0, "b": 2}, False)],
+)
+def test_a_repair_must_not_move_the_end_of_a_pairs_prompt(qwen3, rejected, is_written):
+    """The prompt is what the sides share, and objects can be equal where their JSON texts differ."""
+    records = [pair_calling({"a": 1, "b": 2}, rejected), pair_calling({"a": "x"}, {"a": "x"})]
+    if not is_written:
+        with pytest.raises(tokstat.TokstatError, match="would change what is trained"):
+            fit_file(records, qwen3)
+        return
+    written, tokenizer = fit_file(records, qwen3)[1][0], auto_tokenizer(qwen3)
+    assert written["chosen"][:3] == written["rejected"][:3] != records[0]["chosen"][:3]
+    assert stored_ids(tokenizer, written) == stored_ids(tokenizer, records[0])
+
+
 def test_contents_become_parts_only_if_a_part_is_more_than_text(qwen3):
     """SmolLM2's template raises at parts, and Qwen3's renders them as nothing."""
     part = {"type": "text", "text": "Hi"}

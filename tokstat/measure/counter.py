@@ -168,7 +168,7 @@ class TokenCounter:
             return self._rendering.render_batch(values, folder, self.encoder(dataset))
 
     def count_rendered(self, result: Measurement, dataset: int) -> Measurement:
-        """Internal. Adds the tokens, and what the trainer makes of them."""
+        """Internal. Adds the tokens to `result`, and what the trainer makes of them."""
         self._tokenize(result)
         result.outcome = outcome = Outcome.of(result.counted, self.encoder(dataset), self.recipe.trainer)
         for code, sequences, describe, _ in outcome.findings:

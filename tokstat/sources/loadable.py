@@ -196,25 +196,33 @@ class LoadableSink(Sink):
         self, chunk: list[Any], changes: dict[Keys, Callable[[Any], Any]], read: list[Keys]
     ) -> list[Any]:
         """`read` are the places that a trainer reads, whose change must be seen to alter no token."""
-        rows = stored = self._rows(chunk)
-        for keys in sorted(changes, key=lambda keys: (len(keys), column_name(keys))):
-            before, rows = rows, [change_at(row, keys, changes[keys]) for row in rows]
-            pairs = [pair for pair in zip(before, rows, strict=True) if pair[0] != pair[1]]
-            alike = self._rules.trains_alike
-            if keys in read and pairs and alike and not alike(*map(list, zip(*pairs, strict=True))):
-                raise Damage(
-                    f"datasets 4.0 would not load it, since the column {column_name(keys)} holds values of "
-                    "several types, and one type for all would change what is trained",
-                    f"`tokstat convert` gives contents the form that the template takes. {_UNCHECKED}"
-                    if keys[-1] == "content"
-                    else _UNCHECKED,
-                )
+        stored = self._rows(chunk)
+        before = _changed(stored, changes, changes.keys() - read)
+        rows = _changed(before, changes, read)
+        # All at once, since the sides of a pair share their prompt only while they have one type.
+        if not self._train_alike(before, rows):
+            alone = (
+                keys for keys in read if not self._train_alike(before, _changed(before, changes, [keys]))
+            )
+            keys = next(alone, read[0])
+            raise Damage(
+                f"datasets 4.0 would not load it, since the column {column_name(keys)} holds values of "
+                "several types, and one type for all would change what is trained",
+                f"`tokstat convert` gives contents the form that the template takes. {_UNCHECKED}"
+                if keys[-1] == "content"
+                else _UNCHECKED,
+            )
         for at, (old, new) in enumerate(zip(stored, rows, strict=True)):
             if new != old:
                 # In a list, a NaN equals itself.
                 self.repaired.update(name for name in old if [old[name]] != [new[name]])
                 chunk[at] = new
         return chunk
+
+    def _train_alike(self, before: list[Any], after: list[Any]) -> bool:
+        pairs = [pair for pair in zip(before, after, strict=True) if pair[0] != pair[1]]
+        alike = self._rules.trains_alike
+        return not (pairs and alike) or alike(*map(list, zip(*pairs, strict=True)))
 
     def _may_be_text(self, keys: Keys) -> bool:
         """Where a trainer may read a value, only a number beside text is the same once it is text."""
@@ -278,6 +286,12 @@ class LoadableSink(Sink):
             "A .parquet or a .json file keeps the order."
         )
         return {place.position for place in moved}
+
+
+def _changed(rows: list[Any], changes: dict[Keys, Callable[[Any], Any]], places: Iterable[Keys]) -> list[Any]:
+    for keys in sorted(places, key=lambda keys: (len(keys), column_name(keys))):
+        rows = [change_at(row, keys, changes[keys]) for row in rows]
+    return rows
 
 
 def _as_file(value: Any) -> Any:

@@ -51,7 +51,7 @@ def train_alike(
     The template must also go on taking as stored those that it took so.
     """
     old, new = (counter.render_batch(values, folder, dataset) for values in (before, after))
-    if old.sequences == new.sequences and not (old.errors or new.errors):
+    if _before_tokenizing(old) == _before_tokenizing(new):
         return True
 
     def training(rendered: Measurement) -> list[object]:
@@ -61,6 +61,12 @@ def train_alike(
 
     pairs = zip(old.sequences, new.sequences, strict=True)
     return training(old) == training(new) and all(is_reshaped(b) <= is_reshaped(a) for a, b in pairs)
+
+
+def _before_tokenizing(rendered: Measurement) -> list[object]:
+    """What decides the ids and the mask, of all that another type can change."""
+    starts = [(one.shape, one.completion_start) for one in rendered.sides if isinstance(one, Conversation)]
+    return [rendered.sequences, starts, {at: error.code for at, error in rendered.errors.items()}]
 
 
 def lacks_prompt(sample: Sample) -> bool:
