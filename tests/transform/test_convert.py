@@ -109,8 +109,43 @@ def test_arguments_stay_objects_for_a_template_that_takes_no_others(qwen3):
         "{% for m in messages %}{{ m.content }}{% for c in m.tool_calls or [] %}"
         "{% for k, v in c.function.arguments | items %}{{ k }}={{ v }}{% endfor %}{% endfor %}{% endfor %}"
     )
-    with pytest.raises(tokstat.TokstatError, match="would change what is trained"):
-        fit_file([calling("a"), calling(1)], qwen3, chat_template="items.jinja")
+    records = [chat("Hi", "Ho"), {"id": "first"} | calling("a"), calling(1)]
+    with pytest.raises(tokstat.TokstatError, match=r"would change what is trained, as in .*first"):
+        fit_file(records, qwen3, chat_template="items.jinja")
+
+
+@pytest.mark.parametrize("template", ["gemma4", "deepseekv4_1_flash", "qwen3", "llama3_1", "qwen3_coder"])
+def test_a_call_is_rendered_as_it_was_before(qwen3, assets, template):
+    """The first two take JSON text without an error, and write another call from it."""
+    path, record = assets / "templates" / f"{template}.jinja", {"messages": AGENT, "tools": TOOLS}
+    (written,) = convert([record], model=qwen3, chat_template=str(path))[1]
+    before, after = (
+        auto_tokenizer(qwen3).apply_chat_template(
+            one["messages"], one["tools"], chat_template=path.read_text(), tokenize=False
+        )
+        for one in (record, written)
+    )
+    assert "north" in before and after == before
+
+
+@pytest.mark.parametrize(
+    ("printed", "kind"),
+    [
+        ("a | tojson", str),
+        ("a", str),
+        ("a | tojson(sort_keys=True)", dict),
+        ("a | tojson(ensure_ascii=True)", dict),
+        ("a | tojson(indent=2)", dict),
+    ],
+)
+def test_arguments_become_text_unless_the_template_spells_objects_its_own_way(qwen3, printed, kind):
+    Path("own.jinja").write_text(
+        "{% for m in messages %}{{ m.content }}{% for c in m.tool_calls or [] %}"
+        f"{{% set a = c.function.arguments %}}{{{{ a if a is string else {printed} }}}}"
+        "{% endfor %}{% endfor %}"
+    )
+    (written,) = convert([calling("a")], model=qwen3, chat_template="own.jinja")[1]
+    assert type(written["messages"][1]["tool_calls"][0]["function"]["arguments"]) is kind
 
 
 def pair_calling(chosen, rejected):

@@ -162,7 +162,7 @@ def test_a_text_beside_image_parts_becomes_a_part(tmp_path, encodings):
     summary = tokstat.mix({"c.jsonl": 1}, model="gpt-4o", budget=1, by="samples", output="out.jsonl")
     reply = [{"type": "text", "text": "A chart."}]
     assert read_jsonl("out.jsonl") == [chat(request, reply, images=images, source="c.jsonl")]
-    assert "The column 'messages' had several types, and got one in 1 record." in summary["notes"]
+    assert "To give its values one type, the column 'messages' was changed in 1 record." in summary["notes"]
 
 
 @pytest.mark.parametrize(
@@ -217,7 +217,9 @@ def test_arguments_get_one_type(tmp_path, qwen3):
         call = {"type": "function", "function": {"name": "look", "arguments": arguments}}
         reply = {"role": "assistant", "content": "", "tool_calls": [call]}
         write_jsonl(tmp_path / name, [{"messages": [*chat("Look.")["messages"], reply]}])
-    tokstat.mix({"c.jsonl": 0.5, "d.jsonl": 0.5}, model=qwen3, budget=2, by="samples", output="out.jsonl")
+    shares = {"c.jsonl": 0.5, "d.jsonl": 0.5}
+    summary = tokstat.mix(shares, model=qwen3, budget=2, by="samples", output="out.jsonl")
+    assert "Repaired in converting: Arguments were made JSON text, or objects." in summary["notes"]
     written = [
         one["messages"][1]["tool_calls"][0]["function"]["arguments"] for one in read_jsonl("out.jsonl")
     ]
@@ -329,4 +331,4 @@ def test_both_sides_of_a_pair_count(tmp_path, qwen3):
 def test_values_that_became_text_are_reported(tmp_path):
     sources = [([{"text": "a", "id": 1}], 0.5), ([{"text": "b", "id": "x"}], 0.5)]
     summary = tokstat.mix(sources, budget=2, by="samples", output=tmp_path / "out.jsonl", workers=1)
-    assert "The column 'id' had several types, and got one in 1 record." in summary["notes"]
+    assert "To give its values one type, the column 'id' was changed in 1 record." in summary["notes"]

@@ -32,6 +32,7 @@ from tokstat.transform.convert import ShapeConverter
 from tokstat.transform.law import lacks_prompt
 from tokstat.transform.mix import MixWorker, are_alike
 from tokstat.transform.mixer import UNITS, Mixer
+from tokstat.transform.repairs import REPAIRS
 
 Sources = Mapping[Any, Any] | Iterable[str | tuple[Any, float | str]]
 _TOLERANCE = 0.01
@@ -97,8 +98,11 @@ def mix_records(data: Sources, settings: MixSettings) -> tuple[dict[str, Any], R
         "notes": [*figures["notices"], *caveats(figures, rules), *_notes(parts, settings.by), *writer.notes],
     }
     summary["notes"] += [
-        f"The column {excerpt(column)!r} had several types, and got one in {plural(count, 'record')}."
-        for column, count in writer.repaired.items()
+        f"Repaired in converting: {title}." for key, title in REPAIRS.items() if key in mixer.repairs
+    ]
+    summary["notes"] += [
+        f"To give its values one type, the column {excerpt(name)!r} was changed in {plural(n, 'record')}."
+        for name, n in writer.repaired.items()
     ]
     return summary, report
 

@@ -96,7 +96,7 @@ def load_rules(run: Run, name: str, command: str, dataset: int = 0) -> LoadRules
         trains_alike=trains_alike,
         reads_text_tools=not for_openai,
         keeps_files=bool(loader),
-        keeps_order=command == "convert",
+        is_conversion=command == "convert",
         misread=partial(_misread, loader, f"{command}_origin", is_harmless) if loader else None,
     )
 

@@ -52,8 +52,8 @@ class LoadRules(NamedTuple):
     reads_text_tools: bool = True
     keeps_files: bool = False
     """A file's `{bytes, path}` is refused where its bytes would become text, which no trainer opens."""
-    keeps_order: bool = False
-    """A file that loads only with a late record at its front is refused."""
+    is_conversion: bool = False
+    """The records keep their order, so a file that loads only with a late record at its front is refused."""
     misread: Callable[[list[Any]], str | None] | None = None
     """Says how the trainer's loader would change these rows of a CSV file, which is then refused."""
 
@@ -201,17 +201,7 @@ class LoadableSink(Sink):
         rows = _changed(before, changes, read)
         # All at once, since the sides of a pair share their prompt only while they have one type.
         if not self._train_alike(before, rows):
-            alone = (
-                keys for keys in read if not self._train_alike(before, _changed(before, changes, [keys]))
-            )
-            keys = next(alone, read[0])
-            raise Damage(
-                f"datasets 4.0 would not load it, since the column {column_name(keys)} holds values of "
-                "several types, and one type for all would change what is trained",
-                f"`tokstat convert` gives contents the form that the template takes. {_UNCHECKED}"
-                if keys[-1] == "content"
-                else _UNCHECKED,
-            )
+            raise self._refusal(before, changes, read)
         for at, (old, new) in enumerate(zip(stored, rows, strict=True)):
             if new != old:
                 # In a list, a NaN equals itself.
@@ -223,6 +213,23 @@ class LoadableSink(Sink):
         pairs = [pair for pair in zip(before, after, strict=True) if pair[0] != pair[1]]
         alike = self._rules.trains_alike
         return not (pairs and alike) or alike(*map(list, zip(*pairs, strict=True)))
+
+    def _refusal(
+        self, rows: list[Any], changes: dict[Keys, Callable[[Any], Any]], read: list[Keys]
+    ) -> Damage:
+        """Names the first of the rows that the repair would change for a trainer, and the column at fault."""
+        altered = (row for row in rows if not self._train_alike([row], _changed([row], changes, read)))
+        own = [next(altered, rows[0])]
+        keys = next(
+            (one for one in read if not self._train_alike(own, _changed(own, changes, [one]))), read[0]
+        )
+        is_convertible = keys[-1] == "content" and not self._rules.is_conversion
+        return Damage(
+            f"datasets 4.0 would not load it, since the column {column_name(keys)} holds values of several "
+            f"types, and one type for all would change what is trained, as in {_opening(own[0])}",
+            "`tokstat convert` gives contents the form that the template takes. " * is_convertible
+            + _UNCHECKED,
+        )
 
     def _may_be_text(self, keys: Keys) -> bool:
         """Where a trainer may read a value, only a number beside text is the same once it is text."""
@@ -255,8 +262,7 @@ class LoadableSink(Sink):
     def _name(self, place: Any) -> str:
         """The output never appears, so a number alone would not help to find the record."""
         record = next(islice(self._records(), place.position, None))
-        text = (record if isinstance(record, bytes) else to_json(record))[:1000].decode(errors="replace")
-        return f"record {place.position + 1:,} ({excerpt(text.strip(), 100)!r})"
+        return f"record {place.position + 1:,} ({_opening(record)})"
 
     def _to_move(self) -> Container[int]:
         """The records that must come first, since `datasets` takes the types from the start of a file."""
@@ -279,13 +285,18 @@ class LoadableSink(Sink):
             f"datasets takes the types of columns from the start of a file, and {column_name(conflict.keys)} "
             f"first has {conflict.found} in record {conflict.place.position + 1:,}"
         )
-        if self._rules.keeps_order or sum(place.size for place in moved[:-1]) > limit:
+        if self._rules.is_conversion or sum(place.size for place in moved[:-1]) > limit:
             raise Damage(cause, "Name a .parquet or a .json file, which loads in any order.")
         self.notes.append(
             f"{plural(len(moved), 'record')} had to be moved to the front: {cause}. "
             "A .parquet or a .json file keeps the order."
         )
         return {place.position for place in moved}
+
+
+def _opening(record: Any) -> str:
+    text = (record if isinstance(record, bytes) else to_json(record))[:1000].decode(errors="replace")
+    return repr(excerpt(text.strip(), 100))
 
 
 def _changed(rows: list[Any], changes: dict[Keys, Callable[[Any], Any]], places: Iterable[Keys]) -> list[Any]:

@@ -49,6 +49,8 @@ class MixedBatch(NamedTuple):
     """The records that were read, and could not be converted."""
     fault: str | None
     """Why the first record that failed did so."""
+    repairs: set[str]
+    """Those that converting made, as `REPAIRS` names them."""
 
 
 @dataclass(frozen=True)
@@ -61,10 +63,12 @@ class MixWorker:
     """None if all the sources have one shape, which the trainer reads."""
 
     def __call__(self, counter: TokenCounter, batch: Batch, task: Task) -> tuple[Measurement, MixedBatch]:
+        repairs = set[str]()
         if self.converter:
             measured, conversions = self.converter.convert(counter, batch.values, task, _is_alike)
             records = [one.record for one in conversions]
             unwritable = sum(conversions[at].sample is not None for at in measured.errors)
+            repairs.update(*(one.repairs for at, one in enumerate(conversions) if at not in measured.errors))
         else:
             (measured, records, _), unwritable = measure_moved(counter, batch.values, task, self.target), 0
         read, source = counter.encoder(task.dataset).codec.read, self.sources[task.shard.file]
@@ -75,7 +79,9 @@ class MixWorker:
         )
         tokens = np.where(dropped, -1, kept)
         fault = str(measured.errors[min(measured.errors)]) if measured.errors else None
-        result = MixedBatch(source, [b""] * size, [""] * size, tokens, trained, set(), unwritable, fault)
+        result = MixedBatch(
+            source, [b""] * size, [""] * size, tokens, trained, set(), unwritable, fault, repairs
+        )
         trainer = counter.recipe.trainer
         ignores_labels = not trainer.infers_labels and trainer.stage != "kto"
         for at, (record, sample) in enumerate(zip(records, measured.samples, strict=True)):

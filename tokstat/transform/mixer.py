@@ -55,6 +55,7 @@ class Mixer:
         self._named = {source.name: source for source in self.sources}
         self.unwritable = 0
         """The records that are sound, but that the mixture's shape cannot hold."""
+        self.repairs: set[str] = set()
         self._reasons: dict[str, dict[str, Any]] = {}
 
     def observe(self, shard: MeasuredShard[MixedBatch]) -> None:
@@ -66,6 +67,7 @@ class Mixer:
         source.read += len(records)
         source.fault = source.fault or batch.fault
         self.unwritable += batch.unwritable
+        self.repairs |= batch.repairs
         self._settle_arguments(source, batch.argument_types)
         usable = self._select(shard) & (rows.total >= 0)
         if source.kind is None and usable.any():
@@ -102,8 +104,9 @@ class Mixer:
         for other in self.sources:
             if types and other.argument_types and other.argument_types.isdisjoint(source.argument_types):
                 raise TokstatError(
-                    f"of {other.name} and {source.name}, one has its calls' arguments as text and one as "
-                    "objects, which no table can hold together. Run `tokstat convert` on each first."
+                    f"of {other.name} and {source.name}, one would be written with its calls' arguments as "
+                    "text and one with objects, which no table can hold together. Run `tokstat convert` on "
+                    "each first."
                 )
 
     def _leave_out(

@@ -25,7 +25,9 @@ REPAIRS = {
 }
 """By the names under which the summary counts them."""
 _REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
-_ASK, _SAID, _THOUGHT, _ARGUMENTS = "probe-question", "probe-answer", "probe-thought", '{"key":"probe-value"}'
+_ASK, _SAID, _THOUGHT, _VALUE = "probe-question", "probe-answer", "probe-thought", "probe-value"
+_ARGUMENTS = {"key": _VALUE, "another": "é"}
+"""A template that sorts keys or escapes letters writes these otherwise than their JSON text."""
 _PARAMETERS = {"type": "object", "properties": {"key": {"type": "string", "description": "A key."}}}
 _TOOL = {
     "type": "function",
@@ -59,8 +61,10 @@ class MessageStyle(NamedTuple):
             shown(style._replace(arguments_as_text=wanted), [_TOOL], content="", tool_calls=[call])
             for wanted in (True, False)
         )
-        # Text is best if it is taken, since a table fills each object with the keys of all the others.
-        return style._replace(arguments_as_text=_ARGUMENTS in as_text or as_object in ("", as_text))
+        # Text is best if it changes nothing, since a table fills each object with the keys of all the others.
+        takes_objects = _VALUE in as_object and str(_ARGUMENTS) not in as_object
+        is_text_shown = _VALUE in as_text or not as_object
+        return style._replace(arguments_as_text=as_text == as_object or (is_text_shown and not takes_objects))
 
     def spell(self, message: Message) -> Message:
         if "tool_calls" in message:
