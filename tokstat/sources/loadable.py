@@ -28,7 +28,7 @@ from tokstat.sources.converters import JSON, TABLES, Converter
 from tokstat.sources.decode import decode
 from tokstat.sources.free_form import free_form_places, repair_for, repair_note
 from tokstat.sources.model import BOM, MIB, Damage, Raw, ReadOptions
-from tokstat.sources.sink import Sink, to_cell, to_json
+from tokstat.sources.sink import Sink, encode, to_cell, to_json
 from tokstat.text import excerpt, plural
 
 _CHUNK_RECORDS = 1024
@@ -206,7 +206,7 @@ class LoadableSink(Sink):
             if new != old:
                 # In a list, a NaN equals itself.
                 self.repaired.update(name for name in old if [old[name]] != [new[name]])
-                chunk[at] = new
+                chunk[at] = encode(new) if self._container in JSON else new
         return chunk
 
     def _train_alike(self, before: list[Any], after: list[Any]) -> bool:

@@ -5,7 +5,12 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+import orjson
+
 from tokstat.sources.model import Raw
+
+Encoded = bytes | dict[str, Any]
+"""A line of JSON, or the record itself if JSON would change one of its values."""
 
 
 class Sink:
@@ -21,6 +26,14 @@ class Sink:
 
     def abandon(self) -> None:
         """Release what is open, because the output will be thrown away."""
+
+
+def encode(record: Any) -> Encoded:
+    try:
+        line = orjson.dumps(record, option=orjson.OPT_PASSTHROUGH_DATETIME)
+        return record if b"null" in line and orjson.loads(line) != record else line  # It has no NaN.
+    except TypeError:  # Bytes, a date, a huge integer or a lone surrogate, which the writer can keep.
+        return record  # type: ignore[no-any-return]
 
 
 def to_json(value: Any) -> bytes:

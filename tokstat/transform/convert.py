@@ -21,10 +21,11 @@ from tokstat.measure.measurement import Measurement
 from tokstat.run.reading import Task
 from tokstat.samples import Document, Pair, Passages, Sample, TokenIds, messages_of
 from tokstat.sources import Batch
+from tokstat.sources.sink import encode
 from tokstat.transform.law import differs, lacks_prompt, loss_in_conversion
 from tokstat.transform.measured import records_of
 from tokstat.transform.media_paths import moved_values, with_images_read
-from tokstat.transform.records import WrittenBatch, encode
+from tokstat.transform.records import WrittenBatch
 from tokstat.transform.repairs import MessageStyle, restructure, without_bos
 
 _NO_TEMPLATE = (

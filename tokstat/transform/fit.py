@@ -17,7 +17,7 @@ from tokstat.samples import Document, Pair, Passages, Sample, TokenIds, kind_of_
 from tokstat.segments import TEMPLATE
 from tokstat.sources import Batch
 from tokstat.sources.column_types import Keys, change_at
-from tokstat.sources.sink import to_cell
+from tokstat.sources.sink import encode, to_cell
 from tokstat.trainers.base import Encoder
 from tokstat.transform import trim
 from tokstat.transform.law import is_reshaped
@@ -32,7 +32,7 @@ from tokstat.transform.pieces import (
     keep_whole,
     trained_replies,
 )
-from tokstat.transform.records import Replacement, WrittenBatch, encode, stored_lines
+from tokstat.transform.records import Replacement, WrittenBatch, stored_lines
 
 _OWN_COLUMNS = ("fit_origin", "fit_reason")
 _SLACK = 8

@@ -19,10 +19,10 @@ from tokstat.measure.measurement import Measurement
 from tokstat.run.reading import Task
 from tokstat.samples import Sample, kind_of_sample, messages_of
 from tokstat.sources import Batch
+from tokstat.sources.sink import encode
 from tokstat.transform.convert import ShapeConverter
 from tokstat.transform.law import differs
 from tokstat.transform.media_paths import measure_moved
-from tokstat.transform.records import encode
 
 _SHAPING = frozenset(
     (

@@ -9,9 +9,7 @@ import orjson
 from tokstat.errors import RecordError
 from tokstat.formats.values import Record
 from tokstat.sources import Batch
-
-Encoded = bytes | Record
-"""A line of JSON, or the record itself if JSON would change one of its values."""
+from tokstat.sources.sink import Encoded, encode
 
 
 class Replacement(NamedTuple):
@@ -59,14 +57,6 @@ def as_object(value: Any, line: Any) -> Record:
     return (
         value if isinstance(value, dict) else {"messages" if isinstance(value, list) else "unparsed": value}
     )
-
-
-def encode(record: Any) -> Encoded:
-    try:
-        line = orjson.dumps(record, option=orjson.OPT_PASSTHROUGH_DATETIME)
-        return record if b"null" in line and orjson.loads(line) != record else line  # It has no NaN.
-    except TypeError:  # Bytes, a date, a huge integer or a lone surrogate, which the writer can keep.
-        return record  # type: ignore[no-any-return]
 
 
 def with_columns(record: Encoded, columns: Record) -> Encoded:

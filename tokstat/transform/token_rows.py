@@ -19,9 +19,10 @@ from tokstat.measure.measurement import Measurement
 from tokstat.run.reading import Task
 from tokstat.samples import IGNORED, Side, TokenIds, kind_of_sample
 from tokstat.sources import Batch
+from tokstat.sources.sink import Encoded
 from tokstat.tokens.spans import Bools, Spans, TokenSet
 from tokstat.trainers.outcome import Outcome
-from tokstat.transform.records import Encoded, Replacement, WrittenBatch, with_columns
+from tokstat.transform.records import Replacement, WrittenBatch, with_columns
 
 _COLUMNS = ("input_ids", "attention_mask", "labels")
 _OF_TOKENS = (*_COLUMNS, *LOSS_MASK_KEYS)
