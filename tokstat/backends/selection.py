@@ -34,7 +34,8 @@ Files = dict[str, bytes]
 _HIDDEN_BYTES = [*range(0x21), *range(0x7F, 0xA1), 0xAD]
 _TO_BYTE = {0x100 + place: byte for place, byte in enumerate(_HIDDEN_BYTES)}
 _FROM_BYTE = {byte: code for code, byte in _TO_BYTE.items()}
-_ALPHABET = frozenset(chr(_FROM_BYTE.get(byte, byte)) for byte in range(256))
+_ALPHABET = [chr(_FROM_BYTE.get(byte, byte)) for byte in range(256)]
+"""The character for each byte."""
 _FALLBACK_BYTE = re.compile("<0x([0-9A-F]{2})>")
 
 _SUFFIXES = "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
@@ -140,14 +141,12 @@ def _byte_level(pipeline: Pipeline, plan: EnginePlan) -> Iterator[EngineCandidat
     model, kinds = pipeline["model"], characters.table(unassigned=True, nfc=plan.nfc)
     vocabulary: dict[str, int] = model["vocab"]
     # No text gives the reference a token with another character, but an engine may take it for some bytes.
-    if not _ALPHABET.issuperset("".join(vocabulary.keys() - {token.text for token in plan.added})):
+    if not set(_ALPHABET).issuperset("".join(vocabulary.keys() - {token.text for token in plan.added})):
         return
     # The reference drops a byte that the vocabulary lacks. The engine gets a token that reveals it.
-    if lacking := bytes(byte for byte in range(256) if chr(_FROM_BYTE.get(byte, byte)) not in vocabulary):
+    if lacking := bytes(byte for byte, text in enumerate(_ALPHABET) if text not in vocabulary):
         spare = max([*vocabulary.values(), *(token.id for token in plan.added)]) + 1
-        vocabulary = vocabulary | {
-            text: spare + at for at, text in enumerate(lacking.decode("latin-1").translate(_FROM_BYTE))
-        }
+        vocabulary = vocabulary | {_ALPHABET[byte]: spare + at for at, byte in enumerate(lacking)}
         pipeline["model"] = model | {"vocab": vocabulary}
         characters.mark_bytes(kinds, lacking)
     own = dict(zip(vocabulary.values(), _unspell([*vocabulary]), strict=True))
@@ -204,17 +203,17 @@ def _as_ranks(pipeline: Pipeline, spellings: dict[int, bytes]) -> bytes | None:
     if any(token["lstrip"] or token["rstrip"] for token in added):
         return None
     ordinary = sorted(spellings.keys() - {token["id"] for token in added})
-    if ordinary[-1] != len(ordinary) - 1:
+    ids, merges = model["vocab"], model["merges"]
+    merged = [ids[left + right] for left, right in merges]
+    if ordinary[-1] != len(ordinary) - 1 or merged != sorted(merged):
         return None
     ranks = {spellings[token]: token for token in ordinary}
     if (needed := _merges_of(file := ranks_file(ranks))) is None:
         return None
-    ids, merges = model["vocab"], model["merges"]
-    merged = [ids[left + right] for left, right in merges]
     # A merge is known by the token that it makes, and by the length of its left part.
     present = {len(left) << 32 | token for token, (left, _) in zip(merged, merges, strict=True)}
     has_all = present.issuperset(len(left) << 32 | ranks[left + right] for left, right in needed)
-    return file if has_all and merged == sorted(merged) else None
+    return file if has_all else None
 
 
 def _merges_of(ranks: bytes) -> list[tuple[bytes, bytes]] | None:
