@@ -127,7 +127,7 @@ def test_a_worker_killed_mid_run(client, data):
             os.kill(victims.pop(), signal.SIGKILL)
 
     report = produce(Run(data, Settings(model=SMOL, executor=client, **OPTIONS)), kill)
-    assert report.to_dict() == tokstat.analyze(data, model=SMOL, workers=1, **OPTIONS).to_dict()
+    assert report == tokstat.analyze(data, model=SMOL, workers=1, **OPTIONS).to_dict()
     assert killed not in client.run(os.getpid).values()
 
 

@@ -1,21 +1,21 @@
 """`analyze` and `table`, and the pass with a report that the other commands build on."""
 
-from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
-from tokstat.api.outputs import Target, as_list, files_read, open_outputs
+from tokstat.api.outputs import Outputs, Target, files_read
 from tokstat.api.public import public
 from tokstat.files import OutputFiles
 from tokstat.report.build.report import build
 from tokstat.report.completeness import require_answer, require_complete
-from tokstat.report.model import Report, check_suffixes, render
+from tokstat.report.model import Report
 from tokstat.report.per_sample import arrow_schema, arrow_table, per_sample_writer
+from tokstat.report.schema import ReportData
 from tokstat.run.analysis import MeasuredShard, Pass, analyze_run
 from tokstat.run.inputs import Data
 from tokstat.run.runner import Run
 from tokstat.settings import Settings
-from tokstat.settings.commands import AnalyzeSettings, CheckSettings
+from tokstat.settings.commands import AnalyzeSettings
 
 if TYPE_CHECKING:
     import pyarrow
@@ -36,8 +36,13 @@ def analyze(data: Data, settings: AnalyzeSettings) -> Report:
     Raises `TokstatError` if the run cannot start or counts no record. If part of a file is unread,
     the report's `complete` is false.
     """
-    with Run(data, settings) as run:
-        return save_analysis(run, settings, Pass())
+    with Run(data, settings) as run, Outputs(files_read(run), settings.output, settings.per_sample) as files:
+        report = make_report(run, files, Pass(), settings.per_sample)
+        if files.reports:  # If no record is counted, the rows say why. As the only output, they are kept.
+            require_answer(report)
+        files.save_report(report)
+    require_answer(report)
+    return Report(report)
 
 
 @public(Settings)
@@ -62,48 +67,15 @@ def table(data: Data, settings: Settings) -> "pyarrow.Table":
             parts.append(arrow_table(shard))
 
     with Run(data, settings) as run:
-        report = Report(build(analyze_run(run, Pass(collect, whole_rows=True))))
-    require_complete(report.data)
+        report = build(analyze_run(run, Pass(collect, whole_rows=True)))
+    require_complete(report)
     about = {"exact": str(report["exact"]).lower(), "notices": "\n".join(report["notices"])}
     return pa.concat_tables(parts).replace_schema_metadata(about)
 
 
-def save_analysis(
-    run: Run,
-    settings: AnalyzeSettings | CheckSettings,
-    own: Pass[Any],
-    also_read: Sequence[Target] = (),
-) -> Report:
-    """`make_report` for a command whose outputs are `--output` and `--per-sample`."""
-    reports, per_sample = as_list(settings.output), settings.per_sample
-    with open_outputs([*reports, per_sample], [*files_read(run), *also_read]) as files:
-        # If no record is counted, the rows say why. As the only output, they are kept.
-        report = make_report(
-            run, files, own, reports=reports, per_sample=per_sample, may_be_empty=not reports
-        )
-    if not settings.part:
-        require_answer(report.data)
-    return report
-
-
-def make_report(
-    run: Run,
-    files: OutputFiles,
-    own: Pass[Any],
-    *,
-    reports: Sequence[Target] = (),
-    per_sample: Target | None = None,
-    may_be_empty: bool = False,
-) -> Report:
-    """Measure every record and save the report. Unless the run is one shard of many, it must count one."""
-    check_suffixes(reports)
+def make_report(run: Run, files: OutputFiles, own: Pass[Any], per_sample: Target | None = None) -> ReportData:
+    """Measure every record, and write a row for each to `per_sample`."""
     with ExitStack() as stack:
         if per_sample:
             own = own.with_rows_to(stack.enter_context(per_sample_writer(per_sample, files.open)))
-        data = build(analyze_run(run, own))
-    report = Report(data)
-    if not (may_be_empty or run.settings.part):
-        require_answer(report.data)
-    for path in reports:
-        files.write(path, render(report, path))
-    return report
+        return build(analyze_run(run, own))

@@ -12,7 +12,7 @@ from typing import Any
 from tqdm import tqdm
 
 from tokstat.api.agreement import compare_with_config
-from tokstat.api.outputs import as_list, open_outputs
+from tokstat.api.outputs import Outputs
 from tokstat.api.public import public
 from tokstat.auditing import recipe
 from tokstat.auditing.command import run_command
@@ -28,7 +28,7 @@ from tokstat.gates.records import RecordRules
 from tokstat.measure.counter import open_counter
 from tokstat.report.build.report import build
 from tokstat.report.completeness import require_records
-from tokstat.report.model import Report, check_suffixes, render
+from tokstat.report.model import Report
 from tokstat.report.schema import DecodedRow, ReportData
 from tokstat.settings.commands import AuditSettings, RuleSettings
 from tokstat.trainers.setup import Recipe
@@ -64,18 +64,17 @@ def audit_command(command: Sequence[str], settings: AuditSettings) -> Report:
 
 
 def _audit(open_source: EpochOpener, given: AuditSettings, command: Sequence[str] = ()) -> Report:
-    settings, reports = RuleSettings.taken_from(given), as_list(given.output)
+    settings = RuleSettings.taken_from(given)
     rules = RecordRules(settings, blocking=True)
     if unseen := rules.forbidden.intersection(KINDS).difference(recipe.FINDINGS):
         raise TokstatError(
             f"--fail-on {min(unseen)} could never fail, since an audit sees only ids and labels. Use "
             f"`tokstat check` on the data for that. An audit can find: {', '.join(recipe.FINDINGS)}."
         )
-    check_suffixes(reports)
     if given.save and Path(given.save).suffix != ".jsonl":
         raise TokstatError(f"--save writes JSON lines, so name a .jsonl file, not {given.save}.")
     named = [word.rpartition("=")[2] for word in command]
-    with open_outputs([*reports, given.save], named) as files, TemporaryDirectory(prefix="tokstat") as name:
+    with Outputs(named, given.output, given.save) as files, TemporaryDirectory(prefix="tokstat") as name:
         folder = Path(name).resolve()
         with ExitStack() as stack:
             with open_source(folder) as (description, batches):
@@ -101,13 +100,11 @@ def _audit(open_source: EpochOpener, given: AuditSettings, command: Sequence[str
             "failed": failed,
             "config": compare_with_config(command, data, description) if epoch.is_whole else None,
         }
-        report = Report(data)
-        for path in reports:
-            files.write(path, render(report, path))
+        files.save_report(data)
         if given.save:
             with files.open(given.save) as file:
                 epoch.save(file)
-    return report
+    return Report(data)
 
 
 def _failed(data: ReportData, choices: dict[str, bool | None], epoch: Epoch) -> list[str]:

@@ -3,13 +3,14 @@
 import os
 from typing import Any
 
-from tokstat.api.analyze import save_analysis
+from tokstat.api.analyze import make_report
+from tokstat.api.outputs import Outputs, files_read
 from tokstat.api.public import public
 from tokstat.errors import TokstatError
 from tokstat.gates.baseline import Baseline
 from tokstat.gates.gate import Gate
 from tokstat.gates.verdict import Verdict
-from tokstat.report.completeness import require_complete, require_records
+from tokstat.report.completeness import require_answer, require_complete, require_records
 from tokstat.report.model import Report
 from tokstat.run.analysis import Pass
 from tokstat.run.inputs import Data
@@ -38,10 +39,15 @@ def judge(data: Data, settings: CheckSettings) -> Verdict:
     with Run(data, settings) as run:
         gate.start(run)
         saved = [settings.baseline] if isinstance(settings.baseline, str | os.PathLike) else []
-        report = save_analysis(run, settings, Pass(gate.observe), saved)
-    require_complete(report.data)
-    require_records(report.data)  # Of a shard too.
-    return gate.judge(report.to_dict())
+        with Outputs([*files_read(run), *saved], settings.output, settings.per_sample) as files:
+            report = make_report(run, files, Pass(gate.observe), settings.per_sample)
+            if files.reports:  # As in `analyze`, the rows alone are kept.
+                require_answer(report)
+            files.save_report(report)
+    require_answer(report)
+    require_complete(report)
+    require_records(report)  # Of a shard too.
+    return gate.judge(report)
 
 
 def _baseline(settings: CheckSettings) -> Baseline | None:
@@ -49,7 +55,7 @@ def _baseline(settings: CheckSettings) -> Baseline | None:
     if given is None:
         return None
     if isinstance(given, str | os.PathLike):
-        return Baseline(os.fspath(given), Report.load(given).to_dict(), settings)
+        return Baseline(os.fspath(given), Report.load(given).data, settings)
     if not isinstance(given, Report):
         raise TokstatError(f"baseline takes a path or a Report, not a {type(given).__name__}.")
-    return Baseline("report", given.to_dict(), settings)
+    return Baseline("report", given.data, settings)

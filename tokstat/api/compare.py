@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 from tokstat.api.analyze import make_report
-from tokstat.api.outputs import as_list, files_read, open_outputs
+from tokstat.api.outputs import Outputs, Target, files_read
 from tokstat.api.public import public
 from tokstat.errors import TokstatError
-from tokstat.files import OutputFiles
 from tokstat.report import comparison as comparing
 from tokstat.report.blocks import Block
 from tokstat.report.comparison_blocks import comparison_blocks
-from tokstat.report.model import MISTAKEN, Report, render_by_suffix
+from tokstat.report.completeness import require_answer
+from tokstat.report.model import MISTAKEN, Report
 from tokstat.report.schema import ReportData
 from tokstat.run.analysis import MeasuredShard, Pass
 from tokstat.run.inputs import Data
@@ -27,8 +27,8 @@ _USAGE = (
 
 
 class _Compared(NamedTuple):
-    files: OutputFiles
-    named: list[tuple[str, Report]]
+    files: Outputs
+    named: list[tuple[str, ReportData]]
     common: Sequence[ReportData] = ()
     """Where the models fail on different records, each one's report on those that all of them count."""
 
@@ -50,18 +50,16 @@ def compare(data: Data, settings: CompareSettings) -> dict[str, Any]:
 
 def compare_reports(data: Data, settings: CompareSettings) -> tuple[dict[str, Any], list[Block]]:
     """The comparison, as JSON and as blocks."""
-    targets = as_list(settings.output)
-    for path in targets:
+    for path in cast("Sequence[Target]", settings.output):
         if (suffix := Path(path).suffix.lower()) in MISTAKEN:
             raise TokstatError(
                 f"a comparison cannot be saved as {suffix[1:].upper()}. End --output in .html, .md or .json."
             )
     files, named, common = (_count_under_each_model if settings.model else _load_reports)(data, settings)
-    comparison = comparing.compare([(name, report.data) for name, report in named], common)
-    blocks = comparison_blocks(comparison, common or [report.data for _, report in named])
+    comparison = comparing.compare(named, common)
+    blocks = comparison_blocks(comparison, common or [report for _, report in named])
     with files:
-        for path in targets:
-            files.write(path, render_by_suffix(path, comparison, lambda: blocks))
+        files.save_report(comparison, lambda: blocks)
     return comparison, blocks
 
 
@@ -74,9 +72,9 @@ def _load_reports(data: Any, settings: CompareSettings) -> _Compared:
             f"--{settings.options[unused[0]].flag} cannot change a saved report. "
             "Pass it to `tokstat analyze`, or to `tokstat compare DATA -m A -m B`."
         )
-    files = open_outputs(as_list(settings.output), [one for one in given if not isinstance(one, Report)])
+    files = Outputs([one for one in given if not isinstance(one, Report)], settings.output)
     named = [
-        (f"report {at}", one) if isinstance(one, Report) else (os.fspath(one), Report.load(one))
+        (f"report {at}", one.data) if isinstance(one, Report) else (os.fspath(one), Report.load(one).data)
         for at, one in enumerate(given, 1)
     ]
     return _Compared(files, named)
@@ -94,7 +92,7 @@ def _count_under_each_model(data: Data, settings: CompareSettings) -> _Compared:
         raise TokstatError(
             f"the data is read once for each model, and {pipe.name} is a pipe. Save it to a file."
         )
-    files = open_outputs(as_list(settings.output), [path for run in runs for path in files_read(run)])
+    files = Outputs([path for run in runs for path in files_read(run)], settings.output)
     names = [
         os.fspath(model) if isinstance(model, str | os.PathLike) else run.recipe.model.tokenizer.name
         for model, run in zip(models, runs, strict=True)
@@ -107,11 +105,11 @@ def _count_under_each_model(data: Data, settings: CompareSettings) -> _Compared:
     for name, model in zip(names, models, strict=True):
         run = Run(data, Settings.taken_from(settings, model=model))
         run.reading.omitted = failed
-        common.append(_count(name, run, files)[0].data)
+        common.append(_count(name, run, files)[0])
     return _Compared(files, named, common)
 
 
-def _count(name: str, run: Run, files: OutputFiles) -> tuple[Report, set[int]]:
+def _count(name: str, run: Run, files: Outputs) -> tuple[ReportData, set[int]]:
     """The report, and the places in the run of the records that failed."""
     failed, read = set[int](), 0
 
@@ -122,6 +120,7 @@ def _count(name: str, run: Run, files: OutputFiles) -> tuple[Report, set[int]]:
 
     with run:
         try:
-            return make_report(run, files, Pass(note)), failed
+            require_answer(report := make_report(run, files, Pass(note)))
+            return report, failed
         except TokstatError as error:
             raise TokstatError(f"under {name}: {error}") from error

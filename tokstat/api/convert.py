@@ -8,7 +8,7 @@ from tokstat.api.outputs import media_folder, record_targets
 from tokstat.api.public import public
 from tokstat.api.rewriting import rewrite
 from tokstat.errors import TokstatError
-from tokstat.report.model import Report
+from tokstat.report.schema import ReportData
 from tokstat.run.inputs import Data
 from tokstat.run.runner import Run
 from tokstat.settings.transform import ConvertSettings
@@ -35,7 +35,7 @@ def convert(data: Data, settings: ConvertSettings) -> dict[str, Any]:
     return convert_records(data, settings)[0]
 
 
-def convert_records(data: Data, settings: ConvertSettings) -> tuple[dict[str, Any], Report]:
+def convert_records(data: Data, settings: ConvertSettings) -> tuple[dict[str, Any], ReportData]:
     """The summary, and the report of the records as they are written. For `ids`, that of the input."""
     output, rejected = record_targets(settings.output, settings.rejected)
     is_configured = data is None or settings.per_dataset

@@ -5,18 +5,12 @@ from functools import partial
 from typing import Any
 
 from tokstat.api.analyze import make_report
-from tokstat.api.outputs import (
-    as_list,
-    dataset_targets,
-    files_read,
-    media_folder,
-    open_outputs,
-    record_targets,
-)
+from tokstat.api.outputs import Outputs, dataset_targets, files_read, media_folder, record_targets
 from tokstat.api.public import public
 from tokstat.gates.records import RecordRules, caveats, scope
 from tokstat.gates.sieve import Sieve
-from tokstat.report.model import Report
+from tokstat.report.completeness import require_answer
+from tokstat.report.schema import ReportData
 from tokstat.run.analysis import Pass, measure_records
 from tokstat.run.inputs import Data
 from tokstat.run.runner import Run
@@ -40,10 +34,10 @@ def filter(data: Data, settings: FilterSettings) -> dict[str, Any]:
     return filter_records(data, settings)[0]
 
 
-def filter_records(data: Data, settings: FilterSettings) -> tuple[dict[str, Any], Report]:
+def filter_records(data: Data, settings: FilterSettings) -> tuple[dict[str, Any], ReportData]:
     """The summary, and the report of the input."""
     kept, rejected = record_targets(settings.output, settings.rejected)
-    rules, reports = RecordRules(settings, dedupe=settings.dedupe), as_list(settings.report)
+    rules = RecordRules(settings, dedupe=settings.dedupe)
     with ExitStack() as stack:
         run = stack.enter_context(Run(data, settings))
         rules.require_judgeable(run.recipe)
@@ -54,7 +48,7 @@ def filter_records(data: Data, settings: FilterSettings) -> tuple[dict[str, Any]
                 name: [file for part in one.selections for file in part.inputs] for name, one in datasets
             }
         files = stack.enter_context(
-            open_outputs([*reports, settings.per_sample], files_read(run), [*targets, rejected])
+            Outputs(files_read(run), settings.report, settings.per_sample, [*targets, rejected])
         )
         writers = [
             stack.enter_context(open_writer(name, inputs, run.options, opener=files.open))
@@ -64,45 +58,45 @@ def filter_records(data: Data, settings: FilterSettings) -> tuple[dict[str, Any]
         sieve = Sieve(rules, writers[: len(targets)], writers[-1] if rejected else None)
         folder = media_folder(run, kept)
         own = Pass(sieve.observe, partial(measure_copied, folder) if folder else measure_records, stored=True)
-        report = make_report(run, files, own, reports=reports, per_sample=settings.per_sample)
-    figures, counts = report.to_dict(), sieve.counts
-    notes = [*figures["notices"], *caveats(figures, rules)]
-    is_json = all(file["container"].startswith("json") for file in figures["files"])
-    if figures["media"] and folder and not is_json and {source.folder for source in run.inputs} != {folder}:
+        report = make_report(run, files, own, settings.per_sample)
+        require_answer(report)
+        files.save_report(report)
+    counts = sieve.counts
+    notes = [*report["notices"], *caveats(report, rules)]
+    is_json = all(file["container"].startswith("json") for file in report["files"])
+    if report["media"] and folder and not is_json and {source.folder for source in run.inputs} != {folder}:
         notes.append(
             "Media paths were copied as they are: from the new folder, relative ones need --media-root."
         )
-    notes += output_notes(run, figures, writers)
+    notes += output_notes(run, report, writers)
     if not (counts["kept"] or settings.part):
         notes.append("No record passed the rules, so the output holds none.")
     summary = {
-        "read": figures["records"]["read"],
+        "read": report["records"]["read"],
         **{key: counts[key] for key in ("kept", "rejected", "kept_tokens")},
-        "exact": figures["exact"],
-        "complete": figures["complete"],
-        "scope": scope(figures),
+        "exact": report["exact"],
+        "complete": report["complete"],
+        "scope": scope(report),
         "output": kept,
         "outputs": [{"output": name} for name in targets],
         "rejected_output": rejected,
-        "reasons": sieve.reasons(figures),
+        "reasons": sieve.reasons(report),
         "notes": notes,
     }
     return summary, report
 
 
-def output_notes(
-    run: Run, figures: dict[str, Any], writers: list[Writer], has_rest: bool = False
-) -> list[str]:
+def output_notes(run: Run, report: ReportData, writers: list[Writer], has_rest: bool = False) -> list[str]:
     """What would surprise the next reader of the kept and the rejected records.
 
     With `has_rest`, the records that the config does not take are among the rejected.
     """
     notes = [note for writer in writers for note in writer.notes]
-    if part := scope(figures):
+    if part := scope(report):
         notes.append(f"Read only {part}: any other record is in neither output.")
     if run.reading.takes_part:
         rest = "is among the rejected" if has_rest else "is in neither output"
         notes.append(f"Read only the records that the config takes: any other {rest}.")
-    if not figures["complete"]:
+    if not report["complete"]:
         notes.append("Incomplete: part of the input is unread, and is in neither output.")
     return notes

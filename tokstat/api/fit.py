@@ -11,7 +11,7 @@ from tokstat.api.public import public
 from tokstat.api.rewriting import rewrite
 from tokstat.errors import TokstatError
 from tokstat.measure.counter import open_counter
-from tokstat.report.model import Report
+from tokstat.report.schema import ReportData
 from tokstat.run.inputs import Data
 from tokstat.run.reading import Reading
 from tokstat.run.runner import Run
@@ -47,7 +47,7 @@ def fit(data: Data, settings: FitSettings) -> dict[str, Any]:
     return fit_records(data, settings)[0]
 
 
-def fit_records(data: Data, settings: FitSettings) -> tuple[dict[str, Any], Report]:
+def fit_records(data: Data, settings: FitSettings) -> tuple[dict[str, Any], ReportData]:
     """The summary, and the report of the input."""
     output, rejected = record_targets(settings.output, settings.rejected)
     with Run(data, settings) as run:
@@ -66,7 +66,7 @@ def fit_records(data: Data, settings: FitSettings) -> tuple[dict[str, Any], Repo
         **done.summary,
     }
     repairs = (f"{output}: {repair_note(place, to_cell)}" for place in fitter.mixed)
-    notes = [*summary["notes"], *repairs, *_notes(counts, settings, done.report.to_dict())]
+    notes = [*summary["notes"], *repairs, *_notes(counts, settings, done.report)]
     summary["notes"] = [*dict.fromkeys(notes)]
     return summary, done.report
 
@@ -95,18 +95,18 @@ def _mixed_places(run: Run, output: str, limit: int) -> tuple[Keys, ...]:
     return tuple(place for place in places if place[-1] != "content")
 
 
-def _notes(counts: Counter[str], settings: FitSettings, figures: dict[str, Any]) -> list[str]:
+def _notes(counts: Counter[str], settings: FitSettings, report: ReportData) -> list[str]:
     notes = []
-    if not figures["exact"]:
+    if not report["exact"]:
         notes.append("Lengths are estimates, so the real tokenizer may find a record over the limit.")
-    if counts["flagged"] and not figures.get("trainer"):
+    if counts["flagged"] and not report.get("trainer"):
         notes.append(
             "Earlier replies have `weight: 0`. A trainer that ignores weights, as TRL does, trains on them "
             "again: name yours with --trainer to check."
         )
     if (
         counts["rejected"] + counts["rejected_pieces"]
-        and figures["breakdown"].get("tool")
+        and report["breakdown"].get("tool")
         and not settings.trim_tool
     ):
         notes.append("More may fit with --trim-tool N, which shortens long tool results.")

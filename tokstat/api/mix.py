@@ -10,15 +10,15 @@ from typing import IO, Any
 
 from tokstat.api.analyze import make_report
 from tokstat.api.convert import for_run
-from tokstat.api.outputs import files_read, is_file, load_rules, media_folder, open_outputs, record_targets
+from tokstat.api.outputs import Outputs, files_read, is_file, load_rules, media_folder, record_targets
 from tokstat.api.public import public
 from tokstat.errors import TokstatError
 from tokstat.gates.records import RecordRules, caveats
 from tokstat.gates.sieve import Sieve
 from tokstat.measure.counter import open_counter
 from tokstat.measure.measurement import Measurement
-from tokstat.report.completeness import require_complete
-from tokstat.report.model import Report
+from tokstat.report.completeness import require_answer, require_complete
+from tokstat.report.schema import ReportData
 from tokstat.run.analysis import Pass
 from tokstat.run.inputs import NamedData, memory_inputs
 from tokstat.run.reading import Reading
@@ -58,7 +58,7 @@ def mix(data: Sources, settings: MixSettings) -> dict[str, Any]:
     return mix_records(data, settings)[0]
 
 
-def mix_records(data: Sources, settings: MixSettings) -> tuple[dict[str, Any], Report]:
+def mix_records(data: Sources, settings: MixSettings) -> tuple[dict[str, Any], ReportData]:
     """The summary, and the report of all the sources."""
     (shares, in_memory), budget = _shares(data), settings.size
     target, rules = record_targets(settings.output)[0], RecordRules(settings, dedupe=settings.dedupe)
@@ -68,7 +68,7 @@ def mix_records(data: Sources, settings: MixSettings) -> tuple[dict[str, Any], R
         stack.enter_context(run)
         rules.require_judgeable(run.recipe)
         names = _sources_of_inputs(selections, run)
-        files = stack.enter_context(open_outputs([], files_read(run), [target]))
+        files = stack.enter_context(Outputs(files_read(run), records=[target]))
         loadable = load_rules(run, target, "mix")
         writer = stack.enter_context(
             open_writer(
@@ -79,31 +79,31 @@ def mix_records(data: Sources, settings: MixSettings) -> tuple[dict[str, Any], R
         mixer = Mixer(shares, budget, settings, sieve.select, stack.enter_context(_temporary_file(folder)))
         worker = MixWorker(names, media_folder(run, target), converter)
         report = make_report(run, files, Pass(mixer.observe, worker))
-        require_complete(report.data)  # Part of a source is no fair sample of it.
+        require_answer(report)
+        require_complete(report)  # Part of a source is no fair sample of it.
         mixer.require_enough(report["notices"])
         writer.write_records(mixer.draw(settings.progress))
-    figures, parts = report.to_dict(), mixer.summary()
+    parts = mixer.summary()
+    notes = [*report["notices"], *caveats(report, rules), *_notes(parts, settings.by), *writer.notes]
+    notes += [f"Repaired in converting: {title}." for key, title in REPAIRS.items() if key in mixer.repairs]
+    notes += [
+        f"To give its values one type, the column {excerpt(name)!r} was changed in {plural(n, 'record')}."
+        for name, n in writer.repaired.items()
+    ]
     summary = {
         "budget": budget,
         "by": settings.by,
         "seed": settings.seed,
-        "read": figures["records"]["read"],
+        "read": report["records"]["read"],
         **{key: sum(part[key] for part in parts) for key in ("samples", "tokens", "trainable")},
         "sources": parts,
-        "exact": figures["exact"],
+        "exact": report["exact"],
         "converted": converter is not None,
         "unwritable": mixer.unwritable,
         "output": target,
-        "reasons": [*sieve.reasons(figures), *mixer.reasons],
-        "notes": [*figures["notices"], *caveats(figures, rules), *_notes(parts, settings.by), *writer.notes],
+        "reasons": [*sieve.reasons(report), *mixer.reasons],
+        "notes": notes,
     }
-    summary["notes"] += [
-        f"Repaired in converting: {title}." for key, title in REPAIRS.items() if key in mixer.repairs
-    ]
-    summary["notes"] += [
-        f"To give its values one type, the column {excerpt(name)!r} was changed in {plural(n, 'record')}."
-        for name, n in writer.repaired.items()
-    ]
     return summary, report
 
 

@@ -12,6 +12,8 @@ from typing import Any
 from tokstat.errors import TokstatError
 from tokstat.files import OutputFiles
 from tokstat.measure.counter import open_counter
+from tokstat.report.blocks import Block
+from tokstat.report.model import check_suffixes, render
 from tokstat.run.runner import Run
 from tokstat.sources import LoadRules
 from tokstat.sources.output_names import for_datasets
@@ -23,10 +25,6 @@ from tokstat.transform.law import train_alike
 Target = str | os.PathLike[str]
 _MODEL_FILES = ("tokenizer.json", "vocab.json", "*config.json", "chat_template.*")
 _STDOUT = ("-", "/dev/stdout", "/dev/fd/1")
-
-
-def as_list(paths: Target | Sequence[Target] | None) -> list[Target]:
-    return [paths] if isinstance(paths, str | os.PathLike) else list(paths or ())
 
 
 def record_targets(output: Target | None, rejected: Target | None = None) -> tuple[str, str | None]:
@@ -114,16 +112,35 @@ def _misread(
     return None
 
 
-def open_outputs(
-    targets: Iterable[Target | None], inputs: Iterable[Target | None], records: Iterable[str | None] = ()
-) -> OutputFiles:
+class Outputs(OutputFiles):
     """The files of a command, which appear together at the end of a `with` block.
 
-    It refuses, before any work, an output that would replace an input or another output, or has no
-    folder. `records` are further targets, from `record_targets`, of which one may be stdout.
+    It refuses, before any work, an output that would replace an input or another output, or has no folder.
     """
+
+    def __init__(
+        self,
+        inputs: Iterable[Target | None],
+        reports: Target | Sequence[Target] = (),
+        rows: Target | None = None,
+        records: Sequence[str | None] = (),
+    ) -> None:
+        """`records` are from `record_targets`, so one of them may be stdout."""
+        super().__init__()
+        self.reports = [reports] if isinstance(reports, str | os.PathLike) else reports
+        _require_writable(inputs, [*self.reports, rows], records)
+        check_suffixes(self.reports)
+
+    def save_report(self, data: object, blocks: Callable[[], list[Block]] | None = None) -> None:
+        """To each of `reports`, as `render` makes it."""
+        for path in self.reports:
+            self.write(path, render(path, data, blocks))
+
+
+def _require_writable(
+    inputs: Iterable[Target | None], targets: Iterable[Target | None], records: Sequence[str | None]
+) -> None:
     taken = {_file_id(sys.stdin) if path == "-" else _path_id(path) for path in inputs if path}
-    records = list(records)
     if "-" in records and (redirected := _file_id(sys.stdout)):
         if redirected in taken:
             raise TokstatError("standard output goes to a file that is also an input. Choose another path.")
@@ -143,7 +160,6 @@ def open_outputs(
         if _path_id(name) in taken:
             raise TokstatError(f"{name} is also an input or another output of this run. Choose another path.")
         taken.add(_path_id(name))
-    return OutputFiles()
 
 
 def _path_id(path: Target) -> object:

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 from tokstat.api.analyze import make_report
 from tokstat.api.filter import output_notes
-from tokstat.api.outputs import dataset_targets, files_read, is_file, load_rules, open_outputs
+from tokstat.api.outputs import Outputs, dataset_targets, files_read, is_file, load_rules
 from tokstat.errors import TokstatError
 from tokstat.gates.records import scope
 from tokstat.measure.counter import TokenCounter
 from tokstat.measure.measurement import Measurement
 from tokstat.report.completeness import require_records
-from tokstat.report.model import Report
+from tokstat.report.schema import ReportData
 from tokstat.run.analysis import Pass
 from tokstat.run.reading import Reading, Task
 from tokstat.run.runner import Run
@@ -26,7 +26,7 @@ from tokstat.transform.records import WrittenBatch
 
 
 class Rewritten(NamedTuple):
-    report: Report
+    report: ReportData
     outputs: dict[str, Counter[str]]
     """What the workers counted, by the file that it went to."""
     summary: dict[str, Any]
@@ -49,7 +49,7 @@ def rewrite(
     if not is_named and is_file(output):
         rejected = tagged(output, "rejected")
     with ExitStack() as stack:
-        files = stack.enter_context(open_outputs([], files_read(run), [*targets, rejected]))
+        files = stack.enter_context(Outputs(files_read(run), records=[*targets, rejected]))
         writers: dict[str, Writer] = {}
 
         @cache
@@ -67,10 +67,10 @@ def rewrite(
         open_rejected = partial(writer_of, rejected) if rejected else None
         sink = RecordOutput(command, [*map(writer_of, targets)], open_rejected, saves_rest)
         own = Pass(sink.observe, work, stored=True, whole_rows=bool(run.settings.part))
-        report = make_report(run, files, own, may_be_empty=True)
+        report = make_report(run, files, own)
         if not (run.settings.part or any(counts["understood"] for counts in sink.counts)):
-            require_records(report.data)
-        if command == "convert" and not scope(report.to_dict()):
+            require_records(report)
+        if command == "convert" and not scope(report):
             for field, path in run.reading.absent_fields.items():
                 raise TokstatError(f"no record has {path!r}. Correct --field {field}, or leave it out.")
         if saves_rest:
@@ -78,12 +78,12 @@ def rewrite(
             sink.save_rest(Reading([([whole], None)], run.options).records())
     for name, counts in zip(targets, sink.counts, strict=True):
         counts["repair:column_types"] = max(writers[name].repaired.values(), default=0)
-    figures, datasets = report.to_dict(), run.recipe.trainer.datasets
+    datasets = run.recipe.trainer.datasets
     summary = {
-        "read": figures["records"]["read"],
-        "exact": figures["exact"],
-        "complete": figures["complete"],
-        "scope": scope(figures),
+        "read": report["records"]["read"],
+        "exact": report["exact"],
+        "complete": report["complete"],
+        "scope": scope(report),
         "output": output,
         "outputs": [
             {"dataset": one.name, "output": name, "written": written, "rejected": counts["rejected"]}
@@ -92,6 +92,6 @@ def rewrite(
         "rejected_output": rejected if rejected in writers else None,
         "rejections": sink.examples,
         "reasons": sink.reasons,
-        "notes": [*figures["notices"], *output_notes(run, figures, [*writers.values()], saves_rest)],
+        "notes": [*report["notices"], *output_notes(run, report, [*writers.values()], saves_rest)],
     }
     return Rewritten(report, dict(zip(targets, sink.counts, strict=True)), summary)

@@ -1,13 +1,10 @@
 """`tokstat analyze`."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Any
 
-from tokstat.cli.options import Json, PathsUnlessTrainer, flag, with_options
-from tokstat.cli.printing import print_result
+from tokstat.cli.options import Full, Json, PathsUnlessTrainer, with_options
+from tokstat.cli.printing import print_report
 from tokstat.settings.commands import AnalyzeSettings
-
-if TYPE_CHECKING:
-    from tokstat.report.model import Report
 
 EXAMPLES = (
     "tokstat analyze data.jsonl -m Qwen/Qwen3-8B",
@@ -16,7 +13,6 @@ EXAMPLES = (
     "tokstat analyze -- swift sft --model Qwen/Qwen3-8B --dataset data.jsonl",
     "tokstat analyze data.parquet -m ./checkpoint --max-length 4096",
 )
-Full = Annotated[bool, flag("--full", help="Show every table and finding, not one screen.")]
 
 
 @with_options(AnalyzeSettings)
@@ -26,13 +22,4 @@ def analyze(
     """Measure a dataset: lengths, where tokens go, and what limits cost."""
     from tokstat.api.analyze import analyze
 
-    print_report(analyze(paths or None, **options), as_json, full)
-
-
-def print_report(report: "Report", as_json: bool, full: bool) -> None:
-    """Print the report, and then end the command with an error if it is incomplete."""
-    from tokstat.report.completeness import require_complete
-    from tokstat.report.overview import report_blocks
-
-    print_result(report.data, lambda: report_blocks(report.data, full), as_json)
-    require_complete(report.data)
+    print_report(analyze(paths or None, **options).data, as_json, full)

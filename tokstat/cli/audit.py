@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from tokstat.cli.analyze import Full, print_report
-from tokstat.cli.options import Json, argument, with_options
+from tokstat.cli.options import Full, Json, argument, with_options
+from tokstat.cli.printing import print_report
 from tokstat.settings.commands import AuditSettings
 
 EXAMPLES = (
@@ -32,5 +32,5 @@ def audit(
     if command and sys.stderr.isatty():
         sys.stderr.write("Running the command until it calls train().\n")
     report = audit_command(command or (), AuditSettings(**options))
-    print_report(report, as_json, full)
+    print_report(report.data, as_json, full)
     raise typer.Exit(1 if report["audit"]["failed"] else 0)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from tokstat.cli.options import Json, PathsUnlessTrainer, flag, with_options
-from tokstat.cli.printing import print_result
+from tokstat.cli.printing import print_blocks
 from tokstat.errors import TokstatError
 from tokstat.settings.commands import CheckSettings
 
@@ -46,7 +46,7 @@ def check(
         sys.stderr.write(github_command("error", str(error), title="tokstat could not judge") + "\n")
         raise typer.Exit(2) from None
     if chosen == "text":
-        print_result(verdict, lambda: verdict_blocks(verdict), as_json=False)
+        print_blocks(verdict_blocks(verdict))
     else:
         sys.stdout.buffer.write(FORMATS[chosen](verdict).encode())  # UTF-8, whatever the locale.
     raise typer.Exit(0 if verdict.passed else 1)

@@ -3,7 +3,7 @@
 from typing import Annotated, Any
 
 from tokstat.cli.options import Json, argument, with_options
-from tokstat.cli.printing import print_result
+from tokstat.cli.printing import print_blocks, print_json
 from tokstat.settings.commands import CompareSettings
 
 EXAMPLES = (
@@ -24,4 +24,7 @@ def compare(
     from tokstat.api.compare import compare_reports
 
     comparison, blocks = compare_reports(paths, CompareSettings(**options))
-    print_result(comparison, lambda: blocks, as_json)
+    if as_json:
+        print_json(comparison)
+    else:
+        print_blocks(blocks)

@@ -5,7 +5,7 @@ from typing import Any
 import typer
 
 from tokstat.cli.options import Json, PathsUnlessTrainer, with_options
-from tokstat.cli.printing import print_result
+from tokstat.cli.printing import print_summary
 from tokstat.settings.transform import ConvertSettings
 
 EXAMPLES = (
@@ -19,16 +19,8 @@ EXAMPLES = (
 def convert(paths: PathsUnlessTrainer = None, as_json: Json = False, *, options: dict[str, Any]) -> None:
     """Write records in the shape that a trainer or a template takes."""
     from tokstat.api.convert import convert_records
-    from tokstat.report.completeness import require_complete
     from tokstat.report.summaries import convert_blocks
 
     summary, report = convert_records(paths or None, ConvertSettings(**options))
-    print_result(
-        summary,
-        lambda: convert_blocks(report.data, summary),
-        as_json,
-        summary["output"],
-        summary["rejected_output"],
-    )
-    require_complete(report.data)
+    print_summary(report, summary, convert_blocks(report, summary), as_json)
     raise typer.Exit(1 if summary["rejected"] else 0)

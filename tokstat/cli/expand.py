@@ -4,9 +4,8 @@ import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
-from tokstat.cli.options import Json, flag, with_options
+from tokstat.cli.options import Json, argument, flag, with_options
+from tokstat.cli.printing import print_blocks, print_json
 from tokstat.settings.commands import ExpandSettings
 
 if TYPE_CHECKING:
@@ -25,12 +24,7 @@ EXAMPLES = (
 @with_options(ExpandSettings)
 def expand(
     place: Annotated[
-        str | None,
-        typer.Argument(
-            metavar="PATH[:LINE]",
-            help="The record, or lines as in :1-20. Default: the file's first.",
-            show_default=False,
-        ),
+        str | None, argument("PATH[:LINE]", "The record, or lines as in :1-20. Default: the file's first.")
     ] = None,
     tokens: Annotated[bool, flag("--tokens", help="List the tokens with their ids.")] = False,
     full: Annotated[bool, flag("--full", help="Do not fold runs of one token.")] = False,
@@ -40,17 +34,16 @@ def expand(
 ) -> None:
     """Show records as the model sees them. Piped, one record is its exact text."""
     from tokstat.api.expand import expand_record, expand_records, names_several
-    from tokstat.report.model import to_json
 
     settings = ExpandSettings(**options)
     if not names_several(place, settings):
         view = expand_record(place, settings)
         if as_json:
-            sys.stdout.write(to_json(view))
+            print_json(view)
         else:
             _show(view, tokens, full)
     elif as_json:
-        sys.stdout.write(to_json([*expand_records(place, settings)]))
+        print_json([*expand_records(place, settings)])
     else:
         _show_several(expand_records(place, settings), tokens, full, settings.finding)
 
@@ -75,7 +68,7 @@ def _show_several(views: Iterable[dict[str, Any]], tokens: bool, full: bool, fin
         notices[f"No record has {finding}."] = None
     elif finding and count == FIRST_FOUND:
         notices[f"There may be more: `tokstat analyze --per-sample rows.csv` lists every {finding}."] = None
-    show(make_console(stderr=True), paragraphs(*notices, tone="quiet"))
+    print_blocks(paragraphs(*notices, tone="quiet"), stderr=True)
 
 
 def _marking(console: "Console") -> str:

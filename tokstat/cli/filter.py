@@ -5,7 +5,7 @@ from typing import Any
 import typer
 
 from tokstat.cli.options import Json, PathsUnlessTrainer, with_options
-from tokstat.cli.printing import print_result
+from tokstat.cli.printing import print_summary
 from tokstat.settings.commands import FilterSettings
 
 EXAMPLES = (
@@ -19,17 +19,9 @@ EXAMPLES = (
 def filter(paths: PathsUnlessTrainer = None, as_json: Json = False, *, options: dict[str, Any]) -> None:
     """Write the records that pass the rules, in order."""
     from tokstat.api.filter import filter_records
-    from tokstat.report.completeness import require_complete
     from tokstat.report.summaries import filter_blocks
 
     settings = FilterSettings(**options)
     summary, report = filter_records(paths or None, settings)
-    print_result(
-        summary,
-        lambda: filter_blocks(report.data, summary),
-        as_json,
-        summary["output"],
-        summary["rejected_output"],
-    )
-    require_complete(report.data)
+    print_summary(report, summary, filter_blocks(report, summary), as_json)
     raise typer.Exit(0 if summary["kept"] or settings.part else 1)

@@ -5,7 +5,7 @@ from typing import Any
 import typer
 
 from tokstat.cli.options import Json, PathsUnlessTrainer, with_options
-from tokstat.cli.printing import print_result
+from tokstat.cli.printing import print_summary
 from tokstat.settings.transform import FitSettings
 
 EXAMPLES = (
@@ -19,17 +19,9 @@ EXAMPLES = (
 def fit(paths: PathsUnlessTrainer = None, as_json: Json = False, *, options: dict[str, Any]) -> None:
     """Trim and split long records, so that each fits a limit."""
     from tokstat.api.fit import fit_records
-    from tokstat.report.completeness import require_complete
     from tokstat.report.summaries import fit_blocks
 
     settings = FitSettings(**options)
     summary, report = fit_records(paths or None, settings)
-    print_result(
-        summary,
-        lambda: fit_blocks(report.data, summary),
-        as_json,
-        summary["output"],
-        summary["rejected_output"],
-    )
-    require_complete(report.data)
+    print_summary(report, summary, fit_blocks(report, summary), as_json)
     raise typer.Exit(0 if summary["written"] or settings.part else 1)

@@ -2,8 +2,8 @@
 
 from typing import Annotated, Any
 
-from tokstat.cli.analyze import Full, print_report
-from tokstat.cli.options import Json, argument, with_options
+from tokstat.cli.options import Full, Json, argument, with_options
+from tokstat.cli.printing import print_report
 from tokstat.settings.commands import ReportOutput
 
 EXAMPLES = (

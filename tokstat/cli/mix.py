@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 import typer
 
-from tokstat.cli.options import Json, with_options
-from tokstat.cli.printing import print_result
+from tokstat.cli.options import Json, argument, with_options
+from tokstat.cli.printing import print_summary
 from tokstat.settings.transform import MixSettings
 
 EXAMPLES = (
@@ -14,12 +14,7 @@ EXAMPLES = (
     "tokstat mix a.jsonl=0.5 b.csv=0.5 -m gpt-4o --budget 1M --dedupe --against test.jsonl -o train.jsonl",
 )
 SourcesWithShares = Annotated[
-    list[str],
-    typer.Argument(
-        metavar="PATH=SHARE",
-        help="A file, folder, glob or URL, and its share: 0.3 or 30%.",
-        show_default=False,
-    ),
+    list[str], argument("PATH=SHARE", "A file, folder, glob or URL, and its share: 0.3 or 30%.")
 ]
 
 
@@ -30,5 +25,5 @@ def mix(sources: SourcesWithShares, as_json: Json = False, *, options: dict[str,
     from tokstat.report.summaries import mix_blocks
 
     summary, report = mix_records(sources, MixSettings(**options))
-    print_result(summary, lambda: mix_blocks(report.data, summary), as_json, summary["output"])
+    print_summary(report, summary, mix_blocks(report, summary), as_json)
     raise typer.Exit(0 if summary["samples"] and not summary["unwritable"] else 1)

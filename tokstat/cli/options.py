@@ -29,6 +29,7 @@ PathsUnlessTrainer = Annotated[
     argument("PATH", "Files, folders, globs or URLs; - is stdin. Default: those of --trainer-config."),
 ]
 Json = Annotated[bool, flag("--json", help="Print JSON and nothing else.")]
+Full = Annotated[bool, flag("--full", help="Show every table and finding, not one screen.")]
 
 
 def with_options(settings_class: type[Options]) -> Callable[[Command], Command]:

@@ -32,7 +32,7 @@ def _figure(report: JsonObject, name: str) -> Fraction:
 
 def _conditions(kind: str, model: str, provenance: JsonObject, per_group: bool) -> JsonObject:
     """All that would move the figures of unchanged data. A tokenizer counts by its hash, wherever it lies."""
-    settings = recorded_settings(provenance)
+    settings = recorded_settings({**provenance})
     names = [one.name for one in Settings.affecting(Affects.COUNTS)] + ["group_by"] * per_group
     return {
         "tokenizer": f"{kind} {provenance['tokenizer_hash'] or model}",

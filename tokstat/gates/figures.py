@@ -1,13 +1,15 @@
 """Reading the figures in a rule, and writing them in its result."""
 
 import re
+from collections.abc import Mapping
 from fractions import Fraction
 from typing import Any
 
 from tokstat.errors import TokstatError
 from tokstat.stats.histogram import Histogram
 
-JsonObject = dict[str, Any]
+JsonObject = Mapping[str, Any]
+"""A report or a part of it. The report's own types lie in a layer above."""
 _NUMBER = r"[0-9]{1,18}(?:\.[0-9]{1,18})?|\.[0-9]{1,18}"
 
 

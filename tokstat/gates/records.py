@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from tokstat.arrays import Ints
 from tokstat.errors import TokstatError
 from tokstat.findings import FLAG, KINDS, NEEDS, Need
+from tokstat.gates.figures import JsonObject
 from tokstat.measure.rows import Rows
 from tokstat.settings.commands import RuleSettings
 from tokstat.sources import Input
@@ -213,7 +214,7 @@ def _names(flag: str, items: Iterable[str]) -> set[str]:
     return set(names)
 
 
-def examples(report: dict[str, Any], code: str) -> tuple[int, list[Offender]]:
+def examples(report: JsonObject, code: str) -> tuple[int, list[Offender]]:
     """How many records have the finding, and the first of them."""
     for finding in report["findings"]:
         if finding["code"] == code:
@@ -222,7 +223,7 @@ def examples(report: dict[str, Any], code: str) -> tuple[int, list[Offender]]:
     return 0, []
 
 
-def scope(report: dict[str, Any]) -> str | None:
+def scope(report: JsonObject) -> str | None:
     """The part of the input that the run saw, unless it saw the whole."""
     provenance = report["provenance"]
     if shard := provenance["shard"]:
@@ -233,7 +234,7 @@ def scope(report: dict[str, Any]) -> str | None:
     )
 
 
-def caveats(report: dict[str, Any], rules: RecordRules) -> list[str]:
+def caveats(report: JsonObject, rules: RecordRules) -> list[str]:
     """What weakens any judgement of this report's records."""
     notes = []
     if not report["exact"]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tokstat.findings import FLAG, KINDS
+from tokstat.gates.figures import JsonObject
 from tokstat.gates.records import Mask, Offender, RecordRules, examples
 from tokstat.measure.rows import Rows
 from tokstat.run.analysis import MeasuredShard
@@ -57,7 +58,7 @@ class Sieve:
         for at, message in messages.items():
             self._repeats.append(Offender.at(source, rows, at, f"{message}, which was kept"))
 
-    def reasons(self, report: dict[str, Any]) -> list[dict[str, Any]]:
+    def reasons(self, report: JsonObject) -> list[dict[str, Any]]:
         """The rules that rejected something. One record can break several."""
         found = [(one.name, one.fault.capitalize(), one.count, one.offenders) for one in self.bounds]
         for code in self._codes:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from tokstat.gates.figures import JsonObject
 from tokstat.gates.records import Offender
@@ -33,7 +34,7 @@ class Verdict:
     def passed(self) -> bool:
         return all(result.passed for result in self.results)
 
-    def to_dict(self) -> JsonObject:
+    def to_dict(self) -> dict[str, Any]:
         rules = [
             vars(result) | {"offenders": [offender._asdict() for offender in result.offenders]}
             for result in self.results

@@ -30,8 +30,11 @@ def require_records(report: ReportData) -> None:
 
 
 def require_answer(report: ReportData) -> None:
-    """Records that only a trainer's limit stops were measured, so their report has a plan."""
-    if not stopped_records(report):
+    """Records that only a trainer's limit stops were measured, so their report has a plan.
+
+    One shard of many may be empty.
+    """
+    if not (stopped_records(report) or report["provenance"]["shard"]):
         require_records(report)
 
 

@@ -34,9 +34,9 @@ def to_json(data: Any) -> str:
     return re.sub(r"\[\n[-0-9, \n]+\]", lambda match: f"[{' '.join(match[0][1:-1].split())}]", text) + "\n"
 
 
-def check_suffixes(paths: Iterable[str | os.PathLike[str] | None]) -> None:
+def check_suffixes(paths: Iterable[str | os.PathLike[str]]) -> None:
     """Refuse a name under which JSON would break its reader, or replace a dataset."""
-    for path in filter(None, paths):
+    for path in paths:
         if advice := MISTAKEN.get(Path(path).suffix.lower()):
             raise TokstatError(f"cannot write {path}: a report is .json, .html or .md. {advice}")
 
@@ -67,7 +67,7 @@ class Report:
         """What a notebook shows."""
         from tokstat.report.writers.terminal import for_notebook
 
-        return for_notebook(_blocks(self))
+        return for_notebook(_blocks(self.data))
 
     def to_dict(self) -> dict[str, Any]:
         data: dict[str, Any] = pickle.loads(pickle.dumps(self.data))  # Far quicker than deepcopy.
@@ -76,7 +76,8 @@ class Report:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the report as JSON, or as HTML or Markdown if the suffix says so."""
         _require_path(path, "save")
-        text = render(self, path)
+        check_suffixes([path])
+        text = render(path, self.data)
         with atomic_write(path) as file:
             file.write(text.encode())
 
@@ -112,23 +113,18 @@ def _require_path(path: object, method: str) -> None:
         raise TokstatError(f"{method} takes a path, not {excerpt(repr(path))}.")
 
 
-def render(report: Report, path: str | os.PathLike[str]) -> str:
-    """The report in the form that the path's suffix asks for."""
-    check_suffixes([path])
-    return render_by_suffix(path, report.data, lambda: _blocks(report))
-
-
-def render_by_suffix(path: str | os.PathLike[str], data: object, blocks: Callable[[], list[Block]]) -> str:
-    """A page or Markdown of the blocks, or else the data as JSON."""
+def render(path: str | os.PathLike[str], data: Any, blocks: Callable[[], list[Block]] | None = None) -> str:
+    """The data as JSON, or its blocks as HTML or Markdown, by the suffix. A report needs no `blocks`."""
     if writer := _WRITERS.get(Path(path).suffix.lower()):
-        return str(import_module(f"tokstat.report.writers.{writer}").render(blocks()))
+        shown = blocks() if blocks else _blocks(data)
+        return str(import_module(f"tokstat.report.writers.{writer}").render(shown))
     return to_json(data)
 
 
-def _blocks(report: Report) -> list[Block]:
+def _blocks(report: ReportData) -> list[Block]:
     from tokstat.report.overview import report_blocks
 
-    return report_blocks(report.data)
+    return report_blocks(report)
 
 
 def _number(text: str) -> float | str:
