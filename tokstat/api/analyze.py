@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
-from tokstat.api.outputs import Outputs, Target, files_read
+from tokstat.api.outputs import Outputs, files_read
 from tokstat.api.public import public
 from tokstat.files import OutputFiles
 from tokstat.report.build.report import build
@@ -16,6 +16,7 @@ from tokstat.run.inputs import Data
 from tokstat.run.runner import Run
 from tokstat.settings import Settings
 from tokstat.settings.commands import AnalyzeSettings
+from tokstat.settings.option import StrPath
 
 if TYPE_CHECKING:
     import pyarrow
@@ -73,7 +74,9 @@ def table(data: Data, settings: Settings) -> "pyarrow.Table":
     return pa.concat_tables(parts).replace_schema_metadata(about)
 
 
-def make_report(run: Run, files: OutputFiles, own: Pass[Any], per_sample: Target | None = None) -> ReportData:
+def make_report(
+    run: Run, files: OutputFiles, own: Pass[Any], per_sample: StrPath | None = None
+) -> ReportData:
     """Measure every record, and write a row for each to `per_sample`."""
     with ExitStack() as stack:
         if per_sample:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 from tokstat.api.analyze import make_report
-from tokstat.api.outputs import Outputs, Target, files_read
+from tokstat.api.outputs import Outputs, files_read
 from tokstat.api.public import public
 from tokstat.errors import TokstatError
 from tokstat.report import comparison as comparing
@@ -20,6 +20,7 @@ from tokstat.run.inputs import Data
 from tokstat.run.runner import Run
 from tokstat.settings import Settings
 from tokstat.settings.commands import CompareSettings
+from tokstat.settings.option import StrPath
 
 _USAGE = (
     "as in `tokstat compare A.json B.json`, or data and two models, as in `tokstat compare DATA -m A -m B`"
@@ -50,7 +51,7 @@ def compare(data: Data, settings: CompareSettings) -> dict[str, Any]:
 
 def compare_reports(data: Data, settings: CompareSettings) -> tuple[dict[str, Any], list[Block]]:
     """The comparison, as JSON and as blocks."""
-    for path in cast("Sequence[Target]", settings.output):
+    for path in cast("Sequence[StrPath]", settings.output):
         if (suffix := Path(path).suffix.lower()) in MISTAKEN:
             raise TokstatError(
                 f"a comparison cannot be saved as {suffix[1:].upper()}. End --output in .html, .md or .json."

@@ -15,6 +15,7 @@ from tokstat.measure.counter import open_counter
 from tokstat.report.blocks import Block
 from tokstat.report.model import check_suffixes, render
 from tokstat.run.runner import Run
+from tokstat.settings.option import StrPath
 from tokstat.sources import LoadRules
 from tokstat.sources.output_names import for_datasets
 from tokstat.sources.writer import named_by
@@ -22,12 +23,11 @@ from tokstat.text import excerpt
 from tokstat.trainers.loader import Loader
 from tokstat.transform.law import train_alike
 
-Target = str | os.PathLike[str]
 _MODEL_FILES = ("tokenizer.json", "vocab.json", "*config.json", "chat_template.*")
 _STDOUT = ("-", "/dev/stdout", "/dev/fd/1")
 
 
-def record_targets(output: Target | None, rejected: Target | None = None) -> tuple[str, str | None]:
+def record_targets(output: StrPath | None, rejected: StrPath | None = None) -> tuple[str, str | None]:
     """The names for the records that a command writes, with `-` for every spelling of stdout."""
     if not output or rejected == "":
         raise TokstatError("name a file for the records, as in -o kept.jsonl, or pass -o - for stdout.")
@@ -58,7 +58,7 @@ def media_folder(run: Run, target: str) -> str | None:
     return os.path.dirname(os.path.realpath(target)) if is_file(target) else os.getcwd()
 
 
-def files_read(run: Run) -> list[Target | None]:
+def files_read(run: Run) -> list[StrPath | None]:
     folder = run.recipe.model.tokenizer.folder
     # A model's folder may hold reports too, so only the files that make up its tokenizer are guarded.
     own = [path for pattern in _MODEL_FILES for path in Path(folder).glob(pattern)] if folder else []
@@ -120,9 +120,9 @@ class Outputs(OutputFiles):
 
     def __init__(
         self,
-        inputs: Iterable[Target | None],
-        reports: Target | Sequence[Target] = (),
-        rows: Target | None = None,
+        inputs: Iterable[StrPath | None],
+        reports: StrPath | Sequence[StrPath] = (),
+        rows: StrPath | None = None,
         records: Sequence[str | None] = (),
     ) -> None:
         """`records` are from `record_targets`, so one of them may be stdout."""
@@ -138,7 +138,7 @@ class Outputs(OutputFiles):
 
 
 def _require_writable(
-    inputs: Iterable[Target | None], targets: Iterable[Target | None], records: Sequence[str | None]
+    inputs: Iterable[StrPath | None], targets: Iterable[StrPath | None], records: Sequence[str | None]
 ) -> None:
     taken = {_file_id(sys.stdin) if path == "-" else _path_id(path) for path in inputs if path}
     if "-" in records and (redirected := _file_id(sys.stdout)):
@@ -162,7 +162,7 @@ def _require_writable(
         taken.add(_path_id(name))
 
 
-def _path_id(path: Target) -> object:
+def _path_id(path: StrPath) -> object:
     """The same for every name of a file, even one that is yet to be written."""
     try:
         found = os.stat(path)

@@ -15,6 +15,7 @@ from tokstat.errors import TokstatError, describe
 from tokstat.files import atomic_write
 from tokstat.report.blocks import Block
 from tokstat.report.schema import BUCKETS, SCHEMA_VERSION, ReportData
+from tokstat.settings.option import StrPath
 from tokstat.text import excerpt
 
 _WRITERS = {".html": "html", ".htm": "html", ".md": "markdown", ".markdown": "markdown"}
@@ -34,7 +35,7 @@ def to_json(data: Any) -> str:
     return re.sub(r"\[\n[-0-9, \n]+\]", lambda match: f"[{' '.join(match[0][1:-1].split())}]", text) + "\n"
 
 
-def check_suffixes(paths: Iterable[str | os.PathLike[str]]) -> None:
+def check_suffixes(paths: Iterable[StrPath]) -> None:
     """Refuse a name under which JSON would break its reader, or replace a dataset."""
     for path in paths:
         if advice := MISTAKEN.get(Path(path).suffix.lower()):
@@ -73,7 +74,7 @@ class Report:
         data: dict[str, Any] = pickle.loads(pickle.dumps(self.data))  # Far quicker than deepcopy.
         return data
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: StrPath) -> None:
         """Write the report as JSON, or as HTML or Markdown if the suffix says so."""
         _require_path(path, "save")
         check_suffixes([path])
@@ -82,7 +83,7 @@ class Report:
             file.write(text.encode())
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> "Report":
+    def load(cls, path: StrPath) -> "Report":
         """Open a report that was saved as JSON."""
         _require_path(path, "load")
         fix = "Make one with `tokstat analyze DATA --output report.json`."
@@ -113,7 +114,7 @@ def _require_path(path: object, method: str) -> None:
         raise TokstatError(f"{method} takes a path, not {excerpt(repr(path))}.")
 
 
-def render(path: str | os.PathLike[str], data: Any, blocks: Callable[[], list[Block]] | None = None) -> str:
+def render(path: StrPath, data: Any, blocks: Callable[[], list[Block]] | None = None) -> str:
     """The data as JSON, or its blocks as HTML or Markdown, by the suffix. A report needs no `blocks`."""
     if writer := _WRITERS.get(Path(path).suffix.lower()):
         shown = blocks() if blocks else _blocks(data)

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -16,6 +15,7 @@ from tokstat.files import Opener
 from tokstat.measure.rows import COLUMNS as ROW_COLUMNS
 from tokstat.measure.rows import arrow_type, encodable
 from tokstat.run.analysis import MeasuredShard
+from tokstat.settings.option import StrPath
 from tokstat.text import printable
 
 COLUMNS = ("file", "line", "index", *ROW_COLUMNS)
@@ -96,7 +96,7 @@ _FORMATS = {
 
 
 @contextmanager
-def per_sample_writer(path: str | os.PathLike[str], opener: Opener) -> Iterator[RowWriter]:
+def per_sample_writer(path: StrPath, opener: Opener) -> Iterator[RowWriter]:
     writer = _FORMATS.get(Path(path).suffix.lower())
     if writer is None:
         raise TokstatError(f"--per-sample writes .jsonl, .csv or .parquet, and {path} is none of them.")

@@ -8,19 +8,19 @@ import numpy as np
 
 from tokstat.errors import TokstatError
 from tokstat.settings import Settings
-from tokstat.settings.option import Path
+from tokstat.settings.option import StrPath
 from tokstat.sources import Input, ReadOptions, Selection, find_inputs
 from tokstat.sources.splits import Splits, is_repository
 
 
-def is_dataset(path: Path, settings: Settings) -> bool:
+def is_dataset(path: StrPath, settings: Settings) -> bool:
     """Whether a path stands for the rows that `datasets` finds there, and not for all its files."""
     chooses = settings.split is not None or settings.subset is not None
     return is_repository(os.fspath(path)) or (chooses and os.path.isdir(os.path.expanduser(path)))
 
 
 def find_named(
-    paths: Sequence[Path], settings: Settings, options: ReadOptions, notices: list[str]
+    paths: Sequence[StrPath], settings: Settings, options: ReadOptions, notices: list[str]
 ) -> list[Selection]:
     """What the paths that the user gave stand for: first the files, and then the splits of each dataset."""
     skipped: list[str] = []
@@ -36,7 +36,7 @@ def find_named(
     return selections
 
 
-def find_evaluation(paths: Sequence[Path], options: ReadOptions) -> list[Input]:
+def find_evaluation(paths: Sequence[StrPath], options: ReadOptions) -> list[Input]:
     """The files of `--against`. A repository's training split must not be taken for evaluation data."""
     names = [os.fspath(path) for path in paths]
     found = find_inputs([name for name in names if not is_repository(name)], options)
@@ -51,7 +51,7 @@ def find_evaluation(paths: Sequence[Path], options: ReadOptions) -> list[Input]:
     return found
 
 
-def _mixed_splits(inputs: Sequence[Input], paths: Sequence[Path]) -> list[str]:
+def _mixed_splits(inputs: Sequence[Input], paths: Sequence[StrPath]) -> list[str]:
     notices = []
     for folder in (os.fspath(path) for path in paths if os.path.isdir(path)):
         below = [one.name.removeprefix(folder) for one in inputs if one.name.startswith(folder)]

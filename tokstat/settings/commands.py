@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, Protocol, runtime_checkable
 
 from tokstat.errors import TokstatError
-from tokstat.settings.option import Options, Path, option
+from tokstat.settings.option import Options, StrPath, option
 from tokstat.settings.shared import (
     HASH,
     LONGEST,
@@ -52,13 +52,13 @@ def dataset_rule(help: str, metavar: str = "N", **more: Any) -> Any:
 
 
 class ReportOutput(Options):
-    output: Path | Sequence[Path] = output_option(
+    output: StrPath | Sequence[StrPath] = output_option(
         "Save the report: JSON, or .html or .md by suffix. Repeatable.", short="-o"
     )
 
 
 class PerSampleOutput(Options):
-    per_sample: Path | None = output_option("Save a row for each record: .jsonl, .csv or .parquet.")
+    per_sample: StrPath | None = output_option("Save a row for each record: .jsonl, .csv or .parquet.")
 
 
 class AnalyzeSettings(PerSampleOutput, ReportOutput, Settings):
@@ -76,7 +76,7 @@ class RuleSettings(Settings):
     max_prompt_length: int | None = record_rule("At most N tokens before the completion.", in_tokens=True)
     max_completion_length: int | None = record_rule("At most N tokens in the completion.", in_tokens=True)
     max_thinking: int | None = record_rule("At most N tokens of stored reasoning in a turn.", in_tokens=True)
-    against: Path | Sequence[Path] | Iterable[Any] | FrameLike = record_rule(
+    against: StrPath | Sequence[StrPath] | Iterable[Any] | FrameLike = record_rule(
         "Forbid the prompts of this evaluation set. Repeatable.", "FILE"
     )
     against_field: Sequence[str] = record_rule("The column of its prompts, such as ctx. Repeatable.", "PATH")
@@ -119,7 +119,7 @@ class CheckSettings(PerSampleOutput, ReportOutput, RuleSettings):
     min_total_tokens: int | None = dataset_rule("At least N tokens.", in_tokens=True)
     max_total_samples: int | None = dataset_rule("At most N samples.")
     min_samples: int | None = dataset_rule("At least N samples.")
-    baseline: Path | ReportLike | None = dataset_rule("A JSON report to stay close to.", "FILE")
+    baseline: StrPath | ReportLike | None = dataset_rule("A JSON report to stay close to.", "FILE")
     max_drift: str | None = dataset_rule("From the baseline, up or down. Default: 10%.", "P%")
     drift_on: Sequence[str] = dataset_rule(
         "Default: samples, tokens, mean, median, p95. Or trainable, or any percentile.", "FIGURE"
@@ -143,7 +143,7 @@ class CheckSettings(PerSampleOutput, ReportOutput, RuleSettings):
 
 
 class AuditSettings(ReportOutput, TokenizerSettings):
-    save: Path | None = output_option("Save each row's ids and labels, as .jsonl.")
+    save: StrPath | None = output_option("Save each row's ids and labels, as .jsonl.")
     max_samples: int | None = option_of(RuleSettings, "max_samples")
     fail_on: Sequence[str] = option_of(RuleSettings, "fail_on")
     ignore: Sequence[str] = option_of(RuleSettings, "ignore")
@@ -152,17 +152,19 @@ class AuditSettings(ReportOutput, TokenizerSettings):
 
 
 class FilterSettings(PerSampleOutput, RuleSettings):
-    output: Path | None = output_option("The records that pass; - is stdout. Required.", short="-o")
-    rejected: Path | None = output_option("All other records, unparsable ones too.")
-    report: Path | Sequence[Path] = output_option("Save the input's report: JSON, .html or .md. Repeatable.")
+    output: StrPath | None = output_option("The records that pass; - is stdout. Required.", short="-o")
+    rejected: StrPath | None = output_option("All other records, unparsable ones too.")
+    report: StrPath | Sequence[StrPath] = output_option(
+        "Save the input's report: JSON, .html or .md. Repeatable."
+    )
     dedupe: bool = record_rule("Keep one copy of a record: --fail-on duplicate.", "")
 
 
 class CompareSettings(Settings):
-    model: Path | Sequence[Path | TokenizerLike] = option(  # type: ignore[assignment]
+    model: StrPath | Sequence[StrPath | TokenizerLike] = option(  # type: ignore[assignment]
         "A model to count DATA with. Give two or more.", HASH, "MODEL", TOKENIZER, short="-m"
     )
-    output: Path | Sequence[Path] = output_option(
+    output: StrPath | Sequence[StrPath] = output_option(
         "Save the comparison: JSON, or .html or .md by suffix. Repeatable.", short="-o"
     )
 

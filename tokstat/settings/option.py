@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self, Union, dataclass_tr
 from tokstat.errors import TokstatError
 from tokstat.text import excerpt, suggest
 
-Path = str | os.PathLike[str]
+StrPath = str | os.PathLike[str]
 _NOUNS = {
     bool: "True or False",
     int: "a whole number",

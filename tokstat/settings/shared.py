@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Protocol, runtime_checkable
 
 from tokstat.errors import TokstatError
-from tokstat.settings.option import Affects, Options, Path, option
+from tokstat.settings.option import Affects, Options, StrPath, option
 
 COUNTS, REPORT, HASH, NOTHING = Affects.COUNTS, Affects.REPORT, Affects.HASH, Affects.NOTHING
 TOKENIZER, TEMPLATE, INPUT, MEDIA = "Tokenizer", "Chat template", "Input", "Media"
@@ -34,7 +34,7 @@ class TokenizerSettings(Options):
     tokenizer: str | None = option(
         "simple, tiktoken or transformers. Default: by --model.", HASH, "NAME", TOKENIZER
     )
-    model: Path | TokenizerLike | None = option(
+    model: StrPath | TokenizerLike | None = option(
         "Hub id, folder, tokenizer or .gguf file, OpenAI model or encoding.",
         HASH,
         "MODEL",
@@ -58,7 +58,7 @@ class CounterSettings(TokenizerSettings):
         "auto, or reference to audit the fast path.", NOTHING, "ENGINE", TOKENIZER, default="auto"
     )
 
-    chat_template: Path | None = option(
+    chat_template: StrPath | None = option(
         "A Jinja template in the place of the model's.", HASH, "FILE", TEMPLATE
     )
     template_args: Mapping[str, Any] = option(
@@ -73,7 +73,9 @@ class CounterSettings(TokenizerSettings):
         "Around inline reasoning. Default: <think>,</think>.", COUNTS, "OPEN,CLOSE", TEMPLATE
     )
 
-    trainer_config: Path | None = option("Count as this training config would train.", HASH, "FILE", TRAINER)
+    trainer_config: StrPath | None = option(
+        "Count as this training config would train.", HASH, "FILE", TRAINER
+    )
     trainer: str | None = option(
         "trl, llama-factory, axolotl, ms-swift or openai. Default: by the config.", COUNTS, "NAME", TRAINER
     )
@@ -102,7 +104,9 @@ class CounterSettings(TokenizerSettings):
     media_preset: str = option(
         "hf (default), llama-factory, qwen-vl-utils or ms-swift.", HASH, "NAME", MEDIA, default="hf"
     )
-    media_root: Path | None = option("Where media paths start. Default: by the data.", NOTHING, "DIR", MEDIA)
+    media_root: StrPath | None = option(
+        "Where media paths start. Default: by the data.", NOTHING, "DIR", MEDIA
+    )
     assume_image_size: str | None = option("For URLs and absent files.", HASH, "WxH", MEDIA)
     assume_video_size: str | None = option("The same for a video of N frames.", HASH, "WxHxN@FPS", MEDIA)
     assume_audio_seconds: float | None = option("The same for audio.", HASH, "S", MEDIA)

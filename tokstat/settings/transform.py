@@ -7,7 +7,7 @@ from typing import Literal
 
 from tokstat.errors import TokstatError
 from tokstat.settings.commands import RuleSettings, output_option, record_rule
-from tokstat.settings.option import Path, option
+from tokstat.settings.option import StrPath, option
 from tokstat.settings.shared import LONGEST, NOTHING, REPORT, Settings
 
 FITTING, MIXTURE = "Fitting", "Mixture"
@@ -15,8 +15,8 @@ _SCALES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9, "t": 10**12}
 
 
 class ConvertSettings(Settings):
-    output: Path | None = output_option("The converted records; - is stdout. Required.", short="-o")
-    rejected: Path | None = output_option(
+    output: StrPath | None = output_option("The converted records; - is stdout. Required.", short="-o")
+    rejected: StrPath | None = output_option(
         "What the shape cannot hold, with the reason. Default: beside the output."
     )
     to: Literal["messages", "sharegpt", "alpaca", "prompt-completion", "openai", "ids"] | None = option(
@@ -36,8 +36,8 @@ class ConvertSettings(Settings):
 
 
 class FitSettings(Settings):
-    output: Path | None = output_option("The records that fit; - is stdout. Required.", short="-o")
-    rejected: Path | None = output_option("What cannot fit, with the reason. Default: beside the output.")
+    output: StrPath | None = output_option("The records that fit; - is stdout. Required.", short="-o")
+    rejected: StrPath | None = output_option("What cannot fit, with the reason. Default: beside the output.")
     # Several are taken, so that a second limit is refused and does not quietly replace the first.
     max_length: int | Sequence[int] = option(
         "The most tokens in a record. Default: the trainer's limit.",
@@ -66,7 +66,7 @@ class FitSettings(Settings):
 
 
 class MixSettings(RuleSettings):
-    output: Path | None = output_option("The mixture; - is stdout. Required.", short="-o")
+    output: StrPath | None = output_option("The mixture; - is stdout. Required.", short="-o")
     budget: int | str | None = option("Its size, as in 200k or 1.5B. Required.", NOTHING, "N", MIXTURE)
     by: Literal["trainable", "tokens", "samples"] = option(
         "What is shared out: trainable (default), tokens or samples.",
