@@ -64,8 +64,13 @@ def test_every_option_is_a_typed_keyword_that_refuses_another_type(name):
         (lambda: tokstat.filter(DATA), "name a file"),
         (lambda: tokstat.Report.load(None), "takes a path"),
         (lambda: tokstat.analyze(DATA).save(7), "takes a path"),
+        (lambda: tokstat.analyze(DATA, fields={1: "text"}), "fields takes strings as keys"),
+        (lambda: tokstat.analyze(DATA, processor_args={1: 2}), "processor_args takes strings as keys"),
+        (lambda: tokstat.analyze(DATA, max_record_size="9" * 400), "takes a size"),
+        (lambda: tokstat.analyze(DATA, max_record_size=1 << 63), "takes a size"),  # No report could store it.
+        (lambda: tokstat.mix({DATA: "1e9999999"}, budget=5, output="mixed.jsonl"), "needs a share"),
     ],
-    ids=range(14),
+    ids=range(19),
 )
 def test_a_wrong_argument(call, message):
     with pytest.raises(tokstat.TokstatError, match=message):

@@ -116,6 +116,14 @@ def test_a_damaged_state(state):
     assert "damaged" in refusal(path)
 
 
+@pytest.mark.parametrize("changes", [{}, {"exact_tokenizer": False, "trainer": {"advice": 1, "schedule": 1}}])
+def test_a_state_with_only_its_summary_whole(changes):
+    path = Path(part("0/1"))
+    report = json.loads(path.read_text())
+    path.write_text(json.dumps(report | {"state": {"summary": report["state"]["summary"], **changes}}))
+    assert "damaged" in refusal(path)
+
+
 def test_a_part_is_not_replaced():
     name = part("0/1")
     before = Path(name).read_bytes()

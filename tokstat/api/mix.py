@@ -4,7 +4,7 @@ import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
-from decimal import Decimal, InvalidOperation
+from decimal import Decimal, DecimalException
 from itertools import islice
 from typing import IO, Any
 
@@ -194,7 +194,7 @@ def _share(name: str, text: str) -> Decimal:
         share = Decimal(text.removesuffix("%").replace(",", ".")) / (100 if text.endswith("%") else 1)
         if 0 < share <= 1:
             return share
-    except (InvalidOperation, OverflowError):
+    except DecimalException:
         pass
     given = f", not {excerpt(text)!r}" if text else ""
     raise TokstatError(f"{name} needs a share above 0 and up to 1, as in {name}=0.3 or {name}=30%{given}.")

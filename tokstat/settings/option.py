@@ -63,12 +63,15 @@ class Option(NamedTuple):
     """The types that one value may have."""
     choices: tuple[str, ...] = ()
     many: bool = False
+    keys: Any = None
     values: Any = None
-    """The type of the values, if it takes a dict."""
+    """The types of the keys and the values, if it takes a dict."""
 
     def checked(self, value: Any) -> Any:
         """The value as it is stored: a tuple if it can be several, and Python's numbers for numpy's."""
         if self.values and isinstance(value, Mapping):
+            if self.keys is str and not all(isinstance(key, str) for key in value):
+                raise TokstatError(f"{self.name} takes strings as keys, not {excerpt(repr(value))}.")
             if self.values is str and not all(isinstance(item, str) for item in value.values()):
                 raise TokstatError(f"{self.name} takes a string for each key, not {excerpt(repr(value))}.")
             return dict(value)
@@ -122,13 +125,13 @@ def _members(annotation: Any) -> list[Any]:
 
 def completed(declared: Option, name: str, annotation: Any) -> Option:
     """The option with the fields that follow from its name and its annotation."""
-    types, choices, many, values = [], (), False, None
+    types, choices, many, keys, values = [], (), False, None, None
     for member in _members(annotation):
         origin, arguments = get_origin(member), get_args(member)
         if origin is Literal:
             choices = arguments
         elif origin is Mapping:
-            values = arguments[1]
+            keys, values = arguments
         elif origin is Sequence:
             many = True
             types += _members(arguments[0])
@@ -143,6 +146,7 @@ def completed(declared: Option, name: str, annotation: Any) -> Option:
         types=tuple(dict.fromkeys(get_origin(one) or one for one in types)),
         choices=choices,
         many=many,
+        keys=keys,
         values=values,
     )
 

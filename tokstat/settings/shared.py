@@ -180,9 +180,9 @@ class ReadSettings(CounterSettings):
     @property
     def max_record_bytes(self) -> int:
         found = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([kmg]?)(?:i?b)?", str(self.max_record_size).lower())
-        if not found or (size := int(float(found[1]) * _UNITS[found[2]])) < 1:
+        if not (found and 1 <= (size := float(found[1]) * _UNITS[found[2]]) < 1 << 63):
             raise self._refusal("max_record_size", "a size such as 256MiB")
-        return size
+        return int(size)
 
 
 class Settings(ReadSettings):

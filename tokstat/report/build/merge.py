@@ -53,30 +53,29 @@ def merge(parts: Mapping[str, ReportData]) -> ReportData:
             raise TokstatError(f"the state in {name} is missing or damaged. Run that shard again.") from error
     # A shard with no media has no notices about media.
     fullest_first = sorted((part["notices"] for _, part in in_order), key=len, reverse=True)
-    notices = dict.fromkeys(notice for own in fullest_first for notice in own)
-    trainer = first.get("trainer")
-    packed = trainer and trainer["packs"] is not None
-    about = {
-        "tokenizer_type": first["tokenizer_type"],
-        "model_name": first["model_name"],
-        "context_length": first["context_length"],
-        "exact_tokenizer": first["state"]["exact_tokenizer"],
-        "trainer": (facts := first["state"].get("trainer")) and upgraded_facts(facts),
-        "notices": [
-            *notices,
-            *[_UNSEEN_DUPLICATES] * bool(others),
-            *[_PACKED_APART] * bool(others and packed),
-        ],
-        "provenance": {
-            **first["provenance"],
-            "settings": recorded_settings({**first["provenance"]}),
-            "shard": None,
-            "merged_shards": len(parts),
-        },
-    }
+    notices = [*dict.fromkeys(notice for own in fullest_first for notice in own)]
+    if others:
+        notices.append(_UNSEEN_DUPLICATES)
+        if (trainer := first.get("trainer")) and trainer["packs"] is not None:
+            notices.append(_PACKED_APART)
+    settings = recorded_settings({**first["provenance"]})
     try:
+        about = {
+            "tokenizer_type": first["tokenizer_type"],
+            "model_name": first["model_name"],
+            "context_length": first["context_length"],
+            "exact_tokenizer": first["state"]["exact_tokenizer"],
+            "trainer": (facts := first["state"].get("trainer")) and upgraded_facts(facts),
+            "notices": notices,
+            "provenance": {
+                **first["provenance"],
+                "settings": settings,
+                "shard": None,
+                "merged_shards": len(parts),
+            },
+        }
         return build(Analysis(total, about))
-    except (LookupError, TypeError, ValueError, ArithmeticError) as error:
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
         raise TokstatError(f"the state in {first_name} is damaged. Run that shard again.") from error
 
 
