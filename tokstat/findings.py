@@ -1,7 +1,7 @@
 """Every finding that tokstat can report. The codes are stable; docs/findings.md lists them."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
 Severity = Literal["error", "warning", "info"]
@@ -16,6 +16,12 @@ class Remedy(NamedTuple):
     """The same for people. No code reads it."""
     trainer_options: Mapping[str, Any] = {}
     """The trainer's options to change, each with its new value, or None where that depends on the data."""
+    changes_lengths: bool = False
+    """With these options the text is another, so a limit can be chosen only after counting again."""
+
+    def as_cause(self) -> str:
+        """For a check that finds its own remedy: a finding's cause is all that reaches the report."""
+        return json.dumps(self, ensure_ascii=False)
 
 
 class Kind(NamedTuple):
@@ -410,19 +416,23 @@ CAUSES: dict[str, Remedy] = {
 """By `CODE:CAUSE`, where a kind's usual remedy would not help."""
 
 
-def options_as_cause(options: Mapping[str, Any]) -> str:
-    """For a check that has found the values of the trainer's options that cure its finding."""
-    return json.dumps(options, ensure_ascii=False) if options else ""
-
-
 def remedy_for(key: str, usual: Remedy) -> Remedy:
     """`key` is `CODE:CAUSE`."""
-    if not (cause := key.partition(":")[2]).startswith("{"):
-        return CAUSES.get(key, usual)
-    options = json.loads(cause)
-    values = (f"{name}: {json.dumps(value, ensure_ascii=False)}" for name, value in options.items())
-    return Remedy("configure", f"Set {' and '.join(values)}.", options)
+    cause = key.partition(":")[2]
+    return Remedy(*json.loads(cause)) if cause.startswith("[") else CAUSES.get(key, usual)
 
+
+_STOPS_NOT_JUDGED = "Whether the model will stop was not judged"
+"""How a notice begins that is made before any record is read. A shard's report stores only its text."""
+
+
+def standing_notices(notices: Iterable[str], found: Container[str]) -> list[str]:
+    """Without those that the codes `found` disprove. A reply that ends in ordinary text stops at no token."""
+    return [one for one in notices if not ("never_stops" in found and one.startswith(_STOPS_NOT_JUDGED))]
+
+
+TRAINER_LOSSES = {"trainer_drops": "drops", "trainer_cuts": "cuts"}
+"""The findings of records that a trainer does not keep whole, each with its verb."""
 
 CONVERTED = (
     *("normalised_role", "reshaped", "printed_parts", "lost_turn", "glued_records", "double_bos"),

@@ -200,3 +200,18 @@ def test_media_needs_no_text():
 def test_the_shape_in_a_config_file_does_not_apply_to_text(setting):
     Path("tokstat.toml").write_text(setting)
     assert invoke("expand", "--text", "Hi").stdout == "Hi"
+
+
+def test_a_line_with_too_many_digits_is_part_of_the_name():
+    result = invoke("expand", "data.jsonl:" + "9" * 5000)
+    assert result.exit_code == 2 and result.stderr.startswith("Error: ")
+
+
+def test_a_finding_is_sought_in_one_line():
+    def found(line):
+        views = json.loads(
+            invoke("expand", f"data.jsonl:{line}", "--finding", "invalid_record", "--json").stdout
+        )
+        return [view["line"] for view in views]
+
+    assert (found(2), found(3)) == ([], [3])

@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice, takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tokstat.errors import RecordError, TokstatError
-from tokstat.findings import FLAG, KINDS
+from tokstat.findings import FLAG, KINDS, standing_notices
 from tokstat.formats import absent_fields
 from tokstat.measure.counter import TokenCounter, open_counter
 from tokstat.measure.loaded_values import mark_changed
@@ -34,6 +34,22 @@ _SHOWN_ELSEWHERE = {
 }
 
 
+class _Place(NamedTuple):
+    """`PATH`, `PATH:FIRST` or `PATH:FIRST-LAST`."""
+
+    path: str
+    first: int | None = None
+    last: int | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> "_Place":
+        """A file whose own name ends like that wins."""
+        found = re.fullmatch(r"(.+):([0-9]{1,18})(?:-([0-9]{1,18}))?", text, re.DOTALL)
+        if not found or os.path.exists(text):
+            return cls(text)
+        return cls(found[1], *map(int, filter(None, found.group(2, 3))))
+
+
 def expand_record(place: str | None, settings: ExpandSettings) -> dict[str, Any]:
     """What `tokstat expand --json` prints, of the record at `PATH[:LINE]` or else of `--text`."""
     media = {"image": [*settings.image], "video": [*settings.video], "audio": [*settings.audio]}
@@ -52,7 +68,7 @@ def expand_record(place: str | None, settings: ExpandSettings) -> dict[str, Any]
         return _describe(
             run, open_counter(run.recipe), _prompt_record(run, text or "", media), None, folder, 0
         )
-    path, line = _split_place(place)
+    path, line, _ = _Place.parse(place)
     if any(media.values()):
         raise TokstatError("--image, --video and --audio go with --text; a record names its own media.")
     if index is not None and (line is not None or index < 0):
@@ -68,12 +84,14 @@ def expand_record(place: str | None, settings: ExpandSettings) -> dict[str, Any]
 
 
 def names_several(place: str | None, settings: ExpandSettings) -> bool:
-    return settings.finding is not None or _split_range(place)[1] is not None
+    return settings.finding is not None or _Place.parse(place or "").last is not None
 
 
 def expand_records(place: str | None, settings: ExpandSettings) -> Iterator[dict[str, Any]]:
     """The records that start in `PATH:A-B`, or that have `--finding`. One that fails has only an `error`."""
-    (path, lines), code = _split_range(place), settings.finding
+    path, first, last = (None, None, None) if place is None else _Place.parse(place)
+    lines = None if first is None else range(first, (first if last is None else last) + 1)
+    code = settings.finding
     if (
         settings.text is not None
         or settings.index is not None
@@ -131,40 +149,24 @@ def _having(
             yield index, record
 
 
-def _split_range(place: str | None) -> tuple[str | None, range | None]:
-    """`PATH:A-B` as the path and its lines. A file whose own name ends like that wins."""
-    found = re.fullmatch(r"(.+):([0-9]{1,18})-([0-9]{1,18})", place or "", re.DOTALL)
-    if not found or os.path.exists(found[0]):
-        return place, None
-    return found[1], range(int(found[2]), int(found[3]) + 1)
-
-
-def _split_place(place: str) -> tuple[str, int | None]:
-    """`PATH:LINE` as its parts. A file whose own name ends like that wins."""
-    path, _, line = place.rpartition(":")
-    if path and line.isascii() and line.isdigit() and not os.path.exists(place):
-        return path, int(line)
-    return place, None
-
-
-def _nth(reading: Reading, index: int, whole: str) -> tuple[StoredRecord, int]:
-    """The record with this index, and the index. `whole` starts the message if there are too few."""
+def _nth(reading: Reading, index: int, whole: str) -> tuple[int, StoredRecord]:
+    """The index, and the record that has it. `whole` starts the message if there are too few."""
     last = None
     for last in enumerate(reading.records()):
         if last[0] == index:
-            return last[1], index
+            return last
     raise _too_few(whole, last)
 
 
-def _at_line(reading: Reading, line: int) -> tuple[StoredRecord, int]:
-    """The record that has this line, and its index."""
+def _at_line(reading: Reading, line: int) -> tuple[int, StoredRecord]:
+    """The record that has this line, after its index."""
     name, last = reading.inputs[0].name, None
     for index, record in enumerate(reading.records()):
         if record.line == line:
-            return record, index
+            return index, record
         if record.line > line:
             if last and not record.batch.container.startswith("jsonl"):
-                return last[1], last[0]
+                return last
             raise TokstatError(f"no record starts at {name}:{line}. The next one is on line {record.line}.")
         last = index, record
     raise _too_few(f"{name} has", last)
@@ -204,7 +206,7 @@ def _as_listed(run: Run) -> Run:
     return run
 
 
-def _view(run: Run, record: StoredRecord, index: int, side: str | None) -> dict[str, Any]:
+def _view(run: Run, index: int, record: StoredRecord, side: str | None) -> dict[str, Any]:
     counter = open_counter(run.recipe)
     _load(counter, record)
     try:
@@ -243,6 +245,7 @@ def _describe(
         for name, path in absent_fields([record], settings.fields).items()
     ]
     view = inspect(measured, side, run.recipe, counter.backend, run.notices + absent, *settings.limits)
+    view["notices"] = standing_notices(view["notices"], [one["code"] for one in view["findings"]])
     if settings.budgets:
         mark_budget(view, *settings.budgets)
     return view

@@ -8,10 +8,10 @@ from fractions import Fraction
 from typing import Any
 
 from tokstat.errors import TokstatError
-from tokstat.findings import KINDS
+from tokstat.findings import KINDS, TRAINER_LOSSES
 from tokstat.gates.baseline import Baseline
 from tokstat.gates.figures import JsonObject, as_report, figure, percentage, percentile, percentile_bound
-from tokstat.gates.records import TRAINER_LOSSES, Bound, RecordRules, caveats, examples, scope
+from tokstat.gates.records import Bound, RecordRules, caveats, examples, scope
 from tokstat.gates.verdict import Result, Verdict
 from tokstat.run.analysis import MeasuredShard
 from tokstat.run.provenance import provenance

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tokstat.arrays import Ints
 from tokstat.errors import TokstatError
-from tokstat.findings import FLAG, KINDS, NEEDS, Need
+from tokstat.findings import FLAG, KINDS, NEEDS, TRAINER_LOSSES, Need
 from tokstat.gates.figures import JsonObject
 from tokstat.measure.rows import Rows
 from tokstat.settings.commands import RuleSettings
@@ -20,7 +20,6 @@ from tokstat.trainers.base import TrainerFacts
 from tokstat.trainers.setup import Recipe
 
 Mask = NDArray[np.bool_]
-TRAINER_LOSSES = {"trainer_drops": "drops", "trainer_cuts": "cuts"}
 _SEVERITIES = ("error", "warning", "info")
 _LACKING: dict[Need, str] = {
     "model": "no model's tokenizer. Pass --model",

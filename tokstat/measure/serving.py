@@ -1,5 +1,6 @@
 """Whether a trainer's own prompt format is the one that the model will be served with."""
 
+import json
 from collections.abc import Callable, Iterator
 from os.path import commonprefix
 
@@ -8,7 +9,7 @@ import numpy as np
 from tokstat.backends import Backend
 from tokstat.conversation import Conversation
 from tokstat.errors import RecordError
-from tokstat.findings import options_as_cause
+from tokstat.findings import Remedy
 from tokstat.render import RenderSetup, open_template
 from tokstat.segments import LABEL, REPLY, Segments
 from tokstat.text import excerpt
@@ -27,6 +28,11 @@ _CONTEXT = 20
 """The characters that a message shows before the first difference."""
 
 
+def _remedy(options: dict[str, str]) -> Remedy:
+    values = (f"{name}: {json.dumps(value, ensure_ascii=False)}" for name, value in options.items())
+    return Remedy("configure", f"Set {' and '.join(values)}.", options, changes_lengths=True)
+
+
 class ServedFormat:
     """Compares the two on a probe with a system prompt and on one without, so no record is rendered twice."""
 
@@ -39,7 +45,7 @@ class ServedFormat:
         if any(self._differences):
             others = trainer.open_formats(setup) if trainer.open_formats else {}
             options, hint = self._way_out(trainer, {**others, self._name: render})
-            self._cause = options_as_cause(options)
+            self._cause = _remedy(options).as_cause() if options else ""
             self._differences = [one and one + hint for one in self._differences]
 
     def _way_out(self, trainer: Trainer, formats: dict[str, _Render]) -> tuple[dict[str, str], str]:

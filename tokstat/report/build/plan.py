@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, cast
 
-from tokstat.findings import CONVERTED, KINDS, MIXED_SHAPES, Remedy
+from tokstat.findings import CONVERTED, KINDS, MIXED_SHAPES, TRAINER_LOSSES, Remedy
 from tokstat.report.commands import PLACEHOLDER, Commands
 from tokstat.report.losses import reserved_tokens, split_at
 from tokstat.report.schema import Plan, PlanStep, PlanYield, ReportData, StepAction
@@ -16,11 +16,8 @@ from tokstat.stats.summary import Summary
 from tokstat.text import plural
 from tokstat.trainers.base import TrainerFacts
 
-_TRAINER_LOSSES = ("trainer_drops", "trainer_cuts")
 _ALWAYS_DROPPED = ("duplicate", "identical_pair", "processor_crash")
 """They fail no check, but their records add nothing or cannot be trained on."""
-_CHANGES_LENGTHS = "format_differs"
-"""Its remedy is another prompt, so a limit can be chosen only after counting again."""
 _MOST_DROPPED = 0.1
 """Records are dropped for another finding that fails no check only if at most this share has it."""
 _MOST_REFUSED = 0.01
@@ -59,7 +56,7 @@ class Fault(NamedTuple):
 
     @property
     def fails(self) -> bool:
-        return self.is_error or KINDS[self.code].blocking or self.code in (*_TRAINER_LOSSES, "leaked")
+        return self.is_error or KINDS[self.code].blocking or self.code in (*TRAINER_LOSSES, "leaked")
 
 
 Cure = Literal["edit", "set", "offer", "convert", "shorten", "drop", "leave"]
@@ -112,7 +109,7 @@ class _Planner:
 
     def _cure(self, fault: Fault) -> Cure:
         """The one that keeps most."""
-        action, _, options = fault.remedy
+        action, options = fault.remedy.action, fault.remedy.trainer_options
         if action == "shorten":
             return "shorten" if self._over else "drop" if fault.fails else "leave"
         if action == "configure" and options and None not in options.values():
@@ -187,7 +184,7 @@ class _Planner:
         elif any(map(self._is_common, self._cures["convert"])):
             self._convert()
             self._point()
-        elif self._cures["edit"] or _CHANGES_LENGTHS in self._codes("set"):
+        elif self._cures["edit"] or any(one.remedy.changes_lengths for one in self._cures["set"]):
             self._change_the_setup()
         else:
             return self._to_the_check()
@@ -278,7 +275,7 @@ class _Planner:
 
     def _lost_to_other_rules(self) -> int:
         """The records that the trainer drops or cuts although they are not too long."""
-        lost = sum(one.records for one in self._cures["shorten"] if one.code in _TRAINER_LOSSES)
+        lost = sum(one.records for one in self._cures["shorten"] if one.code in TRAINER_LOSSES)
         return max(lost - self._lengths.above(self._own_limit or 0) + self._stopped.count, 0)
 
     def _set(self, purpose: str, codes: list[str], options: dict[str, Any]) -> None:
@@ -358,10 +355,12 @@ class _Planner:
 
     def _convert_mixed(self) -> None:
         assert self._facts
-        _, advice, options = Remedy(*self._facts["remedies"][MIXED_SHAPES])
-        purpose = f"Some records are chats, and others a prompt with a completion. {advice.rstrip('.')}"
-        if options:
-            self._set(purpose, ["trainer_stops"], dict(options))
+        remedy = Remedy(*self._facts["remedies"][MIXED_SHAPES])
+        purpose = (
+            f"Some records are chats, and others a prompt with a completion. {remedy.advice.rstrip('.')}"
+        )
+        if remedy.trainer_options:
+            self._set(purpose, ["trainer_stops"], dict(remedy.trainer_options))
             self._convert()
         else:
             self._run(purpose, self._codes("convert"), "convert", "--to", "prompt-completion")
@@ -399,7 +398,7 @@ class _Planner:
 
     def _filter(self, codes: list[str], by_length: bool, by_trainer: bool) -> None:
         rules = self._limit_flags(self._length_rule) if by_length else []
-        forbidden = [*codes, *_TRAINER_LOSSES * bool(self._facts and (by_length or by_trainer))]
+        forbidden = [*codes, *(TRAINER_LOSSES if self._facts and (by_length or by_trainer) else ())]
         rules += ["--fail-on", ",".join(dict.fromkeys(forbidden))] * bool(forbidden)
         rules += self._commands.against() * ("leaked" in codes)
         # An earlier command has left out the records with an error.

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import Any, cast
 
 from tokstat.conversation import MODALITIES
-from tokstat.findings import KINDS, Remedy, remedy_for
+from tokstat.findings import KINDS, Remedy, remedy_for, standing_notices
 from tokstat.notices import CONVERSATION, relevant
 from tokstat.report.build.lengths import breakdown_by_length, curves_to_store
 from tokstat.report.build.media_limits import judge_media_limits
@@ -122,7 +122,7 @@ def build(analysis: Analysis) -> ReportData:
         ],
         "groups": _groups(summary, row_limits),
         "findings": _findings(settled, names, faults),
-        "notices": relevant(about["notices"], present)
+        "notices": standing_notices(relevant(about["notices"], present), settled.named("finding"))
         + (trainer.notices() if trainer and not provenance["shard"] else []),
         "histogram": {"lengths": positions, "counts": counts},
         "loss_curves": curves_to_store(summary),
@@ -280,7 +280,7 @@ def _findings(summary: Summary, names: list[str], faults: list[Fault]) -> list[F
         if not (count := summary.sums[f"finding:{code}"]):
             continue
         remedies = [one.remedy for one in faults if one.code == code]
-        action, _, options = remedies[0]
+        action, options = remedies[0].action, remedies[0].trainer_options
         examples = [(one, _index(summary, one)) for one in summary.examples[code]]
         flags = next((one.flags for one, _ in examples if one.flags), ())
         entries.append(
