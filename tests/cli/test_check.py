@@ -4,8 +4,10 @@ import json
 import numpy as np
 import pytest
 
+import tokstat
 from tests.gates.data import SIMPLE, judged, lines, refusal, sized, text, thought
 from tests.support import SAMPLES, SMOL, chat, cli, invoke, read_jsonl, reference_length, write_jsonl
+from tokstat.findings import KINDS
 
 LENGTHS = (10, 20, 30, 40, 50, 60, 70, 80, 90, 100)
 
@@ -116,6 +118,47 @@ def test_an_incomplete_input_is_not_judged_nor_a_baseline(tmp_path, data):
     assert "unread" in refusal("check", data, cut, "--ignore", "error")
     assert invoke("analyze", data, cut, "-o", tmp_path / "base.json").exit_code == 2
     assert "is incomplete" in refusal("check", data, "--baseline", tmp_path / "base.json")
+
+
+@pytest.mark.parametrize(("limit", "code", "said"), [(100, 0, "Passed"), (35, 1, "Failed 1 rule")])
+def test_a_saved_page_begins_with_the_verdict(tmp_path, data, limit, code, said):
+    saved = [tmp_path / name for name in ("a.html", "a.md", "a.json")]
+    outputs = [word for path in saved for word in ("-o", path)]
+    assert invoke("check", data, *SIMPLE, "--max-length", limit, *outputs).exit_code == code
+    for page in (path.read_text("utf-8") for path in saved[:2]):
+        assert (
+            page.index(said)
+            < page.index(f"over {limit} tokens, none allowed")
+            < page.index("Tokens per sample")
+        )
+    analyzed = tokstat.analyze(data, tokenizer="simple", max_length=limit)
+    assert tokstat.Report.load(saved[2]).to_dict() == analyzed.to_dict()
+
+
+def test_the_page_of_an_incomplete_input_has_no_verdict(tmp_path, data):
+    (cut := tmp_path / "cut.jsonl.gz").write_bytes(gzip.compress(data.read_bytes())[:-9])
+    assert "unread" in refusal("check", data, cut, "-o", tmp_path / "a.md")
+    page = (tmp_path / "a.md").read_text("utf-8")
+    assert "No verdict: part of the input is unread" in page and "Passed" not in page
+
+
+@pytest.mark.parametrize("form", ["text", "markdown"])
+def test_every_rule_can_be_ignored(data, form):
+    codes = ["error", *(code for code, kind in KINDS.items() if kind.blocking)]
+    result = invoke("check", data, "--ignore", ",".join(codes), "--output-format", form)
+    assert result.exit_code == 0 and "Passed" in result.stdout
+
+
+def test_a_reply_that_ends_in_ordinary_text_is_judged(tmp_path, qwen3, assets):
+    """The model lists no stop tokens, and another's template ends replies with none of its tokens."""
+    data = write_jsonl(tmp_path / "chat.jsonl", [chat("Why?", "Frost.")])
+    model = ("-m", qwen3, "--chat-template", assets / "templates" / "llama3_2.jinja")
+    shards = [tmp_path / "0.json", tmp_path / "1.json"]
+    for at, shard in enumerate(shards):
+        invoke("analyze", data, *model, "--shard", f"{at}/2", "-o", shard)
+    for line in (("check", data, *model), ("expand", data, *model), ("merge", *shards)):
+        shown = invoke(*line, "--json").stdout
+        assert "ends in ordinary text" in shown and "not judged" not in shown
 
 
 def test_the_text_gives_limit_measure_and_places(data):

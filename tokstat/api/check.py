@@ -12,6 +12,7 @@ from tokstat.gates.gate import Gate
 from tokstat.gates.verdict import Verdict
 from tokstat.report.completeness import require_answer, require_complete, require_records
 from tokstat.report.model import Report
+from tokstat.report.verdict import page_blocks
 from tokstat.run.analysis import Pass
 from tokstat.run.inputs import Data
 from tokstat.run.runner import Run
@@ -43,11 +44,13 @@ def judge(data: Data, settings: CheckSettings) -> Verdict:
             report = make_report(run, files, Pass(gate.observe), settings.per_sample)
             if files.reports:  # As in `analyze`, the rows alone are kept.
                 require_answer(report)
-            files.save_report(report)
+            verdict = gate.judge(report) if report["complete"] and report["total_samples"] else None
+            files.save_report(report, lambda: page_blocks(report, verdict))
     require_answer(report)
     require_complete(report)
     require_records(report)  # Of a shard too.
-    return gate.judge(report)
+    assert verdict
+    return verdict
 
 
 def _baseline(settings: CheckSettings) -> Baseline | None:

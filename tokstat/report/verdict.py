@@ -4,7 +4,7 @@ from typing import cast
 
 from tokstat.findings import KINDS
 from tokstat.gates.verdict import Result, Verdict
-from tokstat.report.blocks import Block, Conclusion, ItemList, ListItem, Phrase, located, paragraphs
+from tokstat.report.blocks import Block, Conclusion, ItemList, ListItem, Phrase, Section, located, paragraphs
 from tokstat.report.schema import ReportData
 from tokstat.report.subject import title
 from tokstat.text import plural
@@ -47,7 +47,7 @@ def unlisted(result: Result) -> str:
     return f"and {more:,} more" if more else ""
 
 
-def verdict_blocks(verdict: Verdict) -> list[Block]:
+def _rules(verdict: Verdict) -> ItemList:
     items = []
     for result in condensed(verdict):
         mark = Phrase("pass", "good") if result.passed else Phrase("FAIL", "error")
@@ -56,9 +56,31 @@ def verdict_blocks(verdict: Verdict) -> list[Block]:
             places = ItemList([located(*offender) for offender in result.offenders])
             offenders = [places, *paragraphs(unlisted(result), tone="quiet")]
         items.append(ListItem([mark, Phrase(result.rule, "strong"), Phrase(result.message)], offenders))
+    return ItemList(items, ["result", "rule", "measured"] if items else ())
+
+
+def verdict_blocks(verdict: Verdict) -> list[Block]:
     return [
         title("check" if verdict.passed else "check failed", cast(ReportData, verdict.report)),
-        ItemList(items, ["result", "rule", "measured"]),
+        _rules(verdict),
         *paragraphs(*verdict.notes, tone="warning"),
         Conclusion(conclusion(verdict), "good" if verdict.passed else "error"),
     ]
+
+
+def page_blocks(report: ReportData, verdict: Verdict | None) -> list[Block]:
+    """The whole report, with the verdict after its title, or else the remark that there is none."""
+    from tokstat.report.overview import report_blocks  # Most checks save no page.
+
+    top, *rest = report_blocks(report)
+    if verdict is None:
+        cause = "no record was counted" if report["complete"] else "part of the input is unread"
+        return [
+            top,
+            Section("Check", [], f"No verdict: {cause}", alert=Phrase("not judged", "error")),
+            *rest,
+        ]
+    notes = [note for note in verdict.notes if note not in report["notices"]]  # The title has those.
+    alert = Phrase("check passed", "good") if verdict.passed else Phrase("check failed", "error")
+    blocks = [_rules(verdict), *paragraphs(*notes, tone="warning")]
+    return [top, Section("Check", blocks, conclusion(verdict).removesuffix("."), alert=alert), *rest]
