@@ -5,17 +5,24 @@ from functools import partial
 from typing import Any
 
 from tokstat.api.analyze import make_report
-from tokstat.api.outputs import Outputs, dataset_targets, files_read, media_folder, record_targets
+from tokstat.api.outputs import (
+    Outputs,
+    dataset_targets,
+    files_read,
+    media_folder,
+    output_notes,
+    record_targets,
+)
 from tokstat.api.public import public
 from tokstat.gates.records import RecordRules, caveats, scope
 from tokstat.gates.sieve import Sieve
 from tokstat.report.completeness import require_answer
 from tokstat.report.schema import ReportData
-from tokstat.run.analysis import Pass, measure_records
+from tokstat.run.analysis import MeasuredShard, Pass, measure_records
 from tokstat.run.inputs import Data
 from tokstat.run.runner import Run
 from tokstat.settings.commands import FilterSettings
-from tokstat.sources import Writer, open_writer
+from tokstat.sources import open_writer
 from tokstat.transform.media_paths import measure_copied
 
 
@@ -55,9 +62,15 @@ def filter_records(data: Data, settings: FilterSettings) -> tuple[dict[str, Any]
             for name, inputs in [*targets.items(), (rejected, run.inputs)]
             if name
         ]
-        sieve = Sieve(rules, writers[: len(targets)], writers[-1] if rejected else None)
-        folder = media_folder(run, kept)
-        own = Pass(sieve.observe, partial(measure_copied, folder) if folder else measure_records, stored=True)
+        sieve, folder = Sieve(rules), media_folder(run, kept)
+
+        def write(shard: MeasuredShard[Any]) -> None:
+            keep = sieve.select(shard)
+            writers[shard.dataset if len(targets) > 1 else 0].write(shard.batch, keep.tolist())
+            if rejected:
+                writers[-1].write(shard.batch, (~keep).tolist())
+
+        own = Pass(write, partial(measure_copied, folder) if folder else measure_records, stored=True)
         report = make_report(run, files, own, settings.per_sample)
         require_answer(report)
         files.save_report(report)
@@ -84,19 +97,3 @@ def filter_records(data: Data, settings: FilterSettings) -> tuple[dict[str, Any]
         "notes": notes,
     }
     return summary, report
-
-
-def output_notes(run: Run, report: ReportData, writers: list[Writer], has_rest: bool = False) -> list[str]:
-    """What would surprise the next reader of the kept and the rejected records.
-
-    With `has_rest`, the records that the config does not take are among the rejected.
-    """
-    notes = [note for writer in writers for note in writer.notes]
-    if part := scope(report):
-        notes.append(f"Read only {part}: any other record is in neither output.")
-    if run.reading.takes_part:
-        rest = "is among the rejected" if has_rest else "is in neither output"
-        notes.append(f"Read only the records that the config takes: any other {rest}.")
-    if not report["complete"]:
-        notes.append("Incomplete: part of the input is unread, and is in neither output.")
-    return notes

@@ -1,4 +1,4 @@
-"""Opening the outputs of a command."""
+"""The outputs of a command."""
 
 import os
 import stat
@@ -11,12 +11,14 @@ from typing import Any
 
 from tokstat.errors import TokstatError
 from tokstat.files import OutputFiles
+from tokstat.gates.records import scope
 from tokstat.measure.counter import open_counter
 from tokstat.report.blocks import Block
 from tokstat.report.model import check_suffixes, render
+from tokstat.report.schema import ReportData
 from tokstat.run.runner import Run
 from tokstat.settings.option import StrPath
-from tokstat.sources import LoadRules
+from tokstat.sources import LoadRules, Writer
 from tokstat.sources.output_names import for_datasets
 from tokstat.sources.writer import named_by
 from tokstat.text import excerpt
@@ -110,6 +112,22 @@ def _misread(
         if not (is_harmless and is_harmless(rows, [*map(change.apply, rows)])):
             return f"in the column {excerpt(str(change.keys[0]))!r}, the trainer's loader {change.cause}"
     return None
+
+
+def output_notes(run: Run, report: ReportData, writers: list[Writer], has_rest: bool = False) -> list[str]:
+    """What would surprise the next reader of the kept and the rejected records.
+
+    With `has_rest`, the records that the config does not take are among the rejected.
+    """
+    notes = [note for writer in writers for note in writer.notes]
+    if part := scope(report):
+        notes.append(f"Read only {part}: any other record is in neither output.")
+    if run.reading.takes_part:
+        rest = "is among the rejected" if has_rest else "is in neither output"
+        notes.append(f"Read only the records that the config takes: any other {rest}.")
+    if not report["complete"]:
+        notes.append("Incomplete: part of the input is unread, and is in neither output.")
+    return notes
 
 
 class Outputs(OutputFiles):

@@ -8,8 +8,7 @@ from functools import cache, partial
 from typing import Any, NamedTuple
 
 from tokstat.api.analyze import make_report
-from tokstat.api.filter import output_notes
-from tokstat.api.outputs import Outputs, dataset_targets, files_read, is_file, load_rules
+from tokstat.api.outputs import Outputs, dataset_targets, files_read, is_file, load_rules, output_notes
 from tokstat.errors import TokstatError
 from tokstat.gates.records import scope
 from tokstat.measure.counter import TokenCounter

@@ -1,7 +1,6 @@
 """The sieve of `filter` and `mix`: it tells which records of a pass keep the rules, and why not."""
 
 from collections import Counter
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,33 +10,23 @@ from tokstat.gates.figures import JsonObject
 from tokstat.gates.records import Mask, Offender, RecordRules, examples
 from tokstat.measure.rows import Rows
 from tokstat.run.analysis import MeasuredShard
-from tokstat.sources import Input, Writer
+from tokstat.sources import Input
 from tokstat.stats.duplicates import Duplicates
 
 
 class Sieve:
-    def __init__(
-        self, rules: RecordRules, kept: Sequence[Writer] = (), rejected: Writer | None = None
-    ) -> None:
-        """`kept` has one writer, or one for each dataset."""
-        self.bounds, self._codes = rules.bounds(), rules.codes()
-        self._kept, self._rejected = kept, rejected
+    def __init__(self, rules: RecordRules) -> None:
+        self._bounds, self._codes = rules.bounds(), rules.codes()
         self._flags = sum(FLAG[code] for code in self._codes if code != "duplicate")
         self._duplicates = Duplicates() if "duplicate" in self._codes else None
         self._repeats: list[Offender] = []
         self.counts = Counter[str]()
         """`kept`, `rejected`, `kept_tokens` and `duplicate`."""
 
-    def observe(self, shard: MeasuredShard[Any]) -> None:
-        keep = self.select(shard)
-        self._kept[shard.dataset if len(self._kept) > 1 else 0].write(shard.batch, keep.tolist())
-        if self._rejected:
-            self._rejected.write(shard.batch, (~keep).tolist())
-
     def select(self, shard: MeasuredShard[Any]) -> Mask:
         source, rows = shard.source, shard.rows
         keep: Mask = (rows.flags & self._flags) == 0
-        for bound in self.bounds:
+        for bound in self._bounds:
             keep &= ~bound.observe(source, rows)
         self._drop_repeats(source, rows, keep)
         tokens = int(rows.total[keep].clip(0).sum())
@@ -60,7 +49,7 @@ class Sieve:
 
     def reasons(self, report: JsonObject) -> list[dict[str, Any]]:
         """The rules that rejected something. One record can break several."""
-        found = [(one.name, one.fault.capitalize(), one.count, one.offenders) for one in self.bounds]
+        found = [(one.name, one.fault.capitalize(), one.count, one.offenders) for one in self._bounds]
         for code in self._codes:
             if code == "too_few_examples":  # No record's fault.
                 continue

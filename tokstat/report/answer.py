@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from tokstat.findings import KINDS
 from tokstat.report.audit import verdict
-from tokstat.report.blocks import Block, Conclusion, Paragraph, ShellCommand, paragraphs
+from tokstat.report.blocks import Block, Conclusion, Paragraph, paragraphs, pasted
 from tokstat.report.commands import line
 from tokstat.report.findings import finding_command
 from tokstat.report.lengths import LABEL_NAMES
@@ -206,6 +206,5 @@ def media_advice(report: ReportData) -> Iterator[Block]:
                 own = [
                     f"{key}: {json.dumps(value)}" for key, value in entry.get("trainer_options", {}).items()
                 ]
-                first, *others = own or [flags]
-                yield ShellCommand(f"The highest {name} that keeps 99% of samples whole at {limit:,}", first)
-                yield from (ShellCommand("", text) for text in others)
+                purpose = f"The highest {name} that keeps 99% of samples whole at {limit:,}"
+                yield from pasted(purpose, own or [flags])

@@ -1,6 +1,6 @@
 """The parts of anything that tokstat prints for people. Their text is raw: each writer escapes it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 
@@ -143,6 +143,11 @@ Block = (
 def paragraphs(*texts: str, tone: str = "") -> list[Block]:
     """One for each text that is not empty."""
     return [Paragraph(text, tone) for text in texts if text]
+
+
+def pasted(purpose: str, lines: Iterable[str]) -> list[Block]:
+    """Several lines to paste, under one purpose."""
+    return [ShellCommand("" if at else purpose, line) for at, line in enumerate(lines)]
 
 
 def located(file: str, line: int | str, message: str) -> ListItem:

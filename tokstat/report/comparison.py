@@ -6,7 +6,7 @@ from typing import Any
 from tokstat.report.losses import comparable_totals, lengths_of, trainers_limit
 from tokstat.report.names import distinct, short_names
 from tokstat.report.schema import PartFigures, ReportData, TrainerFigures
-from tokstat.report.spelling import first_few, listed
+from tokstat.report.spelling import epochs, first_few, listed
 from tokstat.report.subject import common_folder, data_name, exactness, gaps
 from tokstat.run.provenance import recorded_settings
 from tokstat.text import plural
@@ -246,9 +246,7 @@ def _trainer_facts(report: ReportData, trainer: TrainerFigures) -> list[str]:
         f"a limit of {limit:,}" if limit else "no limit",
         "packing" if trainer["pack_capacity"] else "no packing",
         f"batches of {batch:,}" if batch else "batches of unknown size",
-        plural(trainer["max_steps"], "step")
-        if trainer["max_steps"]
-        else f"{trainer['epochs']:g} epoch{'s' * (trainer['epochs'] != 1)}",
+        plural(trainer["max_steps"], "step") if trainer["max_steps"] else epochs(trainer["epochs"]),
     ]
 
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 
-from tokstat.report.blocks import Block, Paragraph, Phrase, Section, ShellCommand, paragraphs
+from tokstat.report.blocks import Block, Paragraph, Phrase, Section, ShellCommand, paragraphs, pasted
 from tokstat.report.commands import PLACEHOLDER, Commands, line
 from tokstat.report.schema import Plan, PlanStep, PlanYield, ReportData
 from tokstat.report.spelling import listed, percent
@@ -34,9 +34,8 @@ def _step(lead: str, step: PlanStep) -> Iterator[Block]:
     elif file := step.get("file"):
         form = '"{}": {},' if file.lower().endswith(".json") else "{}: {}"
         options = step["trainer_options"].items()
-        first, *others = (form.format(key, json.dumps(value, ensure_ascii=False)) for key, value in options)
-        yield ShellCommand(f"{purpose}. In {file}", first)
-        yield from (ShellCommand("", text) for text in others)
+        lines = (form.format(key, json.dumps(value, ensure_ascii=False)) for key, value in options)
+        yield from pasted(f"{purpose}. In {file}", lines)
     elif words := step.get("command_options"):
         yield ShellCommand(f"{purpose}. In the training command", line(words))
     else:

@@ -19,6 +19,10 @@ def money(cost: float) -> str:
     return f"{cost:,.2f}" if cost >= 0.1 or not cost else f"{cost:.4f}"
 
 
+def epochs(count: float) -> str:
+    return f"{count:g} epoch{'s' * (count != 1)}"
+
+
 def listed(parts: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
 

@@ -10,10 +10,10 @@ from tokstat.report.blocks import (
     ListItem,
     Phrase,
     Section,
-    ShellCommand,
     TableBlock,
     located,
     paragraphs,
+    pasted,
 )
 from tokstat.report.schema import ReportData
 from tokstat.report.spelling import listed, percent
@@ -26,12 +26,13 @@ _EXAMPLES, _REASONS = 3, 8
 def filter_blocks(report: ReportData, summary: dict[str, Any]) -> Iterator[Block]:
     yield title("filter", report)
     kept, rejected = summary["kept"], summary["rejected"]
+    outputs = ", ".join(_name(one["output"]) for one in summary["outputs"])
     if summary["reasons"]:
         overlap = sum(reason["count"] for reason in summary["reasons"]) > rejected
         yield Section("Rejected", [_reasons(summary)], "some records for several reasons" if overlap else "")
     last = (
         f"Kept {kept:,} of {plural(summary['read'], 'record')} ({plural(summary['kept_tokens'], 'token')}) "
-        f"in {', '.join(map(_name, _outputs(summary)))}. "
+        f"in {outputs}. "
         f"Rejected {rejected:,}{_whereabouts(summary, bool(rejected))}"
     )
     yield from _ending(summary, last, kept and summary["complete"])
@@ -52,7 +53,7 @@ def convert_blocks(report: ReportData, summary: dict[str, Any]) -> Iterator[Bloc
     if repairs := [[one["title"], f"{one['count']:,}"] for one in summary["repairs"]]:
         yield Section("Repairs", [TableBlock(["repair", "records"], repairs)])
     if lines := _entry_lines([one["entry"] for one in summary["outputs"] if one["entry"]]):
-        yield Section("For the trainer's config", [ShellCommand("", line) for line in lines])
+        yield Section("For the trainer's config", pasted("", lines))
     rejected = plural(summary["rejected"], "record") if summary["rejected"] else ""
     yield from _rewritten(summary, summary["tokens"], rejected, not rejected)
 
@@ -139,20 +140,13 @@ def _reasons(summary: dict[str, Any]) -> Block:
     items = []
     for one in summary["reasons"]:
         cells = [Phrase(f"{one['title']}: {one['count']:,}"), Phrase(one["rule"], "tag")]
-        items.append(ListItem(cells, [_examples(one["offenders"])]))
+        places = [located(**offender) for offender in one["offenders"][:_EXAMPLES]]
+        items.append(ListItem(cells, [ItemList(places)]))
     return ItemList(items)
-
-
-def _examples(offenders: list[dict[str, Any]]) -> Block:
-    return ItemList([located(**offender) for offender in offenders[:_EXAMPLES]])
 
 
 def _name(output: str) -> str:
     return "standard output" if output == "-" else output
-
-
-def _outputs(summary: dict[str, Any]) -> list[str]:
-    return [one["output"] for one in summary["outputs"]]
 
 
 def _written(records: int, tokens: int, *outputs: str) -> str:

@@ -8,7 +8,7 @@ from tokstat.report.audit import batch_sentences, decoded_rows
 from tokstat.report.blocks import Block, Paragraph, Section, TableBlock, paragraphs
 from tokstat.report.losses import recommended_limit, trainers_limit, trainers_rows
 from tokstat.report.schema import LimitRow, ReportData, TrainerFigures
-from tokstat.report.spelling import money, number, percent
+from tokstat.report.spelling import epochs, money, number, percent
 from tokstat.report.subject import has_labels
 from tokstat.text import plural
 
@@ -74,7 +74,7 @@ def _trainer_sentences(report: ReportData, trainer: TrainerFigures) -> Iterator[
         fill = f", {percent(own['pack_fill'])} full" if own and own["pack_fill"] else ""
         capacity = plural(trainer["pack_capacity"] or 0, "token")
         yield f"{plural(trainer['packs'], 'pack')} of up to {capacity}{fill}."
-    length = f"{trainer['max_steps']:,} steps" if trainer["max_steps"] else _epochs(trainer["epochs"])
+    length = f"{trainer['max_steps']:,} steps" if trainer["max_steps"] else epochs(trainer["epochs"])
     if trainer["steps"] is not None:
         steps, cause = (
             plural(trainer["steps"], "optimizer step"),
@@ -90,10 +90,6 @@ def _trainer_sentences(report: ReportData, trainer: TrainerFigures) -> Iterator[
         yield f"{plural(run['tokens'], 'token')} in {length}{cost}."
     elif run and report["provenance"]["settings"]["price_per_million"] is not None:
         yield "The cost is not known, since it depends on which rows are held out or drawn."
-
-
-def _epochs(count: float) -> str:
-    return f"{count:g} epoch{'s' * (count != 1)}"
 
 
 def limit_columns(report: ReportData) -> dict[str, str]:
@@ -164,7 +160,7 @@ def _packing(report: ReportData, rows: list[LimitRow], full: bool) -> Iterator[B
         parts = [plural(run["tokens"], "token")] if run["tokens"] is not None else []
         parts += [plural(run["steps"], "step")] if run["steps"] is not None else []
         parts += [f"a cost of {money(run['cost'])}"] if run["cost"] is not None else []
-        blocks.append(Paragraph(f"Uncut, {_epochs(run['epochs'])}: {', '.join(parts)}."))
+        blocks.append(Paragraph(f"Uncut, {epochs(run['epochs'])}: {', '.join(parts)}."))
     blocks += _glossary(table, full)
     remark = f"what {trainer['name']} would do at other limits" if trainer else "best-fit decreasing"
     yield Section("Packing" if "packs" in table.headers else "Cost", blocks, remark)
