@@ -62,3 +62,10 @@ def test_it_is_not_taken_where_transformers_builds_another_pipeline(early_choice
 def test_a_file_that_does_not_load_gives_no_choice(early_choice, tmp_path):
     (file := tmp_path / "tokenizer.json").write_text("{")
     assert early_choice(file, auto_tokenizer(SMOL).backend_tokenizer.to_str().encode()) is None
+
+
+def test_a_process_whose_trial_the_system_fails_gives_no_choice(early_choice, monkeypatch):
+    failing = "from tokstat.backends import fast; fast.FastBackend._encode = lambda *_: open('');"
+    monkeypatch.setattr(ahead, "_START", ahead._START.replace("from tokstat", f"{failing} from tokstat"))
+    loaded = Tokenizer.from_file(file := hf_hub_download(SMOL, "tokenizer.json"))
+    assert early_choice(file, loaded.to_str().encode()) is None

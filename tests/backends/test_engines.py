@@ -1,12 +1,15 @@
 """The fast engines against the reference. `scripts/compare_engines.py` does the same on millions of texts."""
 
+import errno
 import json
 import random
 from copy import deepcopy
+from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
+import tiktoken
 from tokenizers import Tokenizer
 from tokenizers.models import BPE
 from tokenizers.pre_tokenizers import ByteLevel
@@ -147,3 +150,32 @@ def test_tokens_added_on_top_give_what_adding_them_would(sentencepiece):
     for text in ("<new>\nx", "one<new>two <new> three##"):
         expected = real(text, add_special_tokens=False, return_offsets_mapping=True)
         assert backend.encode(text) == (expected["input_ids"], expected["offset_mapping"])
+
+
+def _full_disk(*_, **__):
+    raise OSError(errno.ENOSPC, "No space left on device")
+
+
+GPT2 = "openai-community/gpt2"
+FAILURES = {
+    "writing": lambda patch: patch.setattr(Path, "write_bytes", _full_disk),
+    "loading": lambda patch: patch.setattr(engines.Gigatoken, "__init__", _full_disk),
+    # gigatoken reads a ranks file itself, and reports one that it cannot open as a RuntimeError.
+    "reading ranks": lambda patch: patch.setattr(
+        engines, "load_ranks", lambda _, *rest, load=engines.load_ranks: load(Path("absent"), *rest)
+    ),
+}
+
+
+@pytest.mark.parametrize("failure", FAILURES)
+@pytest.mark.parametrize("model", [GPT2, "loaded", "gpt-4"])
+def test_a_trial_that_the_system_fails_is_made_again(model, failure, encodings, tmp_path, monkeypatch):
+    real = tiktoken.encoding_for_model(model) if model == "gpt-4" else auto_tokenizer(GPT2)
+    text, model = "Hello, harbour!", real if model == "loaded" else model
+    monkeypatch.setenv("TOKSTAT_CACHE_DIR", str(tmp_path))
+    with monkeypatch.context() as patch:
+        FAILURES[failure](patch)
+        resolved = resolve(None, model)
+    assert list(resolved.open().tokenize([text], None).ids(0)) == real.encode(text)
+    assert "could not be tried" in resolved.notices[-1]
+    assert resolve(None, model).engine == "gigatoken"

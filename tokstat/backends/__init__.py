@@ -5,9 +5,11 @@ function from a `Request` to a `Resolved`.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from tokstat.backends.base import AUTO, Backend, Encoding, Request, Resolved, TokenizerClass
+from tokstat.backends.base import AUTO, Backend, Encoding, Request, Resolved, TokenizerClass, TrialInterrupted
 from tokstat.errors import TokstatError
 from tokstat.registry import Registry
 
@@ -38,19 +40,32 @@ def resolve(
 
     `model` is a name, a path as a string, or a tokenizer that transformers has loaded.
     """
-    if model is not None and not isinstance(model, str):
+    request = Request(None, revision, trust_remote_code, engine == "reference", templated, tokenizer_class)
+    if model is None or isinstance(model, str):
+        load, request = _backend(tokenizer, model), request._replace(model=model)
+    elif tokenizer in (None, "transformers"):
         from tokstat.backends.huggingface import resolve_loaded
 
-        if tokenizer not in (None, "transformers"):
-            raise TokstatError(f"the model is a loaded tokenizer, so leave out tokenizer={tokenizer!r}.")
-        return resolve_loaded(model, engine == "reference", templated)
+        load = partial(resolve_loaded, model)
+    else:
+        raise TokstatError(f"the model is a loaded tokenizer, so leave out tokenizer={tokenizer!r}.")
+    try:
+        return load(request)
+    except TrialInterrupted as error:  # The reference caches no engine, so the next run tries again.
+        resolved = load(request._replace(reference=True))
+        notice = (
+            f"A fast engine could not be tried ({error}), so this run is slower. The counts are the same."
+        )
+        return replace(resolved, notices=(*resolved.notices, notice))
+
+
+def _backend(name: str | None, model: str | None) -> Callable[[Request], Resolved]:
     if model is not None and not model.strip():
         raise TokstatError("--model is empty. Name a Hub id, a folder or an OpenAI model.")
-    if tokenizer and "/" in tokenizer:
-        raise TokstatError(f"--tokenizer names a backend, such as transformers. Pass --model {tokenizer}.")
-    if tokenizer is None:
+    if name and "/" in name:
+        raise TokstatError(f"--tokenizer names a backend, such as transformers. Pass --model {name}.")
+    if name is None:
         from tokstat.backends.openai import is_openai_name
 
-        tokenizer = "simple" if model is None else "tiktoken" if is_openai_name(model) else "transformers"
-    request = Request(model, revision, trust_remote_code, engine == "reference", templated, tokenizer_class)
-    return _BACKENDS.load(tokenizer)(request)
+        name = "simple" if model is None else "tiktoken" if is_openai_name(model) else "transformers"
+    return _BACKENDS.load(name)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokstat.arrays import Ints
-from tokstat.errors import RecordError, describe
+from tokstat.errors import RecordError, TokstatError, describe
 from tokstat.segments import TokenRun
 
 WORD_LETTER = "[A-Za-z\u0410-\u044f\u0621-\u063a\u0641-\u064a\u3041-\u3096\u4e00-\u9fa5]"
@@ -39,6 +39,10 @@ class Request(NamedTuple):
     templated: bool = False
     """The user gives a chat template, whose markers must be the model's special tokens."""
     tokenizer_class: TokenizerClass = AUTO
+
+
+class TrialInterrupted(TokstatError):
+    """The system failed, as with a full disk, while an engine was tried. That says nothing of the engine."""
 
 
 class Encoding(NamedTuple):

@@ -2,7 +2,8 @@
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -16,6 +17,8 @@ IdArray = NDArray[np.uint32]
 
 SEPARATOR = "<|\uffffnext text\uffff|>"
 """An added token of our own, since one long text encodes much faster than many short ones."""
+UNSUPPORTED = (ImportError, ValueError, RuntimeError)
+"""What an engine raises if it is not installed, or cannot run a tokenizer."""
 WORD_CACHE_BYTES = 80 << 20
 _TOKENS_BETWEEN_CHECKS = 1 << 20
 _WORTH_JOINING = 1 << 15
@@ -29,6 +32,17 @@ class Engine(Protocol):
 
 def _starts(parts: list[Any]) -> Ints:
     return np.fromiter((0, *map(len, parts)), np.int64, len(parts) + 1).cumsum()
+
+
+@contextmanager
+def _os_errors() -> Iterator[None]:
+    """An engine that cannot read a file raises what it does for an unsupported one, with Rust's message."""
+    try:
+        yield
+    except UNSUPPORTED as error:
+        if "(os error " in str(error):
+            raise OSError(" ".join(str(error).split())) from error
+        raise
 
 
 class Gigatoken:
@@ -92,6 +106,7 @@ class Gigatoken:
 class Splintr:
     """Unigram and WordPiece, and BPE with a split pattern that gigatoken lacks."""
 
+    @_os_errors()
     def __init__(self, pipeline: Path) -> None:
         import splintr
 
@@ -109,6 +124,7 @@ def load_pipeline(pipeline: Path) -> Any:
     return load_hf_json(pipeline.read_bytes())
 
 
+@_os_errors()
 def load_ranks(ranks: Path, scheme: str, added: dict[str, int]) -> Any:
     from gigatoken.gigatoken_rs import BPETokenizer
 
@@ -123,7 +139,7 @@ def merges_of(ranks: Path) -> list[tuple[bytes, bytes]] | None:
             os.dup2(nowhere.fileno(), 2)
             return list(load_ranks(ranks, "gpt2", {}).merges)
         except BaseException as error:
-            if isinstance(error, Exception) or type(error).__name__ == "PanicException":
+            if isinstance(error, UNSUPPORTED) or type(error).__name__ == "PanicException":
                 return None
             raise
         finally:

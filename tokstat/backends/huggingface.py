@@ -83,7 +83,7 @@ def resolve(request: Request) -> Resolved:
     load = partial(_load, source, revision, snapshot, request)
     facts = _MISTRAL if only_tekken else _facts(path, request, load)
     if facts == _MISTRAL:
-        resolved = _in_folder(mistral.resolve(model, tekken, request.reference, request.templated), folder)
+        resolved = _in_folder(mistral.resolve(model, tekken, request), folder)
     else:
         resolved = _resolved(model, facts, partial(_open, load), folder)
     default = (
@@ -124,7 +124,7 @@ def _key(path: Path, request: Request) -> str:
     return cache.make_key(settings, files if path.is_dir() else [path])
 
 
-def resolve_loaded(tokenizer: Any, reference: bool, templated: bool) -> Resolved:
+def resolve_loaded(tokenizer: Any, request: Request) -> Resolved:
     """A tokenizer as it is now, with any tokens and template that were given to it after loading."""
     if not all(hasattr(tokenizer, name) for name in ("apply_chat_template", "special_tokens_map")):
         raise TokstatError(
@@ -136,8 +136,8 @@ def resolve_loaded(tokenizer: Any, reference: bool, templated: bool) -> Resolved
         tekken = Path(tokenizer.tokenizer.instruct_tokenizer.tokenizer.file_path)
         if not mistral.is_tekken(tekken):
             raise TokstatError(f"{tekken} is no tekken.json. Pass the model's name or folder instead.")
-        return replace(mistral.resolve(name, tekken, reference, templated), folder=str(tekken.parent))
-    facts = _inspect(tokenizer, cache.make_key((name, len(tokenizer))), reference)
+        return replace(mistral.resolve(name, tekken, request), folder=str(tekken.parent))
+    facts = _inspect(tokenizer, cache.make_key((name, len(tokenizer))), request.reference)
     if facts["cache_key"] is None:
         tokenizer = deepcopy(tokenizer)  # The caller may go on to change theirs.
     snapshot = hub.Snapshot(Path(name)) if Path(name).is_dir() else hub.cached_snapshot(name)

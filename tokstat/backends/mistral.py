@@ -8,7 +8,7 @@ from typing import Any
 
 from tokstat.backends import cache
 from tokstat.backends.added import WithTokens
-from tokstat.backends.base import Backend, Resolved
+from tokstat.backends.base import Backend, Request, Resolved
 from tokstat.backends.placement import ByteBackend
 from tokstat.errors import RecordError, TokstatError, describe
 from tokstat.segments import TokenRun
@@ -67,7 +67,8 @@ class MistralBackend(WithTokens):
         return runs
 
 
-def resolve(name: str, path: Path, reference: bool, templated: bool) -> Resolved:
+def resolve(name: str, path: Path, request: Request) -> Resolved:
+    reference, templated = request.reference, request.templated
     if find_spec("mistral_common") is None:
         raise TokstatError(
             f"{name} is in Mistral's own format, which mistral-common reads. Install tokstat with the extra "

@@ -3,6 +3,7 @@
 import re
 from binascii import b2a_base64
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from itertools import accumulate, pairwise
 from pathlib import Path
@@ -13,7 +14,7 @@ import numpy as np
 import orjson
 
 from tokstat.backends import characters, engines, fast, long_words, probes
-from tokstat.backends.base import Backend
+from tokstat.backends.base import Backend, TrialInterrupted
 from tokstat.backends.characters import DOUBTFUL, Kinds
 from tokstat.backends.fast import EnginePlan, FastBackend
 from tokstat.backends.pipeline import (
@@ -27,6 +28,7 @@ from tokstat.backends.pipeline import (
     with_whole_scores,
 )
 from tokstat.backends.placement import AddedToken, Prefix, width_table
+from tokstat.errors import describe
 
 Files = dict[str, bytes]
 
@@ -216,9 +218,18 @@ def _as_ranks(pipeline: Pipeline, spellings: dict[int, bytes]) -> bytes | None:
     return file if has_all else None
 
 
+@contextmanager
+def _trial_folder() -> Iterator[Path]:
+    try:
+        with TemporaryDirectory() as folder:
+            yield Path(folder)
+    except OSError as error:
+        raise TrialInterrupted(describe(error, 120)) from error
+
+
 def _merges_of(ranks: bytes) -> list[tuple[bytes, bytes]] | None:
-    with TemporaryDirectory() as folder:
-        (path := Path(folder, fast.RANKS)).write_bytes(ranks)
+    with _trial_folder() as folder:
+        (path := folder / fast.RANKS).write_bytes(ranks)
         return engines.merges_of(path)
 
 
@@ -234,7 +245,7 @@ def _try(
     # The bytes of a part of a character decode to surrogates, which are doubtful.
     decoded = [data.decode("utf-8", "surrogateescape") or " " for data in spellings]
     texts = probes.probe_texts([token.text for token in plan.added])
-    with TemporaryDirectory() as folder:
+    with _trial_folder() as folder:
 
         def write(places: bool) -> None:
             files[fast.PLAN] = orjson.dumps(asdict(replace(plan, places=places)), default=list)
@@ -243,14 +254,14 @@ def _try(
                 suspect = characters.kinds_in(decoded, kinds) > 0
                 files[fast.SUSPECTS] = (suspect & characters.doubts_unassigned(kinds)).tobytes()
             for name, data in files.items():
-                Path(folder, name).write_bytes(data)
+                (folder / name).write_bytes(data)
 
         write(places := plan.spelled and plan.places)
-        ours = FastBackend(Path(folder), lambda: reference)
+        ours = FastBackend(folder, lambda: reference)
         try:
             if not probes.same_ids(ours, reference, texts):
                 return None
-        except (ImportError, ValueError, RuntimeError, OSError):  # A pipeline that it does not support.
+        except engines.UNSUPPORTED:
             return None
         places = places and probes.same_places(ours, reference, texts)
         _doubt_characters(kinds, ours, reference)
