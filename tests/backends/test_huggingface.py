@@ -259,3 +259,39 @@ def test_a_folder_without_a_tokenizer(tmp_path):
     for model in (tmp_path, tmp_path / "absent"):
         with pytest.raises(tokstat.TokstatError, match=r"tokenizer\.json|tokenizer files"):
             resolve(None, str(model))
+
+
+def save_tiny(folder, **files):
+    folder.mkdir(exist_ok=True)
+    for name, text in (
+        tiny_model() | {f"{name}.json": json.dumps(one) for name, one in files.items()}
+    ).items():
+        (folder / name).write_text(text)
+    return str(folder)
+
+
+@pytest.mark.parametrize("template", [5, [1], [{"name": "default", "template": 5}], {"default": 5}])
+def test_a_chat_template_that_is_no_text(tmp_path, template):
+    with pytest.raises(tokstat.TokstatError, match=r"chat_template .* is neither"):
+        resolve(None, save_tiny(tmp_path, chat_template={"chat_template": template}))
+
+
+@pytest.mark.parametrize("odd", ["x", [1], None])
+def test_a_text_config_that_is_no_object_is_passed_over(tmp_path, odd):
+    from transformers import AutoConfig
+
+    model = save_tiny(
+        tmp_path, config={"model_type": "llama", "max_position_embeddings": 77, "text_config": odd}
+    )
+    assert resolve(None, model).context == AutoConfig.from_pretrained(model).max_position_embeddings
+
+
+def test_a_path_in_the_home_folder(tmp_path, assets, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
+    save_tiny(tmp_path / "model")
+    ranks = shutil.copy(assets / "vocab" / "qwen.tiktoken", tmp_path)
+    assert resolve(None, "~/model").folder == str(tmp_path / "model")
+    assert resolve(None, "~/qwen.tiktoken").digest == resolve(None, ranks).digest
+    with pytest.raises(tokstat.TokstatError, match="does not exist"):
+        resolve(None, "~no-such-user/model")

@@ -97,6 +97,18 @@ def test_a_model_with_both_formats_is_read_as_auto_tokenizer_reads_it(tmp_path, 
     assert [tokstat.TokenCounter(model).count(prompt) for model in (tmp_path, tokenizer)] == [expected] * 2
 
 
+def test_a_loaded_tokenizer_has_its_folders_context_and_stop_ids(tmp_path, vocabulary):
+    from transformers import AutoConfig, AutoTokenizer
+
+    save(tmp_path, vocabulary, "v7")
+    settings = {"model_type": "mistral", "max_position_embeddings": 77, "eos_token_id": 2}
+    for name, text in (tiny_model() | {"config.json": json.dumps(settings)}).items():
+        (tmp_path / name).write_text(text)
+    config = AutoConfig.from_pretrained(tmp_path)
+    resolved = resolve(None, AutoTokenizer.from_pretrained(tmp_path))
+    assert (resolved.context, resolved.stop_ids) == (config.max_position_embeddings, (config.eos_token_id,))
+
+
 def test_the_reference_table(shared, rows):
     table = read_jsonl(shared / "reference/newer_models/mistral_common.jsonl")
     for expected, row in zip(table, rows([row["record"] for row in table], model=str(TEKKEN)), strict=True):

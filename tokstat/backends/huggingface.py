@@ -4,6 +4,7 @@ A model's raw tokenizer.json is not the reference: AutoTokenizer rebuilds the pi
 and its settings. The module `stored` caches the pipeline that it built.
 """
 
+import os
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from copy import deepcopy
@@ -61,7 +62,7 @@ class TransformersBackend(Backend):
 
 def resolve(request: Request) -> Resolved:
     model = request.model or DEFAULT_MODEL
-    path = Path(model).expanduser()
+    path = Path(os.path.expanduser(model))
     if path.exists():
         # A tokenizer.json beside a tokenizer_config.json stands for the whole folder.
         whole = path.name == "tokenizer.json" and (path.parent / "tokenizer_config.json").exists()
@@ -74,7 +75,7 @@ def resolve(request: Request) -> Resolved:
         snapshot = recent or hub.fetch(model, request.revision)
         # The snapshot's own commit: the branch may have moved, and the cache is keyed by these files.
         path, source, revision = snapshot.folder, model, snapshot.folder.name
-    tekken, folder = path if mistral.is_tekken(path) else path / mistral.FILE, path if path.is_dir() else None
+    tekken = path if mistral.is_tekken(path) else path / mistral.FILE
     if request.tokenizer_class == MISTRAL_COMMON:
         request = request._replace(tokenizer_class=AUTO, templated=not tekken.is_file())
         only_tekken = tekken.is_file()
@@ -83,14 +84,14 @@ def resolve(request: Request) -> Resolved:
     load = partial(_load, source, revision, snapshot, request)
     facts = _MISTRAL if only_tekken else _facts(path, request, load)
     if facts == _MISTRAL:
-        resolved = _in_folder(mistral.resolve(model, tekken, request), folder)
+        resolved = mistral.resolve(model, tekken, request)
     else:
-        resolved = _resolved(model, facts, partial(_open, load), folder)
+        resolved = _resolved(model, facts, partial(_open, load))
     default = (
         [f"Counted with {DEFAULT_MODEL}. Pass your own model with --model."] if request.model is None else []
     )
-    notices = (*default, *snapshot.notices, *resolved.notices)
-    return replace(resolved, notices=notices, unfetched=snapshot.unfetched)
+    resolved = replace(resolved, notices=(*default, *snapshot.notices, *resolved.notices))
+    return _in_folder(resolved, snapshot if path.is_dir() else None)
 
 
 def _facts(path: Path, request: Request, load: Callable[[], tuple[Any, list[str]]]) -> dict[str, Any]:
@@ -136,57 +137,49 @@ def resolve_loaded(tokenizer: Any, request: Request) -> Resolved:
         tekken = Path(tokenizer.tokenizer.instruct_tokenizer.tokenizer.file_path)
         if not mistral.is_tekken(tekken):
             raise TokstatError(f"{tekken} is no tekken.json. Pass the model's name or folder instead.")
-        return replace(mistral.resolve(name, tekken, request), folder=str(tekken.parent))
+        return _in_folder(mistral.resolve(name, tekken, request), hub.Snapshot(tekken.parent))
     facts = _inspect(tokenizer, cache.make_key((name, len(tokenizer))), request.reference)
     if facts["cache_key"] is None:
         tokenizer = deepcopy(tokenizer)  # The caller may go on to change theirs.
     snapshot = hub.Snapshot(Path(name)) if Path(name).is_dir() else hub.cached_snapshot(name)
-    resolved = _resolved(name, facts, partial(TransformersBackend, tokenizer), snapshot and snapshot.folder)
-    return replace(resolved, unfetched=snapshot.unfetched if snapshot else ())
+    return _in_folder(_resolved(name, facts, partial(TransformersBackend, tokenizer)), snapshot)
 
 
 def _versions() -> dict[str, str]:
     return cache.versions("transformers", "tokenizers", "gigatoken", "splintr", "mistral_common")
 
 
-def _resolved(
-    name: str, facts: dict[str, Any], open_whole: Callable[[], Backend], folder: Path | None
-) -> Resolved:
-    key, folder = facts["cache_key"], folder and folder.absolute()
+def _resolved(name: str, facts: dict[str, Any], open_whole: Callable[[], Backend]) -> Resolved:
+    key = facts["cache_key"]
     open_backend = partial(stored.open_engine, key, facts["engine"]) if key else open_whole
     resolved = Resolved("transformers", name, open_backend, "template", versions=_versions(), **facts)
-    return _in_folder(replace(resolved, notices=resolved.notices + cache.notices()), folder)
+    return replace(resolved, notices=resolved.notices + cache.notices())
 
 
-def _in_folder(resolved: Resolved, folder: Path | None) -> Resolved:
+def _in_folder(resolved: Resolved, snapshot: hub.Snapshot | None) -> Resolved:
     """With what the model's own files say, which workers on other machines cannot read."""
-    config, generation = (
-        hub.read_json(folder / name) if folder else {} for name in ("config.json", "generation_config.json")
+    config, generation, embedder = (
+        hub.read_json(snapshot.folder / name) if snapshot else {}
+        for name in ("config.json", "generation_config.json", "sentence_bert_config.json")
     )
     stops = (generation or config).get("eos_token_id")  # As in transformers.
     stop_ids = tuple(one for one in (stops if isinstance(stops, list) else [stops]) if type(one) is int)
-    context = _context(folder, resolved.context)
+    nested = config.get("text_config")
+    text_config = nested if nested and isinstance(nested, dict) else config
+    limits = (
+        embedder.get("max_seq_length"),  # sentence-transformers cuts there, whatever the model could take.
+        text_config.get("max_position_embeddings"),
+        text_config.get("n_positions"),
+        resolved.context,  # transformers writes 1e30 for "no limit".
+    )
     return replace(
         resolved,
-        folder=str(folder) if folder else None,
-        context=context,
+        folder=str(snapshot.folder.absolute()) if snapshot else None,
+        unfetched=snapshot.unfetched if snapshot else (),
+        context=next((limit for limit in limits if type(limit) is int and 0 < limit < 10**9), None),
         stop_ids=stop_ids or None,
         is_encoder_decoder=config.get("is_encoder_decoder") is True,
     )
-
-
-def _context(folder: Path | None, tokenizer_limit: Any) -> int | None:
-    config: Any = hub.read_json(folder / "config.json") if folder else {}
-    config = config.get("text_config") or config
-    embedder = hub.read_json(folder / "sentence_bert_config.json") if folder else {}
-    limits = (
-        embedder.get("max_seq_length"),  # sentence-transformers cuts there, whatever the model could take.
-        config.get("max_position_embeddings"),
-        config.get("n_positions"),
-        tokenizer_limit,
-    )
-    # transformers writes 1e30 for "no limit".
-    return next((limit for limit in limits if isinstance(limit, int) and 0 < limit < 10**9), None)
 
 
 def _open(load: Callable[[], Any]) -> Backend:
@@ -197,11 +190,8 @@ def _load(
     source: str, revision: str | None, snapshot: hub.Snapshot, request: Request
 ) -> tuple[Any, list[str]]:
     """The tokenizer, and the reasons why it may not be the model's own."""
-    folder, trust_remote_code, (name, legacy) = (
-        snapshot.folder,
-        request.trust_remote_code,
-        request.tokenizer_class,
-    )
+    folder, trust_remote_code = snapshot.folder, request.trust_remote_code
+    name, legacy = request.tokenizer_class
     # transformers hides failed requests, so it makes none if all the files are here.
     local = not snapshot.online or ((folder / "tokenizer.json").exists() and not trust_remote_code)
     with loading_transformers():
@@ -257,8 +247,14 @@ def _complete_templates(tokenizer: Any, folder: Path) -> None:
     """Add the named templates, which transformers loses when it cannot list them, and a processor's."""
     own: Any = getattr(tokenizer, "chat_template", None)
     own = own or hub.read_json(folder / "chat_template.json").get("chat_template")
-    if isinstance(own, list):
-        own = {entry["name"]: entry["template"] for entry in own}
+    if isinstance(own, list) and all(isinstance(entry, dict) for entry in own):
+        own = {str(entry.get("name")): entry.get("template") for entry in own}
+    sources = own.values() if isinstance(own, dict) else [own]
+    if any(source and not isinstance(source, str) for source in sources):
+        raise TokstatError(
+            f"the chat_template in {folder} is neither a text nor a list of named templates. Correct it, or "
+            "download the model again."
+        )
     named = {file.stem: file.read_text("utf-8") for file in folder.glob(f"{hub.NAMED_TEMPLATES}/*.jinja")}
     if named and not isinstance(own, dict):
         # Template files take the place of the template in tokenizer_config.json.

@@ -1,6 +1,7 @@
 """OpenAI's encodings, and `.tiktoken` files."""
 
 import base64
+import os
 import re
 import threading
 from collections.abc import Callable
@@ -56,7 +57,7 @@ def _encoding_name(model: str) -> str | None:
 
 def resolve(request: Request) -> Resolved:
     model = request.model or DEFAULT_ENCODING
-    file = Path(model) if model.endswith(".tiktoken") else None
+    file = Path(os.path.expanduser(model)) if model.endswith(".tiktoken") else None
     if file and not file.is_file():
         raise TokstatError(f"the file {model} does not exist. Check the path given to --model.")
     name = file.stem if file else _encoding_name(model)

@@ -174,7 +174,7 @@ def _real_source(model: str | None) -> str:
         raise TokstatError("--processor hf runs a Hugging Face model's own processor. Name one with --model.")
     if not (find_spec("torch") and find_spec("torchvision")):
         raise TokstatError("--processor hf needs torch and torchvision: pip install 'tokstat-cli[hf]'.")
-    if os.path.isfile(model):
+    if os.path.isfile(model := os.path.expanduser(model)):
         model = os.path.dirname(os.path.abspath(model))
     return os.path.abspath(model) if os.path.isdir(model) else model
 
