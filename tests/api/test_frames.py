@@ -78,9 +78,27 @@ def test_an_empty_cell_of_pandas_is_absent():
         ({"text": "one record"}, "put a single record in a list"),
         (b"data.jsonl", "pass paths"),
         (7, "pass paths"),
+        (pa.table({"text": pa.array([b"\xff"]).view(pa.string())}), "cannot read the Arrow data: .*UTF8"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_refusals(data, message):
     with pytest.raises(tokstat.TokstatError, match=message):
         tokstat.analyze(data)
+
+
+class Once:
+    """An iterable that is no iterator, and still gives its records only once."""
+
+    def __init__(self, records):
+        self._records = iter(records)
+
+    def __iter__(self):
+        yield from self._records
+
+
+@pytest.mark.parametrize("kind", [KINDS["reader"], Once, iter], ids=["reader", "iterable", "iterator"])
+def test_looking_at_the_first_record_of_a_stream_loses_none(kind, tmp_path):
+    report = tokstat.analyze(kind(RECORDS), model=SMOL, trainer="trl")
+    done = tokstat.convert(kind(RECORDS), to="sharegpt", output=tmp_path / "out.jsonl")
+    assert report["records"]["counted"] == done["written"] == len(RECORDS)

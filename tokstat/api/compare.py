@@ -89,7 +89,7 @@ def _count_under_each_model(data: Data, settings: CompareSettings) -> _Compared:
         raise TokstatError("the data is read once for each model, which an iterator cannot be. Pass a list.")
     # All of them load first, so that a mistake in the last does not wait for the others' passes.
     runs = [Run(data, Settings.taken_from(settings, model=model)) for model in models]
-    if runs[0].reads_files and (pipe := next((one for one in runs[0].inputs if one.kind == "pipe"), None)):
+    if not runs[0].in_memory and (pipe := next((one for one in runs[0].inputs if one.kind == "pipe"), None)):
         raise TokstatError(
             f"the data is read once for each model, and {pipe.name} is a pipe. Save it to a file."
         )

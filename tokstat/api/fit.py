@@ -74,7 +74,7 @@ def fit_records(data: Data, settings: FitSettings) -> tuple[dict[str, Any], Repo
 def _mixed_places(run: Run, output: str, limit: int) -> tuple[Keys, ...]:
     """The tools and arguments whose types differ among first records that are sure to be in one JSON file."""
     rules, datasets = load_rules(run, output, "fit"), run.recipe.trainer.datasets
-    is_stored = run.reads_files and all(source.kind != "pipe" for source in run.inputs)
+    is_stored = all(source.kind != "pipe" for source in run.inputs)
     if not (is_stored and len(datasets) == 1 and named_by(output)[0] in JSON and rules):
         return ()
     first, size = list[tuple[int, Any]](), 0

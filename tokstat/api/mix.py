@@ -147,7 +147,7 @@ def _first_records(
     inputs = [source for one in selections for source in one.inputs]
     if any(source.kind == "pipe" and source.name not in in_memory for source in inputs):
         return []
-    with closing(Reading([(selections, None)], read_options(settings), in_memory).records()) as records:
+    with closing(Reading([(selections, None)], read_options(settings)).records()) as records:
         values = [record.value for record in islice(records, _FIRST_RECORDS)]
     return [value for value in values if isinstance(value, dict | list)]
 

@@ -25,8 +25,7 @@ def recorded_arguments(run: Run) -> dict[str, Any]:
     """Only the options that say how a record is read and counted, which every command takes."""
     settings = run.settings
     counting = [one for one in ReadSettings.options.values() if one.name not in _NOT_FLAGS]
-    is_piped = any(source.kind == "pipe" for source in run.inputs)
-    gone = is_piped or not (run.reads_files and _can_be_named(run.paths))
+    gone = any(source.kind == "pipe" for source in run.inputs) or not _can_be_named(run.paths)
     against = getattr(settings, "against", ())
     arguments: dict[str, Any] = {
         "paths": None if gone else [os.fspath(path) for path in run.paths],

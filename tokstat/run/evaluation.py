@@ -11,7 +11,6 @@ from tokstat.errors import RecordError, TokstatError
 from tokstat.formats import UnknownShape, lookup, make_parser, strings
 from tokstat.formats.dialects import holds_turns
 from tokstat.measure.leaks import Evaluation, EvaluationRecord, prompt_texts
-from tokstat.run.inputs import memory_inputs
 from tokstat.run.reading import Reading
 from tokstat.samples import Document, Side, TokenIds
 from tokstat.settings import Settings
@@ -23,11 +22,10 @@ _RECORDS_TO_A_PROMPT = 10
 
 
 def read_evaluation(
-    files: Sequence[Input], in_memory: Mapping[str, Any], options: ReadOptions, settings: Settings
+    inputs: Sequence[Input], options: ReadOptions, settings: Settings
 ) -> tuple[Evaluation, list[str]]:
     """With notices. What cannot be read cannot be looked for, so any such record ends the run."""
-    reader, inputs = _PromptReader(settings, in_memory), [*files, *memory_inputs(in_memory)]
-    options = replace(options, delimiter=None, records_key=None)
+    reader, options = _PromptReader(settings), replace(options, delimiter=None, records_key=None)
     evaluation = Evaluation.of(record for source in inputs for record in reader.read(source, options))
     if not (evaluation.excerpts or evaluation.with_media):
         raise TokstatError(f"--against {inputs[0].name} holds no prompt with any letters to compare.")
@@ -41,8 +39,7 @@ def read_evaluation(
 
 
 class _PromptReader:
-    def __init__(self, settings: Settings, in_memory: Mapping[str, Any]) -> None:
-        self._in_memory = in_memory
+    def __init__(self, settings: Settings) -> None:
         self._paths: Sequence[str] = getattr(settings, "against_field", ())
         self.unseen = {*self._paths}
         """Those of the paths that no record has had so far."""
@@ -52,7 +49,7 @@ class _PromptReader:
 
     def read(self, source: Input, options: ReadOptions) -> Iterator[EvaluationRecord]:
         has_prompt, count, partly_read, example = False, 0, Counter[int](), None
-        for value, place in _values(source, options, self._in_memory):
+        for value, place in _values(source, options):
             count += 1
             try:
                 named = self._named_texts(value)
@@ -124,8 +121,8 @@ def _advice(value: Any) -> str:
     return f"Name the column of its prompts, as in --against-field {shlex.quote(excerpt(name))}."
 
 
-def _values(source: Input, options: ReadOptions, in_memory: Mapping[str, Any]) -> Iterator[tuple[Any, str]]:
-    reading = Reading([([Selection([source])], None)], options, in_memory if source.name in in_memory else {})
+def _values(source: Input, options: ReadOptions) -> Iterator[tuple[Any, str]]:
+    reading = Reading([([Selection([source])], None)], options)
     try:
         for index, record in enumerate(reading.records()):
             has_index = record.line == 1 and is_array(record.batch.container)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from tokstat.errors import TokstatError
 from tokstat.settings.commands import FrameLike
 from tokstat.sources import Input, hints
-from tokstat.sources.frames import arrow_schema, is_frame, splits
+from tokstat.sources.frames import InMemory, is_frame, splits
 
 
 class NamedData(NamedTuple):
@@ -63,6 +63,6 @@ def classify_evaluation(given: Iterable[Any]) -> tuple[list[str | os.PathLike[st
 
 def memory_inputs(collections: Mapping[str, Any]) -> list[Input]:
     return [
-        Input(name, None, os.getcwd(), "-", "pipe", schema=arrow_schema(data))
+        Input(name, None, os.getcwd(), "-", "pipe", memory=InMemory(data))
         for name, data in collections.items()
     ]

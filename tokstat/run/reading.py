@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Container, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any, NamedTuple
@@ -11,7 +11,6 @@ from tokstat.errors import TokstatError
 from tokstat.formats import absent_fields
 from tokstat.run.selection import Chooser
 from tokstat.sources import Batch, Input, ReadOptions, Selection, Shard, plan
-from tokstat.sources.frames import plan_memory
 
 _NAMED_FILES = 3
 
@@ -82,13 +81,10 @@ class Reading:
     """One pass over some datasets. A pipe or an iterator can be read only once."""
 
     def __init__(
-        self,
-        datasets: Iterable[tuple[Sequence[Selection], str | None]],
-        options: ReadOptions,
-        in_memory: Mapping[str, Any] | None = None,
+        self, datasets: Iterable[tuple[Sequence[Selection], str | None]], options: ReadOptions
     ) -> None:
-        """Each dataset comes with its `media_root`. `in_memory` has records by their input's name."""
-        self._options, self._in_memory = options, in_memory or {}
+        """Each dataset comes with its `media_root`."""
+        self._options = options
         self._selections: list[tuple[Selection, int]] = []
         self._tasks_of: list[tuple[str | None, int]] = []
         self.inputs: list[Input] = []
@@ -147,10 +143,10 @@ class Reading:
         place = ShardPlace(self.inputs[file], self._lines[file], first + start, drawn)
         self._lines[file] += batch.line_span
         self.records_read[file] = first + span
-        self.add_notices(place.source, batch)
+        self._add_notices(place.source, batch)
         return place
 
-    def add_notices(self, source: Input, batch: Batch) -> None:
+    def _add_notices(self, source: Input, batch: Batch) -> None:
         """What a reader has to say of its file. Of many files, only the first few are named."""
         for text in batch.notices:
             if len(named := self._files_with[text]) < _NAMED_FILES:
@@ -159,28 +155,16 @@ class Reading:
             if notice not in self.notices:
                 self.notices.append(notice)
 
-    def _shards(
-        self, inputs: Sequence[Input], part: tuple[int, int] | None, positions: bool
-    ) -> Iterator[Shard]:
-        if not self._in_memory:
-            return plan(inputs, self._options, part, positions)
-        return (replace(shard, file=at) for at, one in enumerate(inputs) for shard in self._shards_of(one))
-
-    def _shards_of(self, source: Input) -> Iterator[Shard]:
-        if source.name in self._in_memory:
-            return plan_memory(self._in_memory[source.name], 0, self._options)
-        return plan([source], self._options)
-
     def _planned(
         self, part: tuple[int, int] | None, positions: bool
     ) -> Iterator[tuple[Shard, Chooser | None]]:
         """Each shard that may be needed, with what chooses among its records unless all are."""
         if not self.takes_part:
-            yield from ((shard, None) for shard in self._shards(self.inputs, part, positions))
+            yield from ((shard, None) for shard in plan(self.inputs, self._options, part, positions))
             return
         for selection, first_file in self._selections:
             chooser = Chooser(selection, first_file)
-            for shard in self._shards(selection.inputs, None, False):
+            for shard in plan(selection.inputs, self._options):
                 if chooser.done:
                     break
                 yield replace(shard, file=shard.file + first_file), None if chooser.takes_all else chooser

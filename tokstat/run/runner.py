@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
-from itertools import chain, islice
 from typing import Any, TypeVar
 
 from tokstat.errors import TokstatError
@@ -17,7 +16,6 @@ from tokstat.run.selection import find_evaluation, find_named, is_dataset
 from tokstat.run.worker import Job, Reply, Work
 from tokstat.settings import Settings
 from tokstat.sources import ReadOptions, Selection, was_replaced
-from tokstat.sources.frames import plan_memory
 from tokstat.text import plural
 from tokstat.trainers.context import Context
 from tokstat.trainers.setup import Recipe, prepare
@@ -57,14 +55,14 @@ class Run(ExitStack):
         self.settings, self.options = settings, read_options(settings)
         if data is None and not settings.has_trainer:
             raise TokstatError("name the data to read: a PATH, or a --trainer-config that lists it.")
-        paths, self.in_memory = ([], {}) if data is None else classify(data)
-        self.paths, self.reads_files = paths, not self.in_memory
+        self.paths, self.in_memory = ([], {}) if data is None else classify(data)
         if settings.part and self.in_memory:
             raise TokstatError("shard needs files: records in memory cannot be shared out.")
         notices: list[str] = []
-        given = find_named(paths, settings, self.options, notices)
-        if self.in_memory:
-            given += [Selection(memory_inputs(self.in_memory))]
+        given = find_named(self.paths, settings, self.options, notices)
+        self._memory_inputs = memory_inputs(self.in_memory)
+        if self._memory_inputs:
+            given.append(Selection(self._memory_inputs))
         own = settings.replace(format=None, fields={}) if rewrite else settings
         replacing = None if data is None or settings.per_dataset else given
         context = Context(own, self.options, replacing, self._first_in_memory, rewrite)
@@ -77,7 +75,7 @@ class Run(ExitStack):
         if rewrite:  # The trainer will load the output, so what it would make of the input does not matter.
             self.recipe = replace(self.recipe, trainer=replace(self.recipe.trainer, loader=None))
         datasets = [(one.selections, one.media_root) for one in self.recipe.trainer.datasets]
-        self.reading = Reading(datasets, self.options, self.in_memory)
+        self.reading = Reading(datasets, self.options)
         self.inputs = self.reading.inputs
         self.reading.absent_fields = absent_fields((), (settings if rewrite else context.settings).fields)
         if settings.part and self.reading.takes_part:
@@ -88,10 +86,8 @@ class Run(ExitStack):
         against, in_memory = classify_evaluation(getattr(settings, "against", ()))
         self.evaluation_files = find_evaluation(against, self.options)
         self.evaluation = None
-        if self.evaluation_files or in_memory:
-            self.evaluation, notices = read_evaluation(
-                self.evaluation_files, in_memory, self.options, settings
-            )
+        if sets := self.evaluation_files + memory_inputs(in_memory):
+            self.evaluation, notices = read_evaluation(sets, self.options, settings)
             self._notices += notices
 
     def _replace_datasets(self) -> None:
@@ -115,13 +111,8 @@ class Run(ExitStack):
         return self._context.sample(self.recipe.trainer.datasets[0].selections)
 
     def _first_in_memory(self) -> Any:
-        for name, records in self.in_memory.items():
-            if isinstance(records, Iterator):
-                records = [*islice(rest := records, 1)]
-                self.in_memory[name] = chain(records, rest)
-            for shard in plan_memory(records, 0, self.options):
-                return next(iter(shard.read().values), None)
-        return None
+        firsts = (source.memory.first(self.options) for source in self._memory_inputs if source.memory)
+        return next((first for first in firsts if first is not None), None)
 
     def closing(self, resource: C) -> C:
         """Close the resource when the run ends."""

@@ -3,7 +3,8 @@
 from tokstat.sources.inputs import find_inputs, identity
 from tokstat.sources.loadable import LoadRules
 from tokstat.sources.model import Batch, Input, ReadOptions, Selection, Shard, TooLarge, is_array
-from tokstat.sources.planner import plan, plan_records
+from tokstat.sources.objects import plan_records
+from tokstat.sources.planner import plan
 from tokstat.sources.remote import was_replaced
 from tokstat.sources.writer import Writer, open_writer
 

@@ -2,12 +2,12 @@
 
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+from itertools import chain, islice
 from typing import Any
 
-from tokstat.errors import TokstatError
-from tokstat.sources.model import FileLayout, ReadOptions, Shard
-from tokstat.sources.planner import plan_records
+from tokstat.errors import TokstatError, describe
+from tokstat.sources.model import Damage, FileLayout, ReadOptions, Shard
+from tokstat.sources.objects import plan_records
 
 _ROWS = 1024
 """How many rows of a frame are taken out at a time."""
@@ -35,22 +35,41 @@ def splits(data: Any) -> dict[str, Any] | None:
     return None
 
 
-def plan_memory(data: Any, file: int, options: ReadOptions) -> Iterator[Shard]:
-    """A record's line is its position plus one."""
-    if arrow := _arrow_batches(data):
-        from tokstat.sources.tables import arrow_pieces
+class InMemory:
+    """A frame or an iterable of records, which may be readable only once."""
 
-        schema, batches = arrow
-        pieces = arrow_pieces(((batch, 0) for batch in batches), options)
-        return (Shard(file, 0, work, "arrow table", FileLayout("arrow", schema=schema)) for work, _ in pieces)
-    records = _pandas_records(data) if _is(data, "pandas", "DataFrame") else data
-    return (replace(shard, file=file) for shard in plan_records(records, options))
+    def __init__(self, data: Any) -> None:
+        self._data = data
+        self._started: Iterator[Shard] | None = None
+        arrow = _arrow_batches(data.clear() if _is(data, "polars", "DataFrame", "LazyFrame") else data)
+        self.schema: Any = arrow and arrow[0]
+        """None for data that Arrow does not hold."""
+
+    def shards(self, options: ReadOptions) -> Iterator[Shard]:
+        """They count as file 0, and a record's line is its position plus one."""
+        started, self._started = self._started, None
+        return started or _plan(self._data, options)
+
+    def first(self, options: ReadOptions) -> Any:
+        """The first record, or None. Its shard is kept for the next call of `shards`."""
+        shards = self.shards(options)
+        ahead = [*islice(shards, 1)]
+        self._started = chain(ahead, shards)
+        return next((value for shard in ahead for value in shard.read().values), None)
 
 
-def arrow_schema(data: Any) -> Any:
-    """None for data that Arrow does not hold."""
-    arrow = _arrow_batches(data.clear() if _is(data, "polars", "DataFrame", "LazyFrame") else data)
-    return arrow and arrow[0]
+def _plan(data: Any, options: ReadOptions) -> Iterator[Shard]:
+    if not (arrow := _arrow_batches(data)):
+        yield from plan_records(_pandas_records(data) if _is(data, "pandas", "DataFrame") else data, options)
+        return
+    from tokstat.sources.tables import arrow_pieces
+
+    schema, batches = arrow
+    try:
+        for work, _ in arrow_pieces(((batch, 0) for batch in batches), options):
+            yield Shard(0, 0, work, "arrow table", FileLayout("arrow", schema=schema))
+    except Damage as damage:
+        raise TokstatError(f"cannot read the Arrow data: {describe(damage.__cause__ or damage)}.") from damage
 
 
 def _arrow_batches(data: Any) -> tuple[Any, Iterable[Any]] | None:

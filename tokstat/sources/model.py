@@ -62,6 +62,16 @@ class Stamp(NamedTuple):
     """Of its first and last bytes."""
 
 
+class RecordsInMemory(Protocol):
+    """A `frames.InMemory`, which this module cannot import."""
+
+    schema: Any
+
+    def shards(self, options: ReadOptions) -> Iterator["Shard"]: ...
+
+    def first(self, options: ReadOptions) -> Any: ...
+
+
 @dataclass(frozen=True)
 class Input:
     name: str
@@ -79,8 +89,8 @@ class Input:
     """What its store said of a remote file when it was found."""
     rows: Callable[[], Iterable[Any]] | None = field(default=None, repr=False)
     """Gives the file's records, where another library has to read it."""
-    schema: Any = field(default=None, repr=False, compare=False)
-    """Of an Arrow table in memory."""
+    memory: RecordsInMemory | None = field(default=None, repr=False)
+    """Its records, if it is no file."""
     is_document: bool = False
     """Its whole text is one record."""
 

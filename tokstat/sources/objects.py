@@ -8,7 +8,7 @@ import numpy as np
 
 from tokstat.errors import RecordError
 from tokstat.sources.decode import TOO_DEEP, too_large
-from tokstat.sources.model import MAX_DEPTH, MAX_RECORDS, Batch, Raw, ReadOptions
+from tokstat.sources.model import MAX_DEPTH, MAX_RECORDS, Batch, FileLayout, Raw, ReadOptions, Shard
 
 _PLAIN = (int, float, bool, type(None))
 
@@ -37,7 +37,13 @@ class _Copier:
         return [self.copy(item, depth + 1) for item in value]
 
 
-def cut_objects(records: Iterable[Any], options: ReadOptions) -> Iterator[Batch]:
+def plan_records(records: Iterable[Any], options: ReadOptions) -> Iterator[Shard]:
+    """Shards of Python objects. They count as file 0, and a record's line is its position plus one."""
+    layout = FileLayout("python objects")
+    return (Shard(0, 0, work, layout.kind, layout) for work in _cut_objects(records, options))
+
+
+def _cut_objects(records: Iterable[Any], options: ReadOptions) -> Iterator[Batch]:
     batch, size, line = Batch(), 0, 0
     for line, record in enumerate(records, 1):
         copier = _Copier(options.max_record_bytes)

@@ -1,9 +1,8 @@
 """Cut inputs into shards, and share the shards out among the parts of a run."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 from tokstat.errors import TokstatError
 from tokstat.sources.delimited import cut_rows
@@ -25,7 +24,7 @@ from tokstat.sources.model import (
     ShardWork,
     is_array,
 )
-from tokstat.sources.objects import cut_objects
+from tokstat.sources.objects import plan_records
 from tokstat.sources.storage import CHUNK
 from tokstat.sources.stream import count_lines, seekable
 from tokstat.sources.texts import cut_text
@@ -96,12 +95,15 @@ def _shares(inputs: Sequence[Input], index: int, count: int) -> Sequence[_Share 
 def _plan_file(
     file: int, source: Input, options: ReadOptions, share: _Share, positions: bool
 ) -> Iterator[Shard]:
-    blank = Shard(file, 0, Batch(), partitions=partitions(source, options.fields), name=source.name)
+    if source.memory:
+        yield from (replace(shard, file=file) for shard in source.memory.shards(options))
+        return
     if source.rows:
         if share.owns(0, 0):  # It cannot be divided, so it falls to the part in which it starts.
             for number, shard in enumerate(plan_records(source.rows(), options)):
                 yield replace(shard, file=file, weight=0 if number else source.size or 0)
         return
+    blank = Shard(file, 0, Batch(), partitions=partitions(source, options.fields), name=source.name)
     try:
         opened = open_input(source, options)
         if opened.layout.kind == "jsonl" and not opened.layout.is_unicode:
@@ -218,9 +220,3 @@ def layout_of(source: Input, options: ReadOptions) -> FileLayout | None:
     except Damage:
         return None
     return opened.layout
-
-
-def plan_records(records: Iterable[Any], options: ReadOptions) -> Iterator[Shard]:
-    """Shards of Python objects. They count as file 0, and a record's line is its position plus one."""
-    layout = FileLayout("python objects")
-    return (Shard(0, 0, work, layout.kind, layout) for work in cut_objects(records, options))

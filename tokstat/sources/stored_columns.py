@@ -17,8 +17,8 @@ class StoredColumns:
     def _layouts(self) -> list[tuple[Input, FileLayout]]:
         found = []
         for source in self._inputs:
-            if source.schema is not None:
-                found.append((source, FileLayout("arrow", schema=source.schema, arrow_file=True)))
+            if source.memory and source.memory.schema is not None:
+                found.append((source, FileLayout("arrow", schema=source.memory.schema, arrow_file=True)))
             elif layout := layout_of(source, self._options):
                 found.append((source, layout))
         return found
