@@ -4,13 +4,15 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Container, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import count
+from itertools import count, takewhile
 from typing import Any, NamedTuple
 
 from tokstat.errors import TokstatError
 from tokstat.formats import absent_fields
 from tokstat.run.selection import Chooser
 from tokstat.sources import Batch, Input, ReadOptions, Selection, Shard, plan
+from tokstat.sources.model import OversizeRecord
+from tokstat.sources.oversize import is_overflow
 
 _NAMED_FILES = 3
 
@@ -39,9 +41,7 @@ class Task:
         if (positions := self.take) is None:
             return batch
 
-        def pick(items: Any) -> Any:
-            if hasattr(items, "take"):  # An Arrow table.
-                return items.take([*positions]) if positions else items[:0]
+        def pick(items: list[Any]) -> list[Any]:
             return [items[at] for at in positions if at < len(items)]
 
         place = {old: new for new, old in enumerate(positions)}
@@ -50,7 +50,7 @@ class Task:
             values=pick(batch.values),
             lines=pick(batch.lines),
             notes=[(place[at], code, message) for at, code, message in batch.notes if at in place],
-            raw=batch.raw and replace(batch.raw, records=pick(batch.raw.records)),
+            raw=batch.raw and batch.raw.take(positions),
         )
 
 
@@ -165,12 +165,12 @@ class Reading:
         for selection, first_file in self._selections:
             chooser = Chooser(selection, first_file)
             for shard in plan(selection.inputs, self._options):
-                if chooser.done:
+                if chooser.done and not is_overflow(shard.work):
                     break
                 yield replace(shard, file=shard.file + first_file), None if chooser.takes_all else chooser
 
     def _pieces(
-        self, planned: Iterable[tuple[Shard, Chooser | None]], left: int | None, decode: bool
+        self, planned: Iterator[tuple[Shard, Chooser | None]], left: int | None, decode: bool
     ) -> Iterator[tuple[Task, Batch | None]]:
         """Each task, with its shard's batch if that was decoded here."""
         for whole, chooser in planned:
@@ -188,6 +188,9 @@ class Reading:
                     taken = range(len(batch.values)) if task.take is None else task.take
                     if len(taken) >= left:
                         yield replace(task, take=taken[:left], last=True), batch
+                        if batch.values and isinstance(batch.values[-1], OversizeRecord):
+                            rest = takewhile(lambda one: is_overflow(one[0].work), planned)
+                            yield from ((replace(task, shard=one, take=()), Batch()) for one, _ in rest)
                         return
                     left -= len(taken)
                 yield task, batch

@@ -16,8 +16,7 @@ from tokstat.sources import hints
 from tokstat.sources.decode import decode_carefully
 from tokstat.sources.delimited import decode_row, split_cells
 from tokstat.sources.headers import TableHeader
-from tokstat.sources.jsonl import long_line
-from tokstat.sources.model import BOM, MAX_RECORDS, MIB, Damage, LongLine, Raw, ReadOptions
+from tokstat.sources.model import BOM, MAX_RECORDS, MIB, Damage, Raw, ReadOptions
 from tokstat.sources.sink import Sink, to_cell, to_json
 from tokstat.sources.stored_columns import StoredColumns
 from tokstat.text import plural
@@ -39,7 +38,6 @@ class Converter(Sink):
         self._spool = None if container in JSON else tempfile.TemporaryFile()  # noqa: SIM115
         self._columns: dict[str, None] = {}
         self._count = self._unparsed = 0
-        self._kept_last = False
         self.notes: list[str] = []
 
     @cached_property
@@ -47,13 +45,17 @@ class Converter(Sink):
         return self._stored.json_columns() if self.container in TABLES else set()
 
     def write(self, raw: Raw, keep: Sequence[bool]) -> None:
-        if self._kept_last and raw.overflow:
-            self._write_long([raw.overflow])
         if any(keep):
-            self.write_records(self.decode(raw, keep))
-        self._kept_last = bool(keep[-1]) if len(keep) else self._kept_last
+            self.write_records(self._decode(raw, keep))
 
-    def decode(self, raw: Raw, keep: Sequence[bool]) -> Iterator[Any]:
+    def extend(self, text: bytes) -> None:
+        if self._spool:
+            raise Damage(
+                "a record is too large to convert", "Name a .jsonl file, or raise --max-record-size."
+            )
+        self._file.write(text.replace(b"\n", b""))
+
+    def _decode(self, raw: Raw, keep: Sequence[bool]) -> Iterator[Any]:
         """The chosen records as values, or as their own text where that is JSON."""
         layout = raw.layout
         assert layout is not None
@@ -90,9 +92,6 @@ class Converter(Sink):
                 row = self.as_row(record)
                 self._columns.update(dict.fromkeys(row))
                 pickle.dump(row, self._spool)
-            elif isinstance(record, LongLine):
-                self._write_json(b"")
-                self._write_long(long_line(record))
             else:
                 self._write_json(record if isinstance(record, bytes) else to_json(record))
             self._count += 1
@@ -106,23 +105,11 @@ class Converter(Sink):
             text = to_json(self._unparsed_row(text.decode(errors="backslashreplace")))
         self._file.write((b",\n" if self._count else b"[\n") + text.removeprefix(BOM).strip())
 
-    def _write_long(self, pieces: Iterable[bytes]) -> None:
-        """Append to a record that is too large to decode."""
-        if self._spool:
-            raise self._too_large()
-        for piece in pieces:
-            self._file.write(piece.replace(b"\n", b""))
-
-    def _too_large(self) -> Damage:
-        return Damage("a record is too large to convert", "Name a .jsonl file, or raise --max-record-size.")
-
     def _parse(self, text: bytes) -> Any:
         found = decode_carefully(text, self._options.give_up_bytes)
         return found[0][0] if len(found) == 1 else RecordError("not one record")
 
     def as_row(self, record: Any) -> dict[str, Any]:
-        if isinstance(record, LongLine):
-            raise self._too_large()
         value = self._parse(record) if isinstance(record, bytes) else record
         if isinstance(value, dict):
             return {str(key): item for key, item in value.items()}

@@ -9,7 +9,6 @@ import numpy as np
 
 from tokstat.sources import hints
 from tokstat.sources.decode import decode
-from tokstat.sources.jsonl import endless, overflow, oversized
 from tokstat.sources.model import (
     MAX_RECORDS,
     MIB,
@@ -21,6 +20,7 @@ from tokstat.sources.model import (
     ShardWork,
     size_text,
 )
+from tokstat.sources.oversize import endless, overflow, oversized
 from tokstat.sources.scan import Marks, Scanner
 from tokstat.sources.sketch import sketch
 from tokstat.sources.stream import Stream, count_lines

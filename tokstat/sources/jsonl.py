@@ -16,13 +16,12 @@ from tokstat.sources.model import (
     Batch,
     Damage,
     Input,
-    LongLine,
     Raw,
     ReadOptions,
     ShardWork,
     TooLarge,
-    size_text,
 )
+from tokstat.sources.oversize import LongLine, endless, overflow, oversized
 from tokstat.sources.storage import CHUNK, chunks, read_range
 from tokstat.sources.stream import Stream, count_lines, open_stream
 
@@ -71,7 +70,8 @@ class ByteRange:
             batch.values.append(too_large(self.limit))
             batch.lines.append(batch.line_span + 1)
             if batch.raw:
-                batch.raw.records.append(LongLine(self.source, origin + last))
+                batch.raw.records.append(b"")
+                batch.raw.overflow = LongLine(self.source, origin + last)
         return batch
 
     def split(self) -> Iterator[ShardWork]:
@@ -101,28 +101,6 @@ class ByteRange:
 def count_range(source: Input, start: int, end: int) -> Batch:
     """Count the lines of a range that belongs to another part, to keep later line numbers true."""
     return Batch(line_span=count_lines(read_range(source, start, end)))
-
-
-def long_line(line: LongLine) -> Iterator[bytes]:
-    for data in chunks(line.source, line.start):
-        text, newline, _ = data.partition(b"\n")
-        yield text + newline
-        if newline:
-            return
-
-
-def oversized(line: int, limit: int) -> ShardWork:
-    """Refuse a record of a stream. Its text follows as `overflow`, in case it is to be written out."""
-    return Batch([too_large(limit)], [line], raw=Raw(records=[b""]))
-
-
-def overflow(data: bytes) -> ShardWork:
-    return Batch(raw=Raw(overflow=data))
-
-
-def endless(line: int, options: ReadOptions) -> Damage:
-    cause = f"the record has not ended after {size_text(options.give_up_bytes)}"
-    return Damage(cause, "If it really is that large, raise --max-record-size.", line)
 
 
 def cut_lines(stream: Stream, options: ReadOptions) -> Iterator[ShardWork]:

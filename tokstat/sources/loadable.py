@@ -4,7 +4,7 @@ import base64
 import pickle
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import suppress
 from itertools import accumulate, chain, islice
 from typing import Any, NamedTuple
@@ -27,7 +27,7 @@ from tokstat.sources.column_types import (
 from tokstat.sources.converters import JSON, TABLES, Converter
 from tokstat.sources.decode import decode
 from tokstat.sources.free_form import free_form_places, repair_for, repair_note
-from tokstat.sources.model import BOM, MIB, Damage, Raw, ReadOptions
+from tokstat.sources.model import BOM, MIB, Damage, ReadOptions
 from tokstat.sources.sink import Sink, encode, to_cell, to_json
 from tokstat.text import excerpt, plural
 
@@ -78,7 +78,7 @@ def _with_one_token(line: bytes) -> bytes:
 
 
 class LoadableSink(Sink):
-    """The records wait on disk until the types of all are known."""
+    """Takes only new records, which wait on disk until the types of all are known."""
 
     def __init__(
         self, converter: Converter, options: ReadOptions, folder: str | None, rules: LoadRules
@@ -94,11 +94,6 @@ class LoadableSink(Sink):
         self._spool = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
         self._types: ColumnTypes[_Place] = {}
         self._count = self._size = 0
-
-    def write(self, raw: Raw, keep: Sequence[bool]) -> None:
-        if raw.overflow:
-            raise ValueError("a record that is too large to decode cannot go into a loadable file")
-        self.write_records(self._converter.decode(raw, keep))
 
     def write_records(self, records: Iterable[Any]) -> None:
         chunk: list[Any] = []

@@ -5,8 +5,9 @@ from functools import partial
 from itertools import chain
 
 from tokstat.errors import RecordError
-from tokstat.sources.jsonl import endless, overflow, oversized, read_lines
+from tokstat.sources.jsonl import read_lines
 from tokstat.sources.model import BOM, MIB, Batch, Raw, ReadOptions, ShardWork
+from tokstat.sources.oversize import endless, overflow, oversized
 from tokstat.sources.stream import Stream
 
 

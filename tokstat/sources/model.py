@@ -124,25 +124,27 @@ class FileLayout:
     """Arrow's file format (Feather), as opposed to its stream format."""
 
 
-class LongLine(NamedTuple):
-    """Stands for a line too long to hold in memory."""
-
-    source: Input
-    start: int
-
-
 @dataclass
 class Raw:
     """A batch as it was stored, for writing part of it again."""
 
     layout: FileLayout | None = None
     records: Any = ()
-    """For each value its text, a `LongLine`, a sample's members or the value itself. Or an Arrow table."""
-    overflow: bytes = b""
-    """More of the oversized record that came last."""
+    """For each value its text, a sample's members or the value itself. Or an Arrow table."""
+    overflow: Iterable[bytes] = ()
+    """Text of the oversized record that came last, here or in an earlier batch. Its own entry is empty."""
     opening: bytes = b""
     closing: bytes = b""
     """A wrapper's text before and after its records."""
+
+    def take(self, positions: Sequence[int]) -> "Raw":
+        """With only the records at these positions, which are in order."""
+        records = self.records
+        if hasattr(records, "take"):  # An Arrow table.
+            return replace(self, records=records.take([*positions]) if positions else records[:0])
+        drops_last = records and len(records) - 1 not in positions[-1:]
+        taken = [records[at] for at in positions if at < len(records)]
+        return replace(self, records=taken, overflow=() if drops_last else self.overflow)
 
 
 @dataclass
@@ -170,12 +172,7 @@ class Batch:
     def keep_oversize(self) -> list[int]:
         """Leave in `raw` only the records for `Writer.write_oversize`, and give their positions."""
         chosen = [at for at, value in enumerate(self.values) if isinstance(value, OversizeRecord)]
-        if self.raw:
-            records = self.raw.records
-            is_table = chosen and hasattr(records, "take")
-            self.raw = replace(
-                self.raw, records=records.take(chosen) if is_table else [records[at] for at in chosen]
-            )
+        self.raw = self.raw and self.raw.take(chosen)
         return chosen
 
 

@@ -25,6 +25,7 @@ from tokstat.sources.model import (
     is_array,
 )
 from tokstat.sources.objects import plan_records
+from tokstat.sources.oversize import is_overflow
 from tokstat.sources.storage import CHUNK
 from tokstat.sources.stream import count_lines, seekable
 from tokstat.sources.texts import cut_text
@@ -122,17 +123,19 @@ def _plan_file(
         blank = replace(blank, container=opened.container, layout=opened.layout)
     except Damage as damage:
         pieces = _failing(damage)
-    start = number = 0
-    for work, end, always in _with_damage(pieces, source.size):
-        # A file that has grown, or an end that takes no stored byte, still starts inside the file.
-        position = min(start, max((source.size or 0) - 1, 0))
-        if share.high is not None and position >= share.high:
-            return
-        if always or share.owns(position, number):
+    start, is_owned = 0, False
+    for number, (work, end, always) in enumerate(_with_damage(pieces, source.size)):
+        if not is_overflow(work):
+            # A file that has grown, or an end that takes no stored byte, still starts inside the file.
+            position = min(start, max((source.size or 0) - 1, 0))
+            if share.high is not None and position >= share.high:
+                return
+            is_owned = share.owns(position, number)
+        if always or is_owned:
             yield replace(blank, weight=end - start, work=work)
         elif positions:
             yield replace(blank, work=partial(_count_only, work))
-        start, number = end, number + 1
+        start = end
 
 
 def _failing(damage: Damage) -> Pieces:

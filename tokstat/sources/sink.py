@@ -21,6 +21,10 @@ class Sink:
     def write(self, raw: Raw, keep: Sequence[bool]) -> None:
         raise NotImplementedError
 
+    def extend(self, text: bytes) -> None:
+        """Add to the last record, which is too large to decode."""
+        raise NotImplementedError
+
     def finish(self) -> None:
         raise NotImplementedError
 

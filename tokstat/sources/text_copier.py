@@ -6,8 +6,7 @@ from typing import BinaryIO
 
 import orjson
 
-from tokstat.sources.jsonl import long_line
-from tokstat.sources.model import BOM, FileLayout, LongLine, Raw
+from tokstat.sources.model import BOM, FileLayout, Raw
 from tokstat.sources.sink import Sink
 from tokstat.sources.stream import TextEncoder
 
@@ -17,7 +16,7 @@ class TextCopier(Sink):
         self._file, self._layout = file, layout
         self._encoder = TextEncoder(layout.encoding) if layout.encoding and layout.kind == "csv" else None
         self._by_line = layout.kind in ("jsonl", "csv")
-        self._started = self._any = self._kept_last = False
+        self._started = self._any = False
         self._at_line_start = True
         self._opening = self._closing = b""
         self._wrappers = 0
@@ -45,26 +44,22 @@ class TextCopier(Sink):
         self._wrappers += bool(raw.opening)
         if self._wrappers == 1:
             self._opening, self._closing = self._opening or raw.opening, self._closing or raw.closing
-        if self._kept_last:
-            self._put(raw.overflow)
         for record in compress(raw.records, keep):
             self._start()
             self._record(record)
             self._any = True
-        self._kept_last = bool(keep[-1]) if len(keep) else self._kept_last
 
-    def _record(self, record: bytes | LongLine) -> None:
+    def extend(self, text: bytes) -> None:
+        self._put(text)
+
+    def _record(self, record: bytes) -> None:
         if self._by_line:
             self._put(b"" if self._at_line_start else self._layout.newline)
         elif self._layout.kind == "json objects":
             self._put(b"\n" * self._any)
         else:
             self._put(b"," * self._any)
-        if isinstance(record, LongLine):
-            for data in long_line(record):
-                self._put(data)
-        else:
-            self._put(record if self._by_line else record.rstrip().removeprefix(BOM))
+        self._put(record if self._by_line else record.rstrip().removeprefix(BOM))
 
     def finish(self) -> None:
         self._start()

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from tokstat.sources.decode import bad_bytes, too_large
-from tokstat.sources.jsonl import endless
 from tokstat.sources.model import Batch, Input, NotUnicode, Raw, ReadOptions, ShardWork
+from tokstat.sources.oversize import endless
 from tokstat.sources.stream import Stream
 
 

@@ -13,7 +13,7 @@ from tokstat.files import Opener, atomic_write
 from tokstat.sources.compression import SUFFIXES, compressing
 from tokstat.sources.converters import TABLES, Converter
 from tokstat.sources.loadable import LoadableSink, LoadRules
-from tokstat.sources.model import Batch, Damage, FileLayout, Input, ReadOptions
+from tokstat.sources.model import Batch, Damage, FileLayout, Input, Raw, ReadOptions
 from tokstat.sources.planner import layout_of
 from tokstat.sources.sink import Sink
 from tokstat.sources.stored_columns import StoredColumns
@@ -151,6 +151,7 @@ class Writer:
         for other in self._layouts[1:]:
             _check_alike(self._layouts[0], other)
         self._sink: Sink | None = None
+        self._kept_last = False
         self.notes: list[str] = []
         """Warnings about how the records were stored. The list is complete once the writer is closed."""
         self.repaired = Counter[str]()
@@ -166,14 +167,21 @@ class Writer:
             piped = ("the piped input", batch.raw.layout)
             self._layouts = self._layouts or [piped]
             _check_alike(self._layouts[0], piped)
-        with _writing(self._name):
-            self._open().write(batch.raw, keep)
+        self._write(batch.raw, keep)
 
     def write_oversize(self, batch: Batch) -> None:
         """Takes every batch in order, after `keep_oversize`, and copies those records as they were stored."""
         if batch.raw and batch.raw.layout:
-            with _writing(self._name):
-                self._open().write(batch.raw, [True] * len(batch.raw.records))
+            self._write(batch.raw, [True] * len(batch.raw.records))
+
+    def _write(self, raw: Raw, keep: Sequence[bool]) -> None:
+        if len(keep) or not raw.overflow:  # A batch of nothing but overflow continues the one before it.
+            self._kept_last = any(keep[-1:])
+        with _writing(self._name):
+            sink = self._open()
+            sink.write(raw, keep)
+            for text in raw.overflow if self._kept_last else ():
+                sink.extend(text)
 
     def write_records(self, records: Iterable[Any]) -> None:
         """Each record is a Python value, or `bytes` that hold one line of JSON in UTF-8."""
