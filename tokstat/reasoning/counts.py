@@ -37,12 +37,13 @@ class Tally:
         self.choices: set[int] = set()
         self.thought = False
         """There was a think block, with or without text."""
-        self.announced = False
+        self.separated = False
+        """The server sends thinking in a field of its own, so a tag in the answer is just text."""
         self.withheld = False
 
     @property
     def hidden(self) -> bool:
-        return self.withheld or (self.announced and not self.thinking)
+        return self.withheld or (self.separated and not self.thinking)
 
     def add_usage(self, new: Usage) -> None:
         old = self.usage

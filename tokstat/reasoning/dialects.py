@@ -1,6 +1,6 @@
 """What each API's chunks mean, as signals that do not depend on the API."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from tokstat.errors import TokstatError
@@ -124,14 +124,25 @@ def _part(part: Any) -> Signal:
     return Signal("thinking", _text(part, "thinking")) if inner else Signal("text", _text(part, "text"))
 
 
-def _message_start(event: Any) -> Signals:
-    yield Signal("id", _text(event, "message.id"))
-    # Its `output_tokens` is only a first guess.
-    yield Signal("usage", usage=Usage(_usage(_get(event, "message.usage")).usage.prompt))
+def _anthropic(kind: str, event: Any) -> Signals:
+    match kind:
+        case "message_start":
+            yield Signal("id", _text(event, "message.id"))
+            # Its `output_tokens` is only a first guess.
+            yield Signal("usage", usage=Usage(_usage(_get(event, "message.usage")).usage.prompt))
+        case "content_block_start":
+            yield from _block_start(_get(event, "content_block"))
+        case "content_block_delta":
+            yield _part(_get(event, "delta"))
+        case "message_delta":
+            yield _usage(_get(event, "usage"))
+            if reason := _text(event, "delta.stop_reason"):
+                yield Signal("finish", reason)
+        case "message_stop":
+            yield Signal("finish")
 
 
-def _block_start(event: Any) -> Signals:
-    block = _get(event, "content_block")
+def _block_start(block: Any) -> Signals:
     kind = _text(block, "type")
     if kind == "redacted_thinking":
         yield Signal("hidden")
@@ -143,67 +154,35 @@ def _block_start(event: Any) -> Signals:
         yield _part(block)
 
 
-def _message_delta(event: Any) -> Signals:
-    yield _usage(_get(event, "usage"))
-    if reason := _text(event, "delta.stop_reason"):
-        yield Signal("finish", reason)
-
-
-def _item_added(event: Any) -> Signals:
-    kind = _text(event, "item.type")
-    if kind == "reasoning":
-        yield Signal("block")
-    elif kind.endswith("_call"):
-        yield Signal("tool_call", _text(event, "item.name") or kind.removesuffix("_call"))
-
-
-def _summary_added(event: Any) -> Signals:
-    yield Signal("hidden")
-    if _number(event, "summary_index"):
-        yield Signal("thinking", "\n\n")
-
-
-def _reasoning_delta(event: Any) -> Signals:
-    """Open Responses servers send the text itself; OpenAI's earlier events wrapped it in an object."""
-    yield Signal("thinking", _text(event, "delta.text", "delta"))
-
-
-def _response_over(event: Any) -> Signals:
-    yield _usage(_get(event, "response.usage"))
-    status = _text(event, "type").removeprefix("response.")
-    if status == "failed":
-        yield _error(_get(event, "response.error"))
-    else:
-        yield Signal("finish", _text(event, "response.incomplete_details.reason") or status)
-
-
-def _field(kind: Literal["id", "thinking", "text"], path: str) -> Callable[[Any], Signals]:
-    return lambda event: iter([Signal(kind, _text(event, path))])
-
-
-_EVENTS: dict[str, Callable[[Any], Signals]] = {
-    # Anthropic Messages
-    "message_start": _message_start,
-    "content_block_start": _block_start,
-    "content_block_delta": lambda event: iter([_part(_get(event, "delta"))]),
-    "message_delta": _message_delta,
-    "message_stop": lambda event: iter([Signal("finish")]),
-    # OpenAI Responses
-    "response.created": _field("id", "response.id"),
-    "response.output_item.added": _item_added,
-    "response.reasoning_summary_part.added": _summary_added,
-    "response.reasoning_summary_text.delta": _field("thinking", "delta"),
-    "response.reasoning_text.delta": _field("thinking", "delta"),
-    "response.reasoning.delta": _reasoning_delta,
-    "response.reasoning_summary.delta": lambda event: iter([Signal("hidden"), *_reasoning_delta(event)]),
-    "response.output_text.delta": _field("text", "delta"),
-    "response.refusal.delta": _field("text", "delta"),
-    "response.completed": _response_over,
-    "response.incomplete": _response_over,
-    "response.failed": _response_over,
-    # The wrapper that the openai package's `.stream()` puts around a chat chunk
-    "chunk": lambda event: _chat(_get(event, "chunk")),
-}
+def _responses(kind: str, event: Any) -> Signals:
+    """An event of OpenAI's Responses API. `kind` is its type, after `response.`."""
+    match kind:
+        case "output_text.delta" | "refusal.delta":
+            yield Signal("text", _text(event, "delta"))
+        case "reasoning_text.delta" | "reasoning_summary_text.delta":
+            yield Signal("thinking", _text(event, "delta"))
+        case "reasoning.delta" | "reasoning_summary.delta":
+            if kind == "reasoning_summary.delta":
+                yield Signal("hidden")
+            # Open Responses servers send the text itself; OpenAI's earlier events wrapped it in an object.
+            yield Signal("thinking", _text(event, "delta.text", "delta"))
+        case "reasoning_summary_part.added":
+            yield Signal("hidden")
+            if _number(event, "summary_index"):
+                yield Signal("thinking", "\n\n")
+        case "output_item.added":
+            if (item := _text(event, "item.type")) == "reasoning":
+                yield Signal("block")
+            elif item.endswith("_call"):
+                yield Signal("tool_call", _text(event, "item.name") or item.removesuffix("_call"))
+        case "created":
+            yield Signal("id", _text(event, "response.id"))
+        case "completed" | "incomplete":
+            yield _usage(_get(event, "response.usage"))
+            yield Signal("finish", _text(event, "response.incomplete_details.reason") or kind)
+        case "failed":
+            yield _usage(_get(event, "response.usage"))
+            yield _error(_get(event, "response.error"))
 
 
 def read_signals(chunk: Any) -> list[Signal]:
@@ -217,9 +196,12 @@ def read_signals(chunk: Any) -> list[Signal]:
         return [*before, _error(error or chunk)]
     if is_chat:
         return list(_chat(chunk))
+    if kind == "chunk":  # The wrapper that the openai package's `.stream()` puts around a chat chunk.
+        return list(_chat(_get(chunk, "chunk")))
     if isinstance(kind, str):
         # Both APIs add event types over time, and their SDKs interleave events that repeat the text.
-        return list(_EVENTS[kind](chunk)) if kind in _EVENTS else []
+        name = kind.removeprefix("response.")
+        return list(_anthropic(kind, chunk) if name == kind else _responses(name, chunk))
     if isinstance(chunk, Mapping) and not chunk:
         return []
     raise TokstatError(

@@ -40,8 +40,6 @@ class ThinkingStreamParser:
         self._thinking_since: float | None = None
         self._thinking_ms = 0.0
         self._first_answer_ms: float | None = None
-        self._separated = False
-        """The server sends thinking in a field of its own, so a tag in the answer is just text."""
         self._responding = self._done = self._complete = False
         self._id = ""
         self._next_response = False
@@ -107,12 +105,12 @@ class ThinkingStreamParser:
             case "usage":
                 self._tally.add_usage(signal.usage)
             case "block" | "hidden" | "thinking":
-                self._separated = self._tally.announced = True
+                self._tally.separated = True
                 self._tally.withheld |= kind == "hidden"
                 # OpenRouter may send an encrypted trace last, which starts no new round of thinking.
                 if text or kind == "block" or not self._responding:
                     yield from self._think(text)
-            case "text" if self._separated or self._done:
+            case "text" if self._tally.separated or self._done:
                 yield from self._answer(self._splitter.release() + text)
             case "text":
                 yield from self._route(self._splitter.feed(text))
@@ -138,9 +136,9 @@ class ThinkingStreamParser:
                 yield from self._answer(text) if kind == "answer" else self._think(text)
 
     def _flush(self) -> Events:
-        return (
-            self._answer(self._splitter.release()) if self._separated else self._route(self._splitter.flush())
-        )
+        if self._tally.separated:
+            return self._answer(self._splitter.release())
+        return self._route(self._splitter.flush())
 
     def _think(self, text: str) -> Events:
         self._tally.thought = True
