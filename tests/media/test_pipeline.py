@@ -103,6 +103,15 @@ def test_a_damaged_config_is_named(tmp_path):
         plan(folder=tmp_path)
 
 
+@pytest.mark.parametrize("name", ["sampling_rate", "frame_length_ms", "hop_length_ms"])
+def test_a_saved_setting_that_is_no_number_is_named(tmp_path, name):
+    (tmp_path / "preprocessor_config.json").write_text(
+        f'{{"processor_class": "Gemma4Processor", "{name}": "x"}}'
+    )
+    with pytest.raises(TokstatError, match=f"{name.removesuffix('_ms')} must be"):
+        plan(folder=tmp_path)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -8,7 +8,7 @@ from tokstat.media.items import Audio, Image, Video
 from tokstat.media.limits import Limit, LimitArgument, frame_limit
 from tokstat.media.processor import Expansion, Place, Processor, bounded
 from tokstat.media.sampling import at_rate, settled, spread
-from tokstat.media.settings import ProcessorArgs
+from tokstat.media.settings import NUMBER, ProcessorArgs
 
 _BUDGETS = (70, 140, 280, 560, 1120)
 _SQUARES: ProcessorArgs = {"patch_size": 16, "pooling_kernel_size": 3}
@@ -73,9 +73,11 @@ class Gemma4(Processor):
             found |= {"fps": None} if part["num_frames"] else {"num_frames": None}
         if "frame_length" in self.defaults[kind]:
             # The extractor saves its lengths in samples, but loads only those in milliseconds.
-            rate = found.get("sampling_rate", 16_000)
+            rate = found["sampling_rate"] if NUMBER[0](found.get("sampling_rate")) else 16_000
             for name, usual in (("frame_length", 20), ("hop_length", 10)):
-                found[name] = round(rate * (part.get(f"{name}_ms") or usual) / 1000)
+                length = part.get(f"{name}_ms") or usual
+                # A value that is no number is left for validation to refuse.
+                found[name] = round(rate * length / 1000) if NUMBER[0](length) else length
         return found
 
     def limits(self) -> list[Limit]:
