@@ -122,7 +122,8 @@ class RealExpander(Expander):
         self._settings = _call_settings(self._real, per_call)
         self._nests_settings = _nests_settings()
         self._resolver = resolver
-        self._rule = model.family("hf") if model.family else None
+        rule = model.family("hf") if model.family else None
+        self._rules = dict.fromkeys(rule.settings, rule) if rule else {}
         self._videos: list[tuple[MediaRef, SizedMedia]] = []
         self._notes: list[ItemFinding] = []
         if video_processor := _part(self._real, "video"):
@@ -133,18 +134,14 @@ class RealExpander(Expander):
 
     def _mark(self, kind: Modality, token: str) -> str:
         """In older releases a processor may name the token that it repeats, not the one that it replaces."""
-        rule = self._rule
-        if rule and kind in rule.settings and token == rule.media_token(kind):
-            return rule.marks(kind)[0]
-        return token
+        rule = self._rules.get(kind)
+        return rule.marks(kind)[0] if rule and token == rule.media_token(kind) else token
 
     def placeholder(self, kind: Modality) -> str:
         if kind not in self._marks:
             raise MediaError(f"{type(self._real).__name__} has no {kind} token. Choose another --processor")
-        mark = self._marks[kind][0]
-        if self._rule and kind in self._rule.settings:
-            return self._rule.placeholder(kind).replace(self._rule.marks(kind)[0], mark)
-        return mark
+        mark, rule = self._marks[kind][0], self._rules.get(kind)
+        return rule.placeholder(kind).replace(rule.marks(kind)[0], mark) if rule else mark
 
     def expand(self, text: str, refs: Sequence[MediaRef], folder: str | None) -> Expanded:
         slots = self.match(text, refs)
@@ -160,13 +157,12 @@ class RealExpander(Expander):
         extras = {name: _plain(output[name]) for name in _OUTPUTS if name in output}
         grids = {kind: iter(extras.get(f"{kind}_grid_thw", ())) for kind in MODALITIES}
         splices = []
-        for (_, _, ref), source, span in zip(
-            slots, sources, self._spans(text, slots, output, ids), strict=True
-        ):
+        spans = self._spans(text, slots, output, ids)
+        for (_, _, ref), source, (start, end, expansion) in zip(slots, sources, spans, strict=True):
             info = {"source": label(ref.source), **source.item.describe()}
             if grid := next(grids[ref.kind], None):
                 info["grid"] = grid
-            splices.append(Splice(span[0], span[1], ref.kind, span[2], 0, self._media_token(ref.kind), info))
+            splices.append(Splice(start, end, ref.kind, expansion, 0, self._media_token(ref.kind), info))
         return Expanded(splices, self._notes, any(source.notes for source in sources), ids, extras)
 
     def _run(self, parts: list[dict[str, Any]]) -> Any:
@@ -189,9 +185,8 @@ class RealExpander(Expander):
             raise MediaError(f"{type(self._real).__name__} failed with {cause}") from error
 
     def _media_token(self, kind: Modality) -> str | None:
-        if self._rule and kind in self._rule.settings and self._rule.marks(kind)[0] == self._marks[kind][0]:
-            return self._rule.media_token(kind)
-        return self._marks[kind][0]
+        mark, rule = self._marks[kind][0], self._rules.get(kind)
+        return rule.media_token(kind) if rule and rule.marks(kind)[0] == mark else mark
 
     def _input(self, ref: MediaRef, media: SizedMedia) -> Any:
         if isinstance(media.item, Image):

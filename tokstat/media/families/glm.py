@@ -1,12 +1,10 @@
 """GLM-4.6V: squares as in Qwen's models, and a frame rate that falls as a video gets longer."""
 
-import math
 from bisect import bisect_left
 
-from tokstat.media.families.squares import Squares, square_side, squares
-from tokstat.media.geometry import enlarged
-from tokstat.media.items import Image, MediaError, Video
-from tokstat.media.processor import Expansion, Place, bounded
+from tokstat.media.families.squares import Squares, squares
+from tokstat.media.items import Image, Video
+from tokstat.media.processor import Expansion, Place
 from tokstat.media.sampling import KeptFrames, linspace, settled
 
 _MOST_FRAMES = 640
@@ -33,32 +31,20 @@ class Glm46V(Squares):
     counted_token = "image_token"
     size_spans_frames = True
 
-    def _fitted(self, item: Image | Video, steps: int) -> tuple[tuple[int, int, int], int]:
-        """The grid, and its tokens. An image counts as one full step of frames."""
-        settings = self.settings[item.kind]
-        size = item.width, item.height
-        width, height = enlarged(*size, square_side(settings)) if settings["do_resize"] else size
-        frames = steps * settings["temporal_patch_size"]
-        grid = self._grid(settings, steps, width, height, settings["size"]["longest_edge"], frames)
-        return grid, bounded(math.prod(grid) // settings["merge_size"] ** 2)
-
     def image(self, image: Image, place: Place) -> Expansion:
-        grid, tokens = self._fitted(image, 1)
+        # An image counts as one full step of frames.
+        grid, tokens = self._spanning_grid(image, self.settings["image"]["temporal_patch_size"])
         return self.copies("image", tokens, grid_thw=grid)
 
     def video(self, video: Video, place: Place) -> Expansion:
-        settings = self.settings["video"]
-        positions = (settled(video, settings) or self._sample(video)).positions
-        frames, group = len(positions), settings["temporal_patch_size"]
-        if frames < (group if settings["do_resize"] else 1):
-            raise MediaError(f"too few frames: the processor needs {group}, and gets {frames}")
-        steps = math.ceil(frames / group)
-        grid, tokens = self._fitted(video, steps)
+        positions = (settled(video, self.settings["video"]) or self._sample(video)).positions
+        grid, tokens = self._spanning_grid(video, len(positions))
+        steps = grid[0]
         block = self.wrap("image", self.tokens["image_token"] * (tokens // steps))
         firsts = positions[::2]  # The processor times pairs of frames, whatever the size of a step.
         times = (firsts[min(step, len(firsts) - 1)] / video.rate for step in range(steps))
         text = "".join(f"{block}{time:.1f} seconds" for time in times)
-        return Expansion("video", text, tokens, grid_thw=grid, sampled_frames=frames)
+        return Expansion("video", text, tokens, grid_thw=grid, sampled_frames=len(positions))
 
     def _sample(self, video: Video) -> KeptFrames:
         seconds, group = min(video.seconds, _MOST_SECONDS), self.settings["video"]["temporal_patch_size"]

@@ -95,9 +95,8 @@ class Llava(_Llava):
 
     def from_config(self, kind: Modality, config: ModelConfig) -> ProcessorArgs:
         # A SigLIP tower has no crop and does not say so.
-        return {"do_center_crop": bool(config.parts[kind].get("crop_size"))} | super().from_config(
-            kind, config
-        )
+        crops = bool(config.parts[kind].get("crop_size"))
+        return {"do_center_crop": crops} | super().from_config(kind, config)
 
     def image(self, image: Image, place: Place) -> Expansion:
         settings = self.settings["image"]
@@ -152,8 +151,6 @@ class LlavaOnevision(_Llava):
 
     def video(self, video: Video, place: Place) -> Expansion:
         settings = self.settings["video"]
-        positions, notes = settled(video, settings) or spread(video, settings)
+        frames = len((settled(video, settings) or spread(video, settings)).positions)
         pooled = math.ceil(math.isqrt(settings["num_image_tokens"]) / 2)
-        return self.copies(
-            "video", len(positions) * pooled**2 + 1, sampled_frames=len(positions), notes=notes
-        )
+        return self.copies("video", frames * pooled**2 + 1, sampled_frames=frames)

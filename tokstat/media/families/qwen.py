@@ -4,7 +4,6 @@ import math
 
 from tokstat.conversation import Modality
 from tokstat.media.families.squares import ALIASES, Squares, area, square_side, squares
-from tokstat.media.geometry import enlarged
 from tokstat.media.items import MediaError, Video
 from tokstat.media.limits import Limit, LimitArgument, in_steps
 from tokstat.media.processor import Expansion, Place, bounded
@@ -58,10 +57,10 @@ class Qwen2VL(Squares):
             side = square_side(settings)
             share = int(settings["max_video_tokens"] * side * side * 0.9) * group // frames
             most = max(min(most, share), int(settings["size"]["shortest_edge"] * 1.05))
-        grid = self._grid(settings, math.ceil(frames / group), video.width, video.height, most)
+        grid, tokens = self._grid(settings, math.ceil(frames / group), video.width, video.height, most)
         return self.copies(
             "video",
-            math.prod(grid) // settings["merge_size"] ** 2,
+            tokens,
             grid_thw=grid,
             sampled_frames=frames,
             seconds_per_grid=self._seconds_per_grid(video, frames, fps),
@@ -128,18 +127,12 @@ class Qwen3VL(Qwen2VL):
         settings = self.settings["video"]
         positions = (settled(video, settings) or self._sample(video, settings["fps"])).positions
         frames, group, side = len(positions), settings["temporal_patch_size"], square_side(settings)
-        width, height, most = video.width, video.height, settings["size"]["longest_edge"]
-        if settings["do_resize"]:
-            if frames < group:
-                raise MediaError(f"too few frames: the processor needs {group}, and gets {frames}")
-            width, height = enlarged(width, height, side)
+        most = settings["size"]["longest_edge"]
         if settings["cap_pixels_per_frame"]:
             share = min(settings["max_video_tokens"] * side * side, most // frames)
             most = max(share, int(settings["size"]["shortest_edge"] * 1.05)) * frames
-        steps = math.ceil(frames / group)
-        grid = self._grid(settings, steps, width, height, most, steps * group)
-        tokens = bounded(math.prod(grid) // settings["merge_size"] ** 2)
-        block = self.wrap("video", self.tokens["video_token"] * (tokens // steps))
+        grid, tokens = self._spanning_grid(video, frames, most)
+        block = self.wrap("video", self.tokens["video_token"] * (tokens // grid[0]))
         times = (
             (positions[first] / video.rate + positions[min(first + group, frames) - 1] / video.rate) / 2
             for first in range(0, frames, group)

@@ -4,11 +4,14 @@ import math
 from typing import ClassVar
 
 from tokstat.conversation import Modality
-from tokstat.media.geometry import fit, require_aspect
-from tokstat.media.items import Image, MediaError
+from tokstat.media.geometry import enlarged, fit, require_aspect
+from tokstat.media.items import Image, MediaError, Video
 from tokstat.media.limits import Limit, LimitArgument, in_steps
-from tokstat.media.processor import Expansion, Place, Processor
+from tokstat.media.processor import Expansion, Place, Processor, bounded
 from tokstat.media.settings import WHOLE, ProcessorArgs, optional, sized
+
+Grid = tuple[int, int, int]
+"""Patches in time, height and width."""
 
 _EDGES = {"min_pixels": "shortest_edge", "max_pixels": "longest_edge"}
 ALIASES: ProcessorArgs = dict.fromkeys(_EDGES)
@@ -65,12 +68,13 @@ class Squares(Processor):
 
     def image(self, image: Image, place: Place) -> Expansion:
         settings = self.settings["image"]
-        grid = self._grid(settings, 1, image.width, image.height, settings["size"]["longest_edge"])
-        return self.copies("image", math.prod(grid) // settings["merge_size"] ** 2, grid_thw=grid)
+        grid, tokens = self._grid(settings, 1, image.width, image.height, settings["size"]["longest_edge"])
+        return self.copies("image", tokens, grid_thw=grid)
 
     def _grid(
         self, settings: ProcessorArgs, steps: int, width: int, height: int, most: int, frames: int = 1
-    ) -> tuple[int, int, int]:
+    ) -> tuple[Grid, int]:
+        """The grid, and its tokens."""
         side, merge = square_side(settings), settings["merge_size"]
         if settings["do_resize"]:
             require_aspect(width, height)
@@ -79,4 +83,15 @@ class Squares(Processor):
             raise MediaError(f"with do_resize off, the sides of {width}x{height} must be multiples of {side}")
         else:
             columns, rows = width // side, height // side
-        return steps, rows * merge, columns * merge
+        return (steps, rows * merge, columns * merge), bounded(steps * rows * columns)
+
+    def _spanning_grid(self, item: Image | Video, frames: int, most: int | None = None) -> tuple[Grid, int]:
+        """As `_grid`, where the pixel limit (`most`, or that of `size`) is for all the frames together."""
+        settings, width, height = self.settings[item.kind], item.width, item.height
+        group = settings["temporal_patch_size"]
+        if frames < (group if settings["do_resize"] else 1):
+            raise MediaError(f"too few frames: the processor needs {group}, and gets {frames}")
+        if settings["do_resize"]:
+            width, height = enlarged(width, height, square_side(settings))
+        steps, most = math.ceil(frames / group), most or settings["size"]["longest_edge"]
+        return self._grid(settings, steps, width, height, most, steps * group)
