@@ -72,7 +72,7 @@ def test_long_cells(tmp_path):
 
 def test_named_fields_find_the_header_in_any_case(tmp_path):
     [row] = read_bytes(tmp_path, "Title,May\nFRAGE,Antwort\na,b\n", fields=("Frage", "antwort")).values
-    assert (row["Frage"], row["antwort"]) == ("a", "b")
+    assert row == {"Frage": "a", "antwort": "b"}
 
 
 def test_unknown_columns_are_delivered(tmp_path):

@@ -199,7 +199,19 @@ def test_several_sheets(tmp_path):
 
 def test_named_fields_choose_the_sheet(tmp_path):
     data = workbook(Notes=[["a", "b"], ["c", "d"]], Daten=[["FRAGE"], ["Wie?"]])
-    assert read_bytes(tmp_path, data, fields=("Frage",)).values[0]["Frage"] == "Wie?"
+    assert read_bytes(tmp_path, data, fields=("Frage",)).values == [{"Frage": "Wie?"}]
+
+
+@pytest.mark.parametrize("name", ["Frage", "Question"])
+@pytest.mark.parametrize("spelling", [str, str.upper])
+@pytest.mark.parametrize("command", [tokstat.filter, tokstat.fit])
+def test_a_named_column_is_written_once(tmp_path, name, spelling, command):
+    (tmp_path / "in.xlsx").write_bytes(workbook(Daten=[[name, "Nr"], ["Wie geht es dir?", "1"]]))
+    options = {"fields": {"text": spelling(name)}, "tokenizer": "simple"}
+    for output in (tmp_path / "out.xlsx", tmp_path / "out.csv"):
+        command(tmp_path / "in.xlsx", max_length=99, output=output, **options)
+        assert [[*row.values()] for row in read(output).values] == [["Wie geht es dir?", "1"]]
+        assert tokstat.analyze(output, **options)["total_tokens"]["sum"] == 4
 
 
 def test_a_stated_range_that_is_too_small_hides_no_row(tmp_path):

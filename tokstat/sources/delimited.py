@@ -98,7 +98,7 @@ def find_header(head: bytes, is_all: bool, options: ReadOptions) -> FileLayout |
         "csv",
         delimiter=delimiter,
         newline=newline,
-        columns=column_names(names, known),
+        columns=column_names(names, options.fields),
         header=head[:end],
     )
 

@@ -52,21 +52,22 @@ def find_header_row(rows: list[list[str]], known: set[str], forced: bool) -> Hea
     return None
 
 
-def column_names(cells: Sequence[str], known: set[str]) -> tuple[str, ...]:
-    columns = tuple(name.lower() if name.lower() in known else name for name in map(str.strip, cells))
+def column_names(cells: Sequence[str], fields: Sequence[str]) -> tuple[str, ...]:
+    """The keys of the records. A usual name is in lower case, and any other field as the user spelt it."""
+    spellings = {name.lower(): name for name in (*fields, *RECORD_KEYS)}
+    columns = tuple(spellings.get(name.lower(), name) for name in map(str.strip, cells))
     for name, count in Counter(columns).items():
-        if count > 1 and name in known:
+        if count > 1 and name.lower() in spellings:
             raise Damage(f"the header has {count} columns named {name!r}", "Rename all but one.")
     return columns
 
 
 class TableHeader:
     def __init__(self, names: Sequence[str], fields: Sequence[str]) -> None:
-        self._header = header = [name.lower() for name in names]
+        self._header = [name.lower() for name in names]
         first = {name: index for index, name in reversed([*enumerate(names)]) if name}
         self._keys = [(name, index) for index, name in enumerate(names) if first.get(name) == index]
         self._unnamed = [index for index, name in enumerate(names) if first.get(name) != index]
-        self._keys += [(name, header.index(name.lower())) for name in fields if name.lower() in header]
         self._last_needed = max(
             (index for name, index in self._keys if name in RECORD_KEYS or name in fields), default=0
         )

@@ -155,9 +155,9 @@ def _table(sheet: str, first: list[Row], rest: Iterator[Row], known: set[str]) -
 
 def _batches(tables: list[_Table], notices: list[str], options: ReadOptions) -> Iterator[Batch]:
     """Line numbers are row numbers, and run on from one sheet into the next."""
-    line, starts = 0, []
+    line, starts, known = 0, [], known_names(options.fields)
     for table in tables:
-        names = column_names(table.header, known := known_names(options.fields))
+        names = column_names(table.header, options.fields)
         counted = {index for index, name in enumerate(names) if name.lower() in known}
         columns, offset, ended = TableHeader(names, options.fields), line, False
         starts.append(f"{table.sheet!r} from line {offset + 1:,}")
