@@ -55,6 +55,12 @@ def test_jsonl_is_written_byte_for_byte(filtered, store, shard_bytes):
         assert data == b"".join(lines[parity::2])
 
 
+@pytest.mark.parametrize("limit", [5, 1000])
+def test_only_the_first_line_keeps_a_byte_order_mark(filtered, limit):
+    data = b'\xef\xbb\xbf{"a": 1}\n'
+    assert filtered([data, data], lambda _: True, max_record_bytes=limit) == data + data[3:]
+
+
 def test_an_oversized_line_is_copied_if_only_blank_lines_share_its_shard(filtered):
     long = b'{"text": "%b"}\n' % (b"x" * 200)
     data = b'{"a": 1}\n' + b"\n" * 45 + long

@@ -17,16 +17,17 @@ class TextCopier(Sink):
         self._encoder = TextEncoder(layout.encoding) if layout.encoding and layout.kind == "csv" else None
         self._by_line = layout.kind in ("jsonl", "csv")
         self._started = self._any = False
-        self._at_line_start = True
+        self._last_byte = b""
         self._opening = self._closing = b""
         self._wrappers = 0
 
     def _put(self, data: bytes) -> None:
-        if self._layout.encoding and not self._encoder:  # Loaders read JSON as UTF-8 without a mark.
+        # Loaders refuse a mark after the first line, and read JSON as UTF-8, which needs none.
+        if self._last_byte == self._layout.newline or (self._layout.encoding and not self._encoder):
             data = data.removeprefix(BOM)
         if data:
             self._file.write(self._encoder.encode(data) if self._encoder else data)
-            self._at_line_start = data.endswith(self._layout.newline)
+            self._last_byte = data[-1:]
 
     def _start(self) -> None:
         if self._started:
@@ -54,7 +55,7 @@ class TextCopier(Sink):
 
     def _record(self, record: bytes) -> None:
         if self._by_line:
-            self._put(b"" if self._at_line_start else self._layout.newline)
+            self._put(b"" if self._last_byte in (b"", self._layout.newline) else self._layout.newline)
         elif self._layout.kind == "json objects":
             self._put(b"\n" * self._any)
         else:
