@@ -202,3 +202,12 @@ def test_a_missing_driver_is_named(monkeypatch):
     monkeypatch.setattr(fsspec.core, "url_to_fs", missing)
     with pytest.raises(TokstatError, match="pip install gcsfs"):
         read("gs://bucket/data.jsonl")
+
+
+def test_a_failure_to_read_shows_no_credentials(web):
+    web.is_busy, web.retry_after = lambda request: request.headers["Range"] not in (None, "bytes=0-0"), "0"
+    [(_, message)] = read(f"{web.url}/jsonl?sig=hunter2").damage
+    assert "429" in message and "hunter2" not in message
+    with pytest.raises(TokstatError, match="cannot read nothing://host/a") as raised:
+        read("nothing://me:hunter2@host/a")
+    assert "hunter2" not in str(raised.value)

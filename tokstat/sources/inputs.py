@@ -56,8 +56,8 @@ def find_inputs(
             ) from error
         if not files:
             raise TokstatError(
-                f"{path} holds no JSONL, JSON, CSV, TSV, Excel, Parquet, Arrow, WebDataset or text file"
-                f"{f' (passed over: {others[-1].name})' if others else ''}. Name the files to read."
+                f"{public_name(path)} holds no JSONL, JSON, CSV, TSV, Excel, Parquet, Arrow, WebDataset or "
+                f"text file{f' (passed over: {others[-1].name})' if others else ''}. Name the files to read."
             )
         for file in files:
             is_document = file.is_document or _suffix(file.name) == ".md"

@@ -9,7 +9,7 @@ from urllib.parse import quote, urlsplit
 
 from tokstat.errors import TokstatError, describe
 from tokstat.sources.model import Input
-from tokstat.text import excerpt
+from tokstat.text import excerpt, public_name, without_credentials
 
 T = TypeVar("T")
 
@@ -26,14 +26,16 @@ def require_plain(path: str) -> None:
     """For a path from a config or a card. Other drivers of fsspec, and chains, can write or run templates."""
     scheme = re.match(r"([A-Za-z][\w+.:-]+)://", path)
     if (scheme and scheme[1] not in _PLAIN_STORES) or "::" in path:
-        raise TokstatError(f"{excerpt(path)} is no path, nor a plain URL of: {', '.join(_PLAIN_STORES)}.")
+        raise TokstatError(
+            f"{excerpt(public_name(path))} is no path, nor a plain URL of: {', '.join(_PLAIN_STORES)}."
+        )
 
 
 def filesystem(url: str, storage_options: dict[str, Any] | None) -> tuple[Any, str]:
     """The fsspec file system of a URL, and the path within it."""
     import fsspec
 
-    scheme, options = url.partition("://")[0], storage_options or {}
+    scheme, name, options = url.partition("://")[0], public_name(url), storage_options or {}
     try:
         if scheme in ("http", "https"):
             store, path = fsspec.core.url_to_fs(_encoded(url), **_http_options(options))
@@ -41,9 +43,10 @@ def filesystem(url: str, storage_options: dict[str, Any] | None) -> tuple[Any, s
             store, path = fsspec.core.url_to_fs(url, **options)
     except ImportError as error:
         fix = f"Run `pip install {_DRIVERS[scheme]}`." if scheme in _DRIVERS else describe(error)
-        raise TokstatError(f"cannot read {url}: the driver for {scheme}:// is missing. {fix}") from error
+        raise TokstatError(f"cannot read {name}: the driver for {scheme}:// is missing. {fix}") from error
     except (ValueError, TypeError) as error:
-        raise TokstatError(f"cannot read {url}: {describe(error)}. Check the address.") from error
+        cause = without_credentials(describe(error))
+        raise TokstatError(f"cannot read {name}: {cause}. Check the address.") from error
     return store, path
 
 

@@ -28,7 +28,7 @@ from tokstat.sources.model import MIB, Damage, FileLayout, Input, ReadOptions, S
 from tokstat.sources.planner import layout_of, plan
 from tokstat.sources.remote import require_plain
 from tokstat.sources.storage import RangeFile
-from tokstat.text import excerpt, suggest
+from tokstat.text import excerpt, suggest, without_credentials
 
 _BUILDERS = ("json", "csv", "parquet", "arrow", "text")
 _REPOSITORY = re.compile(r"hf://datasets/([\w.-]+/[\w.-]+)(?:@(refs/\w+/\w+|[^/]+))?/?")
@@ -365,4 +365,6 @@ def _asking(failure: str = "datasets says") -> Iterator[None]:
             cause = " ".join(str(error).partition("\nExample of usage")[0].split()) or describe(error)
             if cause.startswith("Config name is missing"):
                 cause += ". Name one with --subset, or in the trainer's config"
-            raise TokstatError(f"{failure}: {excerpt(cause, 600).rstrip('.')}.") from error
+            raise TokstatError(
+                f"{failure}: {excerpt(without_credentials(cause), 600).rstrip('.')}."
+            ) from error

@@ -12,6 +12,7 @@ from typing import Any, BinaryIO
 from tokstat.errors import TokstatError, describe
 from tokstat.sources.model import MIB, Input, ReadFailure, Stamp
 from tokstat.sources.remote import filesystem, retrying
+from tokstat.text import without_credentials
 
 CHUNK = 1 << 16
 _CHECKED_BYTES = 4096
@@ -24,7 +25,8 @@ def _reading() -> Iterator[None]:
     except (TokstatError, ReadFailure, MemoryError):
         raise
     except Exception as error:  # Each driver has exceptions of its own.
-        raise ReadFailure(f"reading failed ({describe(error)})", "Check the path and try again.") from error
+        cause = f"reading failed ({without_credentials(describe(error))})"
+        raise ReadFailure(cause, "Check the path and try again.") from error
 
 
 def read_range(source: Input, start: int, end: int) -> bytes:
