@@ -13,6 +13,8 @@ from tests.support import invoke, read_jsonl
 from tokstat import TokstatError
 from tokstat.run.runner import Run
 from tokstat.settings import Settings
+from tokstat.sources import ReadOptions
+from tokstat.sources.splits import Splits
 
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::DeprecationWarning")
 URL = f"hf://datasets/{REPOSITORY}"
@@ -169,3 +171,9 @@ def test_a_trainers_url_gets_the_storage_options():
             None, trainer="trl", tokenizer="simple", trainer_args=arguments, storage_options=LOGIN
         ) == ["a"]
     assert {*requests} == {"Bearer mine"} and [*LOGIN] == ["headers"]
+
+
+def test_a_folder_is_no_data_file(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    with pytest.raises(TokstatError, match="~/set/main is a folder"):
+        Splits(ReadOptions()).load("parquet", "train", data_files="~/set/main")

@@ -256,3 +256,8 @@ def test_files_that_only_look_like_workbooks(tmp_path):
     with zipfile.ZipFile(tmp_path / "data.zip", "w") as archive:
         archive.writestr("train.jsonl", "{}")
     assert "Unpack the archive" in read(tmp_path / "data.zip").damage[0][1]
+
+
+def test_a_date_beyond_any_calendar_costs_only_its_record(tmp_path):
+    result = read_bytes(tmp_path, edited([["text"], [1e30], ["a"]], formats={"A2": "mm-dd-yy"}))
+    assert (result.values, result.damage) == ([BAD, {"text": "a"}], [])

@@ -45,7 +45,7 @@ def show_number(stored: str, number_format: str, epoch: datetime.datetime) -> st
     if number_format in ("General", "@") or not value.is_finite():
         return stored if stored.removeprefix("-").isdigit() else _general(value)
     if re.match(r"(?i)\[\$-(x-sys(date|time)|f[48]00)\]", number_format):
-        clock = "hh:mm:ss" if value % 1 else ""
+        clock = "hh:mm:ss" if value != value.to_integral_value() else ""
         number_format = f"yyyy-mm-dd {clock}" if value >= 1 else "hh:mm:ss"
     section, is_signed = _choose(_sections(number_format), value)
     tokens = _tokens(section)

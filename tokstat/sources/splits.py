@@ -28,7 +28,7 @@ from tokstat.sources.model import MIB, Damage, FileLayout, Input, ReadOptions, S
 from tokstat.sources.planner import layout_of, plan
 from tokstat.sources.remote import require_plain
 from tokstat.sources.storage import RangeFile
-from tokstat.text import excerpt, suggest, without_credentials
+from tokstat.text import excerpt, public_name, suggest, without_credentials
 
 _BUILDERS = ("json", "csv", "parquet", "arrow", "text")
 _REPOSITORY = re.compile(r"hf://datasets/([\w.-]+/[\w.-]+)(?:@(refs/\w+/\w+|[^/]+))?/?")
@@ -164,7 +164,9 @@ class Splits:
                     listed |= {source.name: source for source in find_inputs([folder], self._options)}
         for file in files:
             require_plain(file)
-            (source,) = [listed[file]] if file in listed else find_inputs([file], self._options)
+            source, *others = [listed[file]] if file in listed else find_inputs([file], self._options)
+            if others:
+                raise TokstatError(f"{public_name(file)} is a folder. Name its files, or a pattern for them.")
             if source.kind == "pipe":
                 raise TokstatError(f"{source.name} is not a regular file.")
             yield source
