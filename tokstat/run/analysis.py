@@ -146,17 +146,9 @@ def analyze_run(run: Run, own: Pass[Any]) -> Analysis:
             for limit, lengths in rows.packed.items():
                 logs[limit].add(lengths)
         _flag_duplicates(summary, rows, task.shard.file, place.source, duplicates)
-        first_index = run.reading.records_read[task.shard.file] - reply.span
-        if (
-            only_reads
-            and reply.types
-            and (refusal := refusals.find(reply.types, task.shard, place, first_index))
-        ):
-            summary.note("trainer_stops", 1, [refusal])
-            summary.sums["cause:trainer_stops:column_types"] += 1
-        if only_reads and (refusal := refusals.find_container(task.shard)):
-            summary.note("trainer_stops", 1, [refusal])
-            summary.sums["cause:trainer_stops:container"] += 1
+        if only_reads:
+            first_index = run.reading.records_read[task.shard.file] - reply.span
+            refusals.check_shard(summary, reply.types, task.shard, place, first_index)
         if summary.sums["finding:damaged_file"] and place.source.size == 0:
             summary.sums["cause:damaged_file:empty"] += 1
         if len(trainer.datasets) > 1:  # A plan must not set a whole dataset aside.
@@ -171,10 +163,8 @@ def analyze_run(run: Run, own: Pass[Any]) -> Analysis:
             )
         if own.join:
             own.join(MeasuredShard(place.source, rows, reply.batch, value, task.dataset))
-    has_starts = only_reads and not (settings.part or settings.max_samples)
-    if has_starts and (refusal := refusals.find_unaligned(run.options)):
-        total.note("trainer_stops", 1, [refusal])
-        total.sums["cause:trainer_stops:features"] += 1
+    if only_reads and not (settings.part or settings.max_samples):
+        refusals.check_concatenation(total, run.options)
     for limit, log in logs.items():
         prefix = "trainer" if limit == trainer.limit else f"limit:{(limit or 0) + trainer.reserved_tokens}"
         # Which rows are held out depends on all the shards.

@@ -19,7 +19,7 @@ from tokstat.sources.column_types import (
 )
 from tokstat.sources.features import Feature, arrow_features, first_mismatch, json_features
 from tokstat.sources.stored_columns import StoredColumns
-from tokstat.stats.summary import Example
+from tokstat.stats.summary import Example, Summary
 from tokstat.trainers.base import Trainer
 
 _CANNOT_START = "The trainer cannot load this data, so the figures are for a run after it is repaired."
@@ -46,7 +46,7 @@ def shard_types(trainer: Trainer, batch: Batch) -> ShardTypes | None:
 
 
 class Refusals:
-    """Takes the shards in input order, and gives the first refusal of each call of `load_dataset`."""
+    """Takes the shards in input order, and notes the first refusal of each call of `load_dataset`."""
 
     def __init__(self, trainer: Trainer, inputs: Sequence[Input], apart: bool, from_start: bool) -> None:
         """With `apart`, each file is loaded alone. Unless `from_start`, the start of the data is unknown."""
@@ -72,21 +72,26 @@ class Refusals:
     def notices(self) -> list[str]:
         return [_CANNOT_START] if self._refused else []
 
-    def find_container(self, shard: Shard) -> Example | None:
+    def check_shard(
+        self, summary: Summary, types: ShardTypes | None, shard: Shard, place: ShardPlace, first_index: int
+    ) -> None:
+        if types:
+            _note(summary, "column_types", self._type_conflict(types, shard, place, first_index))
+        _note(summary, "container", self._wrong_container(shard))
+
+    def _wrong_container(self, shard: Shard) -> Example | None:
         """Once for each file that the trainer does not take for its container."""
         if not self._only_jsonl or shard.container in ("", "jsonl") or shard.container.startswith("python"):
             return None
         if (name := self._inputs[shard.file].name) in self._refused:
             return None
         self._refused.add(name)
-        return Example(
-            shard.file,
-            1,
-            0,
-            f"the file is {shard.container}, and the trainer takes only JSONL in plain UTF-8",
-        )
+        message = f"the file is {shard.container}, and the trainer takes only JSONL in plain UTF-8"
+        return Example(shard.file, 1, 0, message)
 
-    def find(self, found: ShardTypes, shard: Shard, place: ShardPlace, first_index: int) -> Example | None:
+    def _type_conflict(
+        self, found: ShardTypes, shard: Shard, place: ShardPlace, first_index: int
+    ) -> Example | None:
         file, size = shard.file, shard.weight
         if (first_file := self._first_files[file]) != self._first_file:
             self._first_file, self._bytes, self._start, self._at_start = first_file, 0, {}, True
@@ -113,7 +118,7 @@ class Refusals:
         at = conflict.place
         return Example(at.file, at.line, at.position, self._message(conflict, name))
 
-    def find_unaligned(self, options: ReadOptions) -> Example | None:
+    def check_concatenation(self, summary: Summary, options: ReadOptions) -> None:
         """After the last shard: the first two datasets that `concatenate_datasets` refuses to join."""
         features = {file: self._features(file, options) for file in self._concatenated}
         for earlier, file in combinations(features, 2):
@@ -123,8 +128,8 @@ class Refusals:
                     f"datasets cannot concatenate the config's entries: the column {column_name(found.keys)} "
                     f"has {found.second} in this file, and {found.first} in {self._inputs[earlier].name}"
                 )
-                return Example(file, 1, 0, message)
-        return None
+                _note(summary, "features", Example(file, 1, 0, message))
+                return
 
     def _features(self, file: int, options: ReadOptions) -> dict[str, Feature]:
         """Empty unless the file is JSON, Parquet or Arrow."""
@@ -146,3 +151,9 @@ class Refusals:
             "the first 10 MiB" if conflict.place.file == self._first_file else f"the start of {first_name}"
         )
         return f"datasets refuses the file: {found}, and {conflict.expected} in {start}"
+
+
+def _note(summary: Summary, cause: str, refusal: Example | None) -> None:
+    if refusal:
+        summary.note("trainer_stops", 1, [refusal])
+        summary.sums[f"cause:trainer_stops:{cause}"] += 1
