@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from tokstat.arrays import Ints
 from tokstat.errors import TokstatError
+from tokstat.stats.bloom import BloomFilter, Hashes
 from tokstat.stats.summary import EXAMPLES
 
-Digests = NDArray[np.uint64]
 _PLACE = np.dtype([("digest", "<u8"), ("line", "<i8"), ("file", "<i4")])
 _PLACES_AT_ONCE = 1 << 17
 
@@ -29,7 +29,7 @@ class Duplicates:
         self._places = SpooledTemporaryFile(_PLACES_AT_ONCE * _PLACE.itemsize)  # noqa: SIM115
         weakref.finalize(self, self._places.close)
 
-    def first_readings(self, digests: Digests, among: Ints, file: str, index: Callable[[int], int]) -> Ints:
+    def first_readings(self, digests: Hashes, among: Ints, file: str, index: Callable[[int], int]) -> Ints:
         """Without the records that were read before: a config that lists one again makes no duplicate."""
         if (read := self._readings.get(file)) is None:
             return among
@@ -37,7 +37,7 @@ class Duplicates:
         return among[~read.repeats(digests[among] + indexes * np.uint64(0x9E3779B97F4A7C15))]
 
     def find(
-        self, digests: Digests, among: Ints, file: str, lines: Ints, first_index: int | None
+        self, digests: Hashes, among: Ints, file: str, lines: Ints, first_index: int | None
     ) -> tuple[Ints, dict[int, str]]:
         """Add the records `among` a shard. Gives the repeats, and messages for the first few by position.
 
@@ -76,14 +76,22 @@ class Seen:
     """A set of 64-bit digests, kept as a few sorted arrays. A Bloom filter spares most searches in them."""
 
     def __init__(self) -> None:
-        self._runs: list[Digests] = []
+        self._runs: list[Hashes] = []
         self._size = 0
-        self._filter = _DigestFilter(1 << 19)
+        self._make_filter(19)
 
-    def repeats(self, digests: Digests) -> NDArray[np.bool_]:
+    def _make_filter(self, bits: int) -> None:
+        """For `2 ** bits` digests, with a byte for each."""
+        self._filter, self._capacity = BloomFilter(bits - 2), 1 << bits
+        for run in self._runs:
+            for start in range(0, len(run), 1 << 16):
+                self._filter.add(run[start : start + (1 << 16)])
+
+    def repeats(self, digests: Hashes) -> NDArray[np.bool_]:
         """Add the digests, and tell for each whether an equal one came before."""
         ordered, known = np.sort(digests), np.zeros(len(digests), bool)
-        suspects = np.flatnonzero(self._filter.add(ordered))
+        suspects = self._filter.may_hold(ordered)
+        self._filter.add(ordered)
         for run in self._runs if len(suspects) else ():
             wanted = ordered[suspects]
             known[suspects] |= run.take(run.searchsorted(wanted), mode="clip") == wanted
@@ -95,7 +103,7 @@ class Seen:
             self._store(ordered[~known])
         return repeated
 
-    def _store(self, run: Digests) -> None:
+    def _store(self, run: Hashes) -> None:
         self._size += len(run)
         # Merging holds two copies for a moment, so no run grows past a part of the whole.
         largest = max(1 << 18, self._size // 4)
@@ -105,24 +113,5 @@ class Seen:
             run = np.concatenate([self._runs.pop(), run])
             run.sort(kind="stable")  # This kind only has to merge the halves.
         self._runs.append(run)
-        if self._size > self._filter.capacity:
-            self._filter = _DigestFilter(2 * self._size)
-            for one in self._runs:
-                for start in range(0, len(one), 1 << 16):
-                    self._filter.add(one[start : start + (1 << 16)])
-
-
-class _DigestFilter:
-    """A byte for each digest. Its high bits choose a word, and its low bits choose three bits of that."""
-
-    def __init__(self, capacity: int) -> None:
-        self._words = np.zeros(capacity // 8, np.uint64)
-        self.capacity = capacity
-
-    def add(self, digests: Digests) -> NDArray[np.bool_]:
-        """Tells which of them may have been added before."""
-        at = ((digests >> 32) * len(self._words) >> 32).view(np.int64)
-        bits = 1 << (digests & 63) | 1 << (digests >> 6 & 63) | 1 << (digests >> 12 & 63)
-        present: NDArray[np.bool_] = self._words[at] & bits == bits
-        np.bitwise_or.at(self._words, at, bits)
-        return present
+        if self._size > self._capacity:
+            self._make_filter(self._size.bit_length())

@@ -64,7 +64,7 @@ def choose_excerpts(*sets: Sequence[bytes]) -> list[Excerpt]:
     for prompts, first in zip(sets, accumulate(map(len, sets), initial=0), strict=False):
         numbers = join_variants(prompts)
         uses = Counter(key for prompt in numbers for key in {hash(one) for one, _ in sentences(prompt)})
-        chooser = _Chooser(len(numbers), chosen)
+        chooser = _ExcerptChooser(len(numbers), chosen)
         for prompt, number in numbers.items():
             passage = [_Sentence(one, marks, uses[hash(one)]) for one, marks in sentences(prompt)]
             chooser.add(first + number, passage)
@@ -72,7 +72,7 @@ def choose_excerpts(*sets: Sequence[bytes]) -> list[Excerpt]:
     return [Excerpt(text, number, fills, beside) for (text, fills, beside), number in chosen.items()]
 
 
-class _Chooser:
+class _ExcerptChooser:
     def __init__(self, prompts: int, chosen: _Chosen) -> None:
         self._prompts, self._stock_from = prompts, stock_threshold(prompts)
         self._chosen = chosen

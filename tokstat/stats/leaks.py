@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokstat.arrays import Ints
+from tokstat.stats.bloom import BloomFilter, Hashes
 from tokstat.stats.excerpts import Excerpt, Fills, stock_threshold
 from tokstat.stats.letters import LINE_END, MARKS, QUESTION_MARK, SPECIFIC, TINY, letters, sentences
 
@@ -23,12 +24,7 @@ _STRIDE = 4
 _LEAST_GRAMS = 24 // _STRIDE
 """Fewer n-grams in common are a phrase, and not a prompt."""
 _LETTERS_AT_ONCE = 1 << 18
-_BIT_PATTERNS = np.array(
-    [1 << n % 32 | 1 << n // 32 % 32 | 1 << n // 7 % 31 for n in range(1 << 12)], np.uint32
-)
 _ONE_MARK = bytes.maketrans(MARKS, LINE_END * len(MARKS))
-
-Hashes = NDArray[np.uint64]
 
 
 class Match(NamedTuple):
@@ -125,26 +121,6 @@ def _hash(first: Hashes, second: Hashes) -> Hashes:
     return hashes
 
 
-class _GramFilter:
-    """Turns away nearly all other hashes, from a table that is much smaller than the index."""
-
-    def __init__(self, capacity: int) -> None:
-        self._bits = min(max(capacity.bit_length() - 1, 8), 23)
-        self._words = np.zeros(1 << self._bits, np.uint32)
-
-    def _places(self, hashes: Hashes) -> tuple[Ints, NDArray[np.uint32]]:
-        """A word for each hash, and three bits in it."""
-        top = (hashes >> np.uint64(52 - self._bits)).view(np.int64)
-        return top >> 12, _BIT_PATTERNS.take(top & 0xFFF)
-
-    def add(self, hashes: Hashes) -> None:
-        np.bitwise_or.at(self._words, *self._places(hashes))
-
-    def may_hold(self, hashes: Hashes) -> Ints:
-        words, bits = self._places(hashes)
-        return np.flatnonzero(self._words.take(words) & bits == bits)
-
-
 def _distinct(values: NDArray[Any]) -> NDArray[Any]:
     """Sorts `values` in place, which is quicker than `np.unique` and takes less memory."""
     values.sort()
@@ -162,7 +138,8 @@ class _GramIndex:
     def __init__(self, excerpts: Sequence[Excerpt]) -> None:
         self._excerpts = excerpts
         self._number_bits = np.uint64((1 << len(excerpts).bit_length()) - 1)
-        self._filter = _GramFilter(sum(len(one.text) for one in excerpts))
+        grams = sum(len(one.text) for one in excerpts)
+        self._filter = BloomFilter(min(max(grams.bit_length() - 1, 8), 23))
         if not excerpts:
             return
         entries = _distinct(np.concatenate([*self._entries_by_part(_Joined.sampled_grams)]))
