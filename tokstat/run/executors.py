@@ -1,6 +1,5 @@
 """Where tasks run: in this process, in a pool of processes, on Dask or on any Executor."""
 
-import os
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future
@@ -76,7 +75,7 @@ class Workers:
         from loky.backend.reduction import dumps  # It also pickles what a notebook has defined.
 
         pickled = bytes(dumps(job))
-        full = PickledJob(os.urandom(8).hex(), pickled)
+        full = PickledJob(job.run_id, pickled)
         later = full._replace(job=None) if len(pickled) > _LARGE_JOB_BYTES else full
         pending: deque[tuple[Task, Future[Reply[T]]]] = deque()
 

@@ -38,7 +38,7 @@ class Job(Generic[T]):
 class PickledJob(NamedTuple):
     """A job on its way to another process. It is pickled once, and unpickled once by each worker."""
 
-    id: str
+    run_id: str
     job: bytes | None
     """None if the worker is expected to have it already."""
     tokenizer: dict[str, bytes] | None = None
@@ -61,10 +61,10 @@ class Reply(Generic[T]):
 
 
 def run_pickled(pickled: PickledJob, task: Task) -> Reply[Any]:
-    if getattr(_local, "job_id", None) != pickled.id:
+    if getattr(_local, "job", None) is None or _local.job.run_id != pickled.run_id:
         if pickled.job is None:
             raise JobMissing
-        _local.job, _local.job_id = pickle.loads(pickled.job), pickled.id
+        _local.job = pickle.loads(pickled.job)
     if pickled.tokenizer and (key := _local.job.recipe.model.tokenizer.cache_key) and cache.load(key) is None:
         cache.restore(key, pickled.tokenizer)
     return run_task(_local.job, task)

@@ -31,6 +31,7 @@ from tokstat.sources.model import BOM, MIB, Damage, ReadOptions
 from tokstat.sources.sink import Sink, encode, to_cell, to_json
 from tokstat.text import excerpt, plural
 
+_DELIMITED = ("csv", "tsv")
 _CHUNK_RECORDS = 1024
 _START_ROWS = 10_000
 """`datasets` takes the types of a CSV file from these."""
@@ -129,7 +130,7 @@ class LoadableSink(Sink):
             if lines.count(lines[0]) == len(lines):  # As rows of ids mostly are.
                 del lines[1:]
             rows = self._rows(lines)
-        elif self._container not in (*TABLES, "webdataset"):
+        elif self._container in _DELIMITED:
             if self._rules.misread and (cause := self._rules.misread(rows)):
                 raise Damage(cause, "Name a .jsonl or .parquet file.")
             rows = [{name: _as_read_from_csv(value) for name, value in row.items()} for row in rows]
@@ -148,7 +149,7 @@ class LoadableSink(Sink):
         return chain.from_iterable(_chunks(self._spool))
 
     def finish(self) -> None:
-        if self._container in (*JSON, *TABLES, "webdataset"):
+        if self._container not in _DELIMITED:
             self._repair()
             self._refuse_types()
         moved = self._to_move()
@@ -261,7 +262,7 @@ class LoadableSink(Sink):
 
     def _to_move(self) -> Container[int]:
         """The records that must come first, since `datasets` takes the types from the start of a file."""
-        if self._container not in ("jsonl", "csv", "tsv"):
+        if self._container not in ("jsonl", *_DELIMITED):
             return ()
         limit = START_BYTES if self._container == "jsonl" else _START_ROWS - 1
         start, later = ColumnTypes[_Place](), ColumnTypes[_Place]()

@@ -113,10 +113,7 @@ def _plan_file(
             )
         if opened.layout.kind == "jsonl" and opened.plain and source.seekable:
             blank = replace(blank, container=opened.container, layout=opened.layout)
-            # Short lines get short ranges, so that a worker seldom has to send one back as too large.
-            line_bytes = CHUNK // (count_lines(opened.stream.peek(CHUNK)) + 1)
-            step = min(options.shard_bytes, max(line_bytes, 2) * MAX_RECORDS // 2)
-            yield from _ranges(blank, source, replace(options, shard_bytes=step), share, positions)
+            yield from _ranges(blank, source, opened.stream.peek(CHUNK), options, share, positions)
             return
         pieces = _cut(source, opened, options, share.low)
         positions = positions or is_array(opened.container)
@@ -144,9 +141,11 @@ def _failing(damage: Damage) -> Pieces:
 
 
 def _ranges(
-    blank: Shard, source: Input, options: ReadOptions, share: _Share, positions: bool
+    blank: Shard, source: Input, head: bytes, options: ReadOptions, share: _Share, positions: bool
 ) -> Iterator[Shard]:
-    step, limit = options.shard_bytes, options.max_record_bytes
+    # Short lines get short ranges, so that a worker seldom has to send one back as too large.
+    line_bytes = CHUNK // (count_lines(head) + 1)
+    step, limit = min(options.shard_bytes, max(line_bytes, 2) * MAX_RECORDS // 2), options.max_record_bytes
     for start in range(0, share.low, step):
         end = min(start + step, share.low)
         if positions:

@@ -42,7 +42,7 @@ class _Table(NamedTuple):
 
 
 def open_workbook(file: Any, stored: int, options: ReadOptions) -> Pieces:
-    with _corruption(0):
+    with _corruption():
         _check_size(zipfile.ZipFile(file), options.give_up_bytes)
         book = Workbook(file)
         declared = max(sum(sheet.max_row or 0 for sheet in book.sheets), 1)
@@ -52,18 +52,14 @@ def open_workbook(file: Any, stored: int, options: ReadOptions) -> Pieces:
 
 
 @contextmanager
-def _corruption(line: int) -> Iterator[None]:
+def _corruption() -> Iterator[None]:
     try:
         with warnings.catch_warnings(action="ignore"):  # About styles and extensions, which hold no text.
             yield
-    except Damage as damage:
-        damage.line = line
-        raise
-    except (TokstatError, MemoryError):
+    except (Damage, TokstatError, MemoryError):
         raise
     except Exception as error:  # openpyxl lets those of zipfile, zlib and the XML parser through.
-        cause = f"the workbook or zip archive is cut off or corrupt ({describe(error)})"
-        raise Damage(cause, line=line) from error
+        raise Damage(f"the workbook or zip archive is cut off or corrupt ({describe(error)})") from error
 
 
 def _check_size(archive: zipfile.ZipFile, limit: int) -> None:
@@ -165,11 +161,11 @@ def _batches(tables: list[_Table], notices: list[str], options: ReadOptions) -> 
             batch, size, stored = Batch(notices=[*notices]), 0, list[Any]()
             batch.raw = Raw(records=stored)
             try:
-                with _corruption(line + 1):
+                with _corruption():
                     while size < options.shard_bytes and len(batch.values) < MAX_RECORDS:
-                        if ended := (row := next(table.rows, None)) is None:
+                        if (row := next(table.rows, None)) is None:
+                            ended = True
                             break
-                        assert row is not None
                         line, cells = offset + row.number, _spread(row, names)
                         size += (length := sum(map(len, cells)))
                         if (record := _record(columns, len(names), cells)) is not None:
