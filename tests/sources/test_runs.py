@@ -1,5 +1,6 @@
 """The readers in whole runs."""
 
+import datetime
 import io
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -110,3 +111,15 @@ def test_an_image_in_a_shard_is_counted_without_unpacking(tmp_path, encodings):
     report = tokstat.analyze(tmp_path, model="gpt-4o")
     assert report["media"] == {"image": {"items": 1, "tokens": 765}}  # OpenAI's own example.
     assert os.listdir(tmp_path) == ["0.tar"]
+
+
+def test_a_table_in_memory_is_no_file_that_a_trainer_could_refuse(encodings):
+    report = tokstat.analyze(pa.Table.from_pylist(CHATS), model="gpt-4o-mini", trainer="openai")
+    assert "trainer_stops" not in [one["code"] for one in report["findings"]]
+
+
+@pytest.mark.parametrize("command", [tokstat.filter, tokstat.fit])
+def test_keys_that_json_lacks_are_written_as_text(tmp_path, command):
+    records = [{"text": "a", "visits": [{datetime.date(2024, 2, 1): 2, 7: 3}]}]
+    command(records, tokenizer="simple", max_length=9, output=tmp_path / "out.jsonl")
+    assert read_jsonl(tmp_path / "out.jsonl") == [{"text": "a", "visits": [{"2024-02-01": 2, "7": 3}]}]

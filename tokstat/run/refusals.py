@@ -81,11 +81,11 @@ class Refusals:
 
     def _wrong_container(self, shard: Shard) -> Example | None:
         """Once for each file that the trainer does not take for its container."""
-        if not self._only_jsonl or shard.container in ("", "jsonl") or shard.container.startswith("python"):
+        source = self._inputs[shard.file]
+        is_taken = not self._only_jsonl or shard.container in ("", "jsonl") or source.memory or source.rows
+        if is_taken or source.name in self._refused:
             return None
-        if (name := self._inputs[shard.file].name) in self._refused:
-            return None
-        self._refused.add(name)
+        self._refused.add(source.name)
         message = f"the file is {shard.container}, and the trainer takes only JSONL in plain UTF-8"
         return Example(shard.file, 1, 0, message)
 

@@ -41,8 +41,17 @@ def encode(record: Any) -> Encoded:
 
 
 def to_json(value: Any) -> bytes:
-    # A lone surrogate becomes the escape that JSON has for it.
-    return json.dumps(value, ensure_ascii=False, default=_as_text).encode(errors="backslashreplace")
+    try:
+        text = json.dumps(value, ensure_ascii=False, default=_as_text)
+    except TypeError:  # A record in memory can have any key, such as a date.
+        text = json.dumps(_with_text_keys(value), ensure_ascii=False, default=_as_text)
+    return text.encode(errors="backslashreplace")  # A lone surrogate becomes the escape that JSON has for it.
+
+
+def _with_text_keys(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {str(key): _with_text_keys(item) for key, item in value.items()}
+    return [*map(_with_text_keys, value)] if isinstance(value, list) else value
 
 
 def to_cell(value: Any) -> str:
