@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -64,13 +64,6 @@ _ALPACA_STYLES = {
 _TYPES = ("chat_template", "alpaca", "completion", "input_output", *map("alpaca:{}".format, _ALPACA_STYLES))
 
 
-class _Tokens(NamedTuple):
-    bos: str | None
-    eos: str
-    prefix: tuple[int, ...]
-    suffix: tuple[int, ...]
-
-
 @dataclass(frozen=True)
 class _Instructions:
     with_input: TextFormat
@@ -82,10 +75,9 @@ class _Instructions:
 
 
 def opener(entry: Config, shared: Shared) -> EncoderOpener:
-    model, limits = shared.model, shared.limits
-    if not (eos := shared.tokens.get("eos_token")):
+    tokens, limits = shared.tokens, shared.limits
+    if not tokens.get("eos_token"):
         raise shared.config.error("special_tokens", "needs an eos_token, since the tokenizer has none")
-    tokens = _Tokens(shared.tokens.get("bos_token"), eos, *model.special)
     mask = everything if shared.train_on_inputs else marked
     if isinstance(entry.get("type"), Mapping):
         return partial(_open_instructions, _own_format(entry.section("type")), tokens, limits, mask)
@@ -121,20 +113,20 @@ def _own_format(options: Config) -> _Instructions:
 class _Ending:
     """Special tokens as axolotl puts them around a response or a document."""
 
-    def __init__(self, tokens: _Tokens, setup: RenderSetup) -> None:
-        self._tokens = tokens
-        eos, bos = map(tuple, setup.encode([tokens.eos, tokens.bos or ""]))
-        self._closing = tokens.suffix + eos * (tokens.suffix[-1:] != eos)
-        self.strips_bos = bool(bos) and tokens.prefix[:1] == bos
+    def __init__(self, tokens: Mapping[str, str], setup: RenderSetup) -> None:
+        self.bos, self._eos, self._suffix = tokens.get("bos_token", ""), tokens["eos_token"], setup.suffix
+        eos, bos = map(tuple, setup.encode([self._eos, self.bos]))
+        self._closing = setup.suffix + eos * (setup.suffix[-1:] != eos)
+        self.strips_bos = bool(bos) and setup.prefix[:1] == bos
 
     def close(self, text: str, code: int, closer: int) -> list[Piece]:
-        if not self._tokens.suffix and text.endswith(self._tokens.eos):
-            return [(text.removesuffix(self._tokens.eos), code, ()), (self._tokens.eos, closer, ())]
+        if not self._suffix and text.endswith(self._eos):
+            return [(text.removesuffix(self._eos), code, ()), (self._eos, closer, ())]
         return [(text, code, ()), ("", closer, self._closing)]
 
 
 def _open_instructions(
-    form: _Instructions, tokens: _Tokens, limits: Limits, mask: MaskRule, setup: RenderSetup
+    form: _Instructions, tokens: Mapping[str, str], limits: Limits, mask: MaskRule, setup: RenderSetup
 ) -> Encoder:
     ending = _Ending(tokens, setup)
     system_key, instruction_key, input_key, output_key = form.columns
@@ -153,13 +145,11 @@ def _open_instructions(
         pieces += fill(form.with_input if given else form.without_input, TEMPLATE, fields)
         if pieces and pieces[-1][1] == TEMPLATE:
             pieces[-1] = pieces[-1][0], reply | HEADER | TEMPLATE, ()
-        pieces = (
-            with_special(pieces, tokens.prefix, tokens.suffix) if any(piece[0] for piece in pieces) else []
-        )
+        pieces = with_special(pieces, setup.prefix, setup.suffix) if any(piece[0] for piece in pieces) else []
         if response:
-            text = response if tokens.prefix or not tokens.bos else response.removeprefix(tokens.bos)
+            text = response if setup.prefix else response.removeprefix(ending.bos)
             body = content_code(1, "assistant") | answered
-            pieces.append(("", body | SPLIT, tokens.prefix[ending.strips_bos :]))
+            pieces.append(("", body | SPLIT, setup.prefix[ending.strips_bos :]))
             pieces += ending.close(text, body, reply | CLOSER | TEMPLATE | answered)
         asked = "\n".join(filter(None, [system, instruction, given]))
         return exchange(asked, response, "alpaca", Segments.of(pieces))
@@ -181,7 +171,7 @@ def _open_instructions(
     return Encoder(codec, open_renderer(setup), mask, cut)
 
 
-def _open_documents(key: str, tokens: _Tokens, limits: Limits, setup: RenderSetup) -> Encoder:
+def _open_documents(key: str, tokens: Mapping[str, str], limits: Limits, setup: RenderSetup) -> Encoder:
     ending = _Ending(tokens, setup)
 
     def read(record: Any) -> Document:
@@ -190,7 +180,7 @@ def _open_documents(key: str, tokens: _Tokens, limits: Limits, setup: RenderSetu
 
     def render(side: Document) -> Segments:
         pieces = ending.close(side.text, LABEL["text"], TEMPLATE) if side.text else []
-        return Segments.of(pieces and with_special(pieces, tokens.prefix, ()))
+        return Segments.of(pieces and with_special(pieces, setup.prefix, ()))
 
     def cut(batch: TokenBatch, trained: TokenSet, limit: int) -> cuts.Kept:
         rows = cuts.slice_into_rows(batch, trained, limit).spans

@@ -63,12 +63,7 @@ def opener(entry: Config, shared: Shared) -> EncoderOpener:
         shared.config.estimate("excess_length_strategy", "makes axolotl tokenize cut replies again")
     # The schema of a DPO dataset discards these.
     entry.ignore("chat_template* message_* roles field_* name")
-    tokens = shared.tokens.get("eos_token", ""), shared.model.special
-    return partial(_open, *_transform(entry, shared), *tokens, shared.limits)
-
-
-def _transform(entry: Config, shared: Shared) -> tuple[Callable[[RenderSetup], Transform], RecordWriter]:
-    """With the writer of the columns that it reads."""
+    tokens, limits = shared.tokens, shared.limits
     if isinstance(entry.get("type"), Mapping):
         own = entry.section("type")
         formats = [
@@ -78,7 +73,9 @@ def _transform(entry: Config, shared: Shared) -> tuple[Callable[[RenderSetup], T
             for name in ("prompt", "chosen", "rejected")
         ]
         keys = [own.text(f"field_{name}", name) for name in ("system", "prompt", "chosen", "rejected")]
-        return partial(_constant, partial(_own_format, formats, keys)), partial(_write_strings, keys)
+        return partial(
+            _open, partial(_own_format, formats, keys), partial(_write_strings, keys), tokens, limits
+        )
     kind = entry.text("type", "passthrough")
     kind += "" if "." in kind else ".default"
     if kind not in _TYPES:
@@ -87,15 +84,13 @@ def _transform(entry: Config, shared: Shared) -> tuple[Callable[[RenderSetup], T
     keys = ["system", next(iter(_PROMPT_COLUMNS[shape]), "prompt"), "chosen", "rejected"]
     write = _write_whole_sides if shape in ("argilla_chat", "ultra") else partial(_write_strings, keys)
     if family == "passthrough":
-        return partial(_constant, _passthrough), write
+        return partial(_open, _passthrough, write, tokens, limits)
     if family in _TURNS:
-        return partial(_constant, partial(_fixed_format, family, shape)), write
+        return partial(_open, partial(_fixed_format, family, shape), write, tokens, limits)
     if not shared.templates:
         raise shared.config.error("chat_template", "is not set, and the tokenizer has none")
     keys = [entry.text(f"field_{name}", name) for name in ("messages", "chosen", "rejected")]
-    whole_sides = shape == "argilla_chat"
-    transform = partial(_open_templated, shared.templates, shared.tokens, keys, whole_sides)
-    return transform, write if whole_sides else partial(_write_messages, keys)
+    return partial(_open_templated, shared.templates, keys, shape == "argilla_chat", tokens, limits)
 
 
 def _write_strings(keys: list[str], sample: Sample, columns: Record) -> Record:
@@ -123,10 +118,6 @@ def _write_whole_sides(sample: Sample, columns: Record) -> Record:
         "chosen": prompt + chosen,
         "rejected": prompt + rejected,
     }
-
-
-def _constant(transform: Transform, setup: RenderSetup) -> Transform:
-    return transform
 
 
 def _passthrough(record: StoredRow) -> _Strings:
@@ -166,11 +157,12 @@ def _fixed_format(family: str, shape: str, record: StoredRow) -> _Strings:
 
 def _open_templated(
     templates: Mapping[str, str],
-    tokens: Mapping[str, str],
     keys: list[str],
     whole_sides: bool,
+    tokens: Mapping[str, str],
+    limits: Limits,
     setup: RenderSetup,
-) -> Transform:
+) -> Encoder:
     template, cued = (
         open_template(setup, templates, {**tokens, "add_generation_prompt": cue}) for cue in (False, True)
     )
@@ -192,7 +184,8 @@ def _open_templated(
         pieces = [(text, code & LABEL_BITS, fixed) for text, code, fixed in prompt.pieces()]
         return _Strings(pieces, reply(chosen), reply(rejected))
 
-    return transform
+    write = _write_whole_sides if whole_sides else partial(_write_messages, keys)
+    return _open(transform, write, tokens, limits, setup)
 
 
 def _rendered(template: RenderChat, messages: list[Message]) -> Segments:
@@ -214,14 +207,10 @@ def _text(pieces: list[Piece]) -> str:
 
 
 def _open(
-    open_transform: Callable[[RenderSetup], Transform],
-    write: RecordWriter,
-    eos: str,
-    special: tuple[tuple[int, ...], tuple[int, ...]],
-    limits: Limits,
-    setup: RenderSetup,
+    transform: Transform, write: RecordWriter, tokens: Mapping[str, str], limits: Limits, setup: RenderSetup
 ) -> Encoder:
-    transform, (prefix, suffix) = open_transform(setup), special
+    """`write` writes the columns that `transform` reads."""
+    eos, prefix, suffix = tokens.get("eos_token", ""), setup.prefix, setup.suffix
 
     def read(record: Any) -> Pair:
         record = as_mapping(record)
@@ -235,7 +224,8 @@ def _open(
         first, sides = [*prefix, *alone, *suffix], []
         prompt_ids = Segments.of([("", _USER, (*first,))])
         for reply, apart, ids in zip(replies, encoded[:2], encoded[2:], strict=True):
-            whole, own = [*prefix, *ids, *suffix], with_special(pieces + reply_pieces(reply, eos), *special)
+            whole = [*prefix, *ids, *suffix]
+            own = with_special(pieces + reply_pieces(reply, eos), prefix, suffix)
             if whole[: len(first)] != first:  # The prompt keeps its own tokens, and the reply loses as many.
                 own = [("", _USER, (*first,)), ("", content_code(1, "assistant"), (*whole[len(first) :],))]
             rendered = Segments.of(own)

@@ -2,7 +2,7 @@
 
 from tokstat.conversation import Conversation
 from tokstat.errors import RecordError, TokstatError
-from tokstat.render import RenderChat
+from tokstat.render import RenderSetup, open_template
 from tokstat.render.prompts.format import PromptFormat
 from tokstat.render.prompts.llama_factory import FORMATS
 from tokstat.render.prompts.parts import TEXT
@@ -10,8 +10,9 @@ from tokstat.render.prompts.parts import TEXT
 _PROBE = "{{content}}"
 
 
-def guess_format(render: RenderChat, start: str) -> PromptFormat:
-    """`start` is the text of the tokens that the tokenizer adds by itself."""
+def guess_format(setup: RenderSetup) -> PromptFormat:
+    render = open_template(setup, setup.templates)
+    start = setup.named_tokens.get("bos_token", "") if setup.prefix else ""  # The tokenizer adds it itself.
 
     def probe(answer: bool, **contents: str) -> str:
         messages = [{"role": role, "content": content} for role, content in contents.items()]

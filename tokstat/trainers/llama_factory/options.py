@@ -1,7 +1,7 @@
 """From a LLaMA-Factory config to a trainer."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,7 +11,7 @@ from tokstat.findings import Remedy
 from tokstat.formats import Codec
 from tokstat.formats.media_writers import MediaForm
 from tokstat.notices import NoticeAbout
-from tokstat.render import RenderSetup, open_template
+from tokstat.render import RenderSetup
 from tokstat.render.prompts.checks import missing_tokens, writes_date
 from tokstat.render.prompts.format import PromptFormat
 from tokstat.render.prompts.llama_factory import FORMATS, HARMLESS_OPTIONS, TOOL_FORMATS, listed_format
@@ -66,7 +66,8 @@ def build(config: Config, context: Context) -> Trainer:
         name = "empty"
     prompt = FORMATS[name] if name else None
     tokens = _named_tokens(model, prompt, name)
-    added = (*_new_tokens(config), tokens["eos_token"], *(prompt.stop_words if prompt else ()))
+    stops = (tokens["eos_token"], *(prompt.stop_words if prompt else ()))
+    added = (*_new_tokens(config), *stops)
     if prompt is None:
         notices.append("No `template` is set, so LLaMA-Factory derives a format from the chat template.")
         if model.tokenizer.suffix or len(model.tokenizer.prefix) > 1:
@@ -82,10 +83,7 @@ def build(config: Config, context: Context) -> Trainer:
         rules = replace(rules, estimates_media=True)
         cause = f"`template: {name}` is not made for the processor {model.processor}"
         notices.append(NoticeAbout(f"Any media is estimated: {cause}.", *MODALITIES))
-    start = tokens.get("bos_token", "") if model.tokenizer.prefix else ""
-    opener = partial(
-        _open, rules, packing is not None, dict(model.templates) if prompt is None else {}, start
-    )
+    opener = partial(_open, rules, packing is not None)
     folder = config.get("dataset_dir", "data")
     media_root = config.text("media_dir", folder if isinstance(folder, str) else "")
     if config.choice("mix_strategy", _MIXES, "concat") != "concat":
@@ -107,7 +105,7 @@ def build(config: Config, context: Context) -> Trainer:
         splits_first=True,
         added_tokens=added,
         dated=bool(prompt and writes_date(prompt, rules.tools_for(prompt))),
-        stop_tokens=(tokens["eos_token"], *(prompt.stop_words if prompt else ())),
+        stop_tokens=stops,
         prompt_format=name if stage != "pt" else None,
         open_formats=partial(_open_formats, rules, model),
         listed_format=listed_format(model.name),
@@ -206,14 +204,9 @@ def _media(config: Config, model: Model) -> dict[str, Any]:
 
 
 def _open(
-    rules: LlamaFactoryRules,
-    packed: bool,
-    templates: Mapping[str, str],
-    start: str,
-    layout: DatasetFormat | None,
-    setup: RenderSetup,
+    rules: LlamaFactoryRules, packed: bool, layout: DatasetFormat | None, setup: RenderSetup
 ) -> Encoder:
-    prompt = rules.prompt or guess_format(open_template(setup, templates), start)
+    prompt = rules.prompt or guess_format(setup)
     read = described_reader(
         layout, rules.stage, partial(LlamaFactoryReader, stage=rules.stage, prompt=prompt)
     )

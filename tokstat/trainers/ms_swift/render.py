@@ -44,9 +44,6 @@ WeightRun = list[CodedText]
 @dataclass(frozen=True)
 class SwiftRules:
     prompt: PromptFormat
-    tokens: dict[str, str]
-    around: tuple[tuple[int, ...], tuple[int, ...]]
-    """The ids that the tokenizer puts around a text."""
     base: str
     """The first part of `loss_scale`, and `scales` the rest."""
     scales: tuple[str, ...]
@@ -74,7 +71,7 @@ class SwiftRules:
 
 class SwiftRenderer(PromptRenderer):
     def __init__(self, setup: RenderSetup, rules: SwiftRules) -> None:
-        super().__init__(setup, rules.tokens)
+        super().__init__(setup, setup.named_tokens)
         self._rules, prompt = rules, rules.prompt
         if not rules.chat:
             bare = PromptFormat(TEXT, "", TEXT + EOS, special_tokens=True)
@@ -88,7 +85,8 @@ class SwiftRenderer(PromptRenderer):
         # What follows trained text is trained as far as its ids are those of the end.
         ids, following = setup.encode([end, self.spell(self._separator + prompt.user.partition(TEXT)[0])])
         self.trained_end = end if following[: len(ids)] == ids else ""
-        self._around = rules.around if prompt.special_tokens and any(rules.around) else None
+        around = setup.prefix, setup.suffix
+        self._around = around if prompt.special_tokens and any(around) else None
         self._flags = TRAINED if rules.base == "all" else 0
         self._scales = [SCALES[name] for name in rules.scales]
         self.writer = RoundWriter(prompt, rules.tools, self, self._flags)

@@ -82,8 +82,6 @@ def _rules(config: Config, context: Context, model: Model, prompt: PromptFormat,
     prefix = config.text("response_prefix", None)
     return SwiftRules(
         prompt,
-        dict(model.tokens),
-        model.special,
         base,
         tuple(scales),
         chat,

@@ -137,8 +137,6 @@ def _options(
         templates,
         arguments,
         eos,
-        model.special,
-        model.tokens.get("bos_token"),
         processor,
         command != "reward" and ("image" in sample or "images" in sample),
         layout=layout_of(sample) if sample else None,

@@ -13,8 +13,6 @@ class TrlOptions:
     templates: Mapping[str, str]
     arguments: Mapping[str, Any]
     eos: str
-    special: tuple[tuple[int, ...], tuple[int, ...]]
-    bos: str | None
     processor: bool
     """TRL uses the model's, so contents are passed as parts."""
     vision: bool

@@ -45,6 +45,7 @@ class TrlReader:
 
     def __init__(self, options: TrlOptions, setup: RenderSetup) -> None:
         self._options = options
+        self._bos, self._special = setup.named_tokens.get("bos_token"), (setup.prefix, setup.suffix)
         self._template = open_template(setup, options.templates, options.arguments)
         readers = {"sft": self._sft, "dpo": self._pair, "kto": self._kto, "reward": self._scored}
         self._read = self._prompt if options.generates else readers[options.command]
@@ -199,9 +200,9 @@ class TrlReader:
 
     def _plain(self, pieces: list[Piece], prompt: Segments | None = None) -> Segments:
         """Text that no template renders, between the tokenizer's special tokens."""
-        bos = self._options.release >= (1, 21) and self._options.bos
+        bos = self._options.release >= (1, 21) and self._bos
         has_bos = bos and "".join(text for text, _, _ in pieces).startswith(bos)
-        segments = Segments.of(pieces if has_bos else with_special(pieces, *self._options.special))
+        segments = Segments.of(pieces if has_bos else with_special(pieces, *self._special))
         segments.prompt = prompt
         return segments
 
@@ -212,13 +213,9 @@ class TrlReader:
 
     def _wrapped(self, chat: Segments) -> Segments:
         """Unlike a tokenizer, a processor adds special tokens to a rendered chat that lacks its BOS."""
-        options = self._options
-        if (
-            options.processor
-            and any(options.special)
-            and not (options.bos and chat.text.startswith(options.bos))
-        ):
-            return with_pieces(chat, with_special(chat.pieces(), *options.special))
+        adds_tokens = self._options.processor and any(self._special)
+        if adds_tokens and not (self._bos and chat.text.startswith(self._bos)):
+            return with_pieces(chat, with_special(chat.pieces(), *self._special))
         return chat
 
 
