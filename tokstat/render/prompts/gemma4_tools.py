@@ -1,9 +1,12 @@
-"""Gemma 4's notation for tools, calls and results, which is like JSON with sorted, bare keys."""
+"""Gemma 4's notation for tools, calls and results, which is like JSON with sorted, bare keys.
+
+ms-swift follows the model's template. LLaMA-Factory writes less of a schema.
+"""
 
 from collections.abc import Mapping
 from typing import Any
 
-from tokstat.render.prompts.tools import Tool, ToolResult, to_json
+from tokstat.render.prompts.tools import Tool, ToolResult, bare_tool, to_json
 
 _QUOTE = '<|"|>'
 _SCHEMA_KEYS = ("description", "type", "properties", "required", "nullable")
@@ -62,7 +65,7 @@ def _item_field(key: str, value: Any) -> str | None:
     return _names(value) if key == "required" else _value(value)
 
 
-def as_gemma4(tool: Tool) -> str:
+def swift_definition(tool: Tool) -> str:
     function = tool["function"]
     schema = function.get("parameters") or {}
     kind = schema.get("type")
@@ -78,9 +81,34 @@ def as_gemma4(tool: Tool) -> str:
     return f"declaration:{function.get('name', '')}{_object(fields)}"
 
 
-def gemma4_call(name: Any, arguments: Any) -> str:
+def swift_call(name: Any, arguments: Any) -> str:
     return f"call:{name}{_value(arguments if isinstance(arguments, dict) else {}, '')}"
 
 
-def gemma4_result(result: ToolResult) -> str:
+def swift_result(result: ToolResult) -> str:
     return f"response:{result.name or 'unknown'}{{value:{_quoted(result.text)}}}"
+
+
+def llama_factory_definition(tool: Tool) -> str:
+    def described(schema: Tool) -> dict[str, str]:
+        texts = {"description": schema.get("description"), "type": str(schema.get("type") or "").upper()}
+        return {key: _quoted(text) if text else "" for key, text in texts.items()}
+
+    function = bare_tool(tool)
+    fields = {"description": _quoted(function.get("description", ""))}
+    if schema := function.get("parameters"):
+        named = {name: _object(described(one)) for name, one in (schema.get("properties") or {}).items()}
+        listed = {
+            "properties": _object(named) if named else None,
+            "required": _names(schema["required"]) if schema.get("required") else None,
+        }
+        fields["parameters"] = _object(listed | {"type": described(schema)["type"]})
+    if response := function.get("response"):
+        is_object = str(response.get("type")).upper() == "OBJECT"
+        fields["response"] = _object(described(response) | ({} if is_object else {"type": ""}))
+    return f"{function['name']}{_object(fields)}"
+
+
+def llama_factory_call(name: Any, arguments: Any) -> str:
+    text = arguments if isinstance(arguments, str) else _value(arguments, "")
+    return f"{name}{text}" if isinstance(arguments, dict) else f"{name}{{{text}}}"

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tokstat.render.prompts.gemma4_tools import llama_factory_call, llama_factory_definition
 from tokstat.render.prompts.parts import DATE, NAMES, TEXT, Listing
 from tokstat.render.prompts.tools import (
     GLM4_INTRODUCTION,
@@ -10,7 +11,6 @@ from tokstat.render.prompts.tools import (
     QWEN_CALLS,
     QWEN_TOOLS,
     QWEN_XML_TOOLS,
-    Tool,
     ToolFormat,
     as_glm4,
     as_prose,
@@ -23,44 +23,6 @@ from tokstat.render.prompts.tools import (
     typed_tool,
     xml_call,
 )
-
-
-def _gemma_value(value: Any) -> str:
-    if isinstance(value, dict):
-        return _braced({key: _gemma_value(value[key]) for key in sorted(value)})
-    if isinstance(value, list):
-        return f"[{','.join(map(_gemma_value, value))}]"
-    if isinstance(value, str):
-        return f'<|"|>{value}<|"|>'
-    return to_json(value) if value is None or isinstance(value, bool) else str(value)
-
-
-def _braced(fields: Tool) -> str:
-    """Without the fields that are empty."""
-    return "{" + ",".join(f"{key}:{text}" for key, text in fields.items() if text) + "}"
-
-
-def _gemma_call(name: Any, arguments: Any) -> str:
-    text = arguments if isinstance(arguments, str) else _gemma_value(arguments)
-    return f"{name}{text}" if isinstance(arguments, dict) else f"{name}{{{text}}}"
-
-
-def _gemma_definition(tool: Tool) -> str:
-    def described(schema: Tool) -> dict[str, str]:
-        texts = {"description": schema.get("description"), "type": str(schema.get("type") or "").upper()}
-        return {key: _gemma_value(str(text)) if text else "" for key, text in texts.items()}
-
-    function = bare_tool(tool)
-    fields = {"description": _gemma_value(str(function.get("description", "")))}
-    if schema := function.get("parameters"):
-        named = {name: _braced(described(one)) for name, one in (schema.get("properties") or {}).items()}
-        required = [*map(str, schema.get("required") or ())]
-        listed = {"properties": named and _braced(named), "required": required and _gemma_value(required)}
-        fields["parameters"] = _braced(listed | {"type": described(schema)["type"]})
-    if response := function.get("response"):
-        is_object = str(response.get("type")).upper() == "OBJECT"
-        fields["response"] = _braced(described(response) | ({} if is_object else {"type": ""}))
-    return f"{function['name']}{_braced(fields)}"
 
 
 def _python_call(name: Any, arguments: Any) -> str:
@@ -128,9 +90,9 @@ LLAMA_FACTORY_TOOLS = {
         Listing(f"\n<tool_call>{TEXT}", "\n"),  # It does not close the tag.
     ),
     "gemma4": ToolFormat(
-        _gemma_definition,
+        llama_factory_definition,
         Listing(f"declaration:{TEXT}", "\n"),
-        _gemma_call,
+        llama_factory_call,
         Listing(f"<|tool_call>call:{TEXT}<tool_call|>"),
     ),
     "lfm2": ToolFormat(

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from tokstat.render.prompts.gemma4_tools import as_gemma4, gemma4_call, gemma4_result
+from tokstat.render.prompts.gemma4_tools import swift_call, swift_definition, swift_result
 from tokstat.render.prompts.parts import NAMES, TEXT, Listing
 from tokstat.render.prompts.tools import (
     GLM4_INTRODUCTION,
@@ -240,13 +240,13 @@ MS_SWIFT_TOOLS = {
         lone_results=_HUNYUAN_RESULTS,
     ),
     "gemma4": ToolFormat(
-        as_gemma4,
+        swift_definition,
         Listing(f"<|tool>{TEXT}<tool|>"),
-        gemma4_call,
+        swift_call,
         Listing(f"<|tool_call>{TEXT}<tool_call|>"),
         trims_system=True,
         opens_results="<|tool_response>",
-        result=gemma4_result,
+        result=swift_result,
         results=Listing(f"<|tool_response>{TEXT}<tool_response|>"),
         around_results=("", ""),
         react="always",

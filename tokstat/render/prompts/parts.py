@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
-from functools import lru_cache
 from typing import NamedTuple
 
 from tokstat.conversation import MediaRef, Modality
@@ -43,20 +42,14 @@ class Listing(NamedTuple):
 
     def write(self, items: Sequence[CodedText]) -> list[CodedText]:
         """What surrounds an item counts as template, in that item's message."""
-        opening, closing = _halves(self.around)
-        before, after = _halves(self.item)
+        opening, _, closing = self.around.partition(TEXT)
+        before, _, after = self.item.partition(TEXT)
         parts = []
         for text, code in items:
             parts += [(opening + before, as_template(code)), (text, code), (after, as_template(code))]
             opening = self.separator
         parts.append((closing, parts[-1][1]))
         return [part for part in parts if part[0]]
-
-
-@lru_cache(maxsize=256)
-def _halves(frame: str) -> tuple[str, str]:
-    before, _, after = frame.partition(TEXT)
-    return before, after
 
 
 def numbered(texts: Iterable[str], code: int) -> list[CodedText]:

@@ -144,10 +144,10 @@ class RoundWriter:
         return "Action:" in said and "Action Input:" in said
 
 
-def stripped(parts: list[CodedText], start: int = 0, characters: str | None = None) -> list[CodedText]:
-    """The parts from a position on, without outer white space."""
+def stripped(parts: list[CodedText], characters: str | None = None) -> list[CodedText]:
+    """The parts without outer white space."""
     text = joined(parts)
-    return between(parts, len(text) - len(text[start:].lstrip(characters)), len(text.rstrip(characters)))
+    return between(parts, len(text) - len(text.lstrip(characters)), len(text.rstrip(characters)))
 
 
 def _tidy_reply(text: str) -> str:
