@@ -2,7 +2,7 @@
 
 from array import array
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,12 +18,12 @@ from tokstat.render import RenderSetup, open_renderer
 from tokstat.samples import IGNORED, Pair, Sample, TokenIds
 from tokstat.settings import Settings
 from tokstat.text import plural
-from tokstat.trainers.base import Dataset, Encoder, Trainer, TrainerFacts, marked
+from tokstat.trainers.base import Dataset, Encoder, Trainer, marked
 from tokstat.trainers.context import Context
 from tokstat.trainers.cuts import keep_first
 from tokstat.trainers.model import Model, load_model
 from tokstat.trainers.schedule import Schedule
-from tokstat.trainers.setup import Recipe
+from tokstat.trainers.setup import Recipe, trainer_facts
 
 FINDINGS = (
     *("invalid_record", "duplicate", "identical_pair", "over_context", "trainer_cuts", "nothing_trained"),
@@ -109,8 +109,10 @@ def prepare(
     description: Description, model: Model, seen: Observed, context: Context
 ) -> tuple[Recipe, list[str]]:
     """In the place of `tokstat.trainers.setup.prepare`."""
-    dataset = Dataset("", context.given or (), partial(_open, seen.limit, seen.stops, seen.has_negative))
-    trainer = Trainer("audit", [dataset], seen.schedule, seen.limit, generates=seen.scores)
+    dataset = Dataset("<batches>", context.given or (), partial(_open, seen))
+    trainer = Trainer(
+        "audit", [dataset], seen.schedule, seen.limit, generates=seen.scores, remedies=_REMEDIES
+    )
     processes, local = description.get("processes", 1), description.get("local_processes", 1)
     estimates = [
         "several processes work on each batch, so some rows may be counted more than once or in parts"
@@ -128,25 +130,8 @@ def prepare(
         notices.append("The model learns a score or a class for each row, so no token has a label.")
     elif seen.lacks_labels:
         notices.append("The batches have no labels and no loss mask, so every token counts as trained.")
-    facts: TrainerFacts = {
-        "name": description["name"],
-        "version": description.get("version", ""),
-        "stage": trainer.stage,
-        "config": None,
-        "options_hash": "",
-        "estimates": estimates,
-        "one_draw": False,
-        "datasets": ["<batches>"],
-        "max_length": trainer.limit,
-        "reserved_tokens": 0,
-        "pack_capacity": None,
-        "held_out": 0,
-        "least_rows": 0,
-        "billed": False,
-        "schedule": asdict(seen.schedule),
-        "remedies": {code: [*remedy] for code, remedy in _REMEDIES.items()},
-        "audited": True,
-    }
+    facts = trainer_facts(trainer, description["name"], description.get("version", ""), estimates)
+    facts["audited"] = True
     return Recipe(model, trainer, facts), notices
 
 
@@ -167,17 +152,17 @@ def _schedule(description: Description, epoch: Epoch) -> Schedule:
     )
 
 
-def _open(limit: int | None, stops: frozenset[int], has_negative: bool, setup: RenderSetup) -> Encoder:
+def _open(seen: Observed, setup: RenderSetup) -> Encoder:
     def side(record: Mapping[str, Any], part: str) -> TokenIds:
         ids, labels = array("q", record[part + "input_ids"]), array("q", record[part + "labels"])
         if not ids:
             raise RecordError("the row is empty, or all of it is padding")
         # The model puts media there, so these are not ids that the vocabulary lacks.
-        if has_negative and (media := np.asarray(ids) < 0).any():
+        if seen.has_negative and (media := np.asarray(ids) < 0).any():
             np.asarray(labels)[media], np.asarray(ids)[media] = IGNORED, 0
-        read = TokenIds(ids, labels, "input_ids", len(ids) == limit and lacks_end(ids, stops))
+        read = TokenIds(ids, labels, "input_ids", len(ids) == seen.limit and lacks_end(ids, seen.stops))
         if read.is_cut:
-            read.findings += (Finding("trainer_cuts", f"it stops at {limit:,} tokens, without its end"),)
+            read.findings += (Finding("trainer_cuts", f"it stops at {len(ids):,} tokens, without its end"),)
         if count := record.get(f"{part}padding_trained"):
             read.findings += (
                 Finding("padding_trained", f"the loss is taken on {plural(count, 'pad token')}"),

@@ -11,7 +11,6 @@ from tokstat.text import without_credentials
 from tokstat.trainers import default
 from tokstat.trainers.base import Trainer, TrainerFacts
 from tokstat.trainers.choose import choose, choose_version
-from tokstat.trainers.config import Config
 from tokstat.trainers.context import Context
 from tokstat.trainers.launchers import launcher_variables
 from tokstat.trainers.model import Model
@@ -59,7 +58,9 @@ def prepare(context: Context) -> tuple[Recipe, list[str]]:
         trainer = replace(trainer, data_settings=())
     if settings.trainer_command:
         trainer = replace(trainer, variables=(*trainer.variables, *launcher_variables()))
-    facts = _facts(kind.name, context.version, config, trainer, path)
+    facts = trainer_facts(trainer, kind.name, context.version, config.estimates())
+    facts["config"] = path
+    facts["options_hash"] = cache.digest(json.dumps(config.used(), default=str, skipkeys=True).encode())
     notices = [*model.notices, *trainer.notices, *_unknown_stops(model, trainer)]
     notices += [
         f"This is an estimate: {cause}{'' if cause[-1] == '?' else '.'}" for cause in facts["estimates"]
@@ -108,16 +109,17 @@ def _model_for(trainer: Trainer, context: Context) -> Model:
     )
 
 
-def _facts(name: str, version: str, config: Config, trainer: Trainer, source: str | None) -> TrainerFacts:
+def trainer_facts(trainer: Trainer, name: str, version: str, estimates: list[str]) -> TrainerFacts:
+    """All but those of a config, which an audit does not have."""
     packing, kept = trainer.packing, trainer.loader.concatenates if trainer.loader else ()
     drawn = any(one.draw is not None for dataset in trainer.datasets for one in dataset.selections)
     return {
         "name": name,
         "version": version,
         "stage": trainer.stage,
-        "config": source,
-        "options_hash": cache.digest(json.dumps(config.used(), default=str, skipkeys=True).encode()),
-        "estimates": config.estimates(),
+        "config": None,
+        "options_hash": "",
+        "estimates": estimates,
         "one_draw": drawn or bool(packing and packing.shuffled),
         "datasets": [without_credentials(dataset.name) or "<records>" for dataset in trainer.datasets],
         "max_length": trainer.limit,
