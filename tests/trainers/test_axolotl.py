@@ -7,7 +7,7 @@ from importlib.resources import files
 import pytest
 
 import tokstat
-from tests.support import SMOL, auto_tokenizer, chat
+from tests.support import SMOL, auto_tokenizer, chat, write_jsonl
 from tests.trainers.harness import run
 from tokstat.errors import TokstatError
 
@@ -47,6 +47,26 @@ def test_the_tokenizer_is_loaded_with_the_class_that_the_config_names(train):
 def test_alpaca_styles(train, style, prompt):
     ((side,),) = train([TASK], type=f"alpaca:{style}").records
     assert side.ids[: side.labels.count(-100)] == auto_tokenizer(SMOL)(prompt)["input_ids"]
+
+
+def test_a_record_without_the_system_column_of_the_others_gets_an_empty_turn(train, tmp_path):
+    """axolotl 0.21.0 gives these lengths, and under the model's own template it stops at the second."""
+    records = [chat("Hi there", "Hello") | {"system": "x"}, chat("Hi there", "Hello")]
+    template = "{% for m in messages %}<|im_start|>{{m.role}}\n{{m.content}}<|im_end|>\n{% endfor %}"
+    assert [len(side.ids) for (side,) in train(records, chat_template_jinja=template).records] == [20, 19]
+    assert train(records).findings["template_error"] == 1
+    # The columns of the config's file do not bind another that takes its place.
+    config = {"base_model": SMOL, "datasets": [{"path": str(tmp_path / "d.jsonl"), "type": "chat_template"}]}
+    (path := tmp_path / "train.json").write_text(json.dumps(config))
+    other = write_jsonl(tmp_path / "other.jsonl", records[1:])
+    assert run(path, paths=[str(other)], options={"per_dataset": True}).findings == {}
+
+
+def test_split_thinking_leaves_a_reply_in_parts_whole(train):
+    """axolotl 0.21.0 gives 42 tokens, and trains 9."""
+    record = chat("Hi there", [{"type": "text", "text": "<think>a</think>Hello"}])
+    ((side,),) = train([record], split_thinking=True).records
+    assert (len(side.ids), side.labels.count(-100)) == (42, 33)
 
 
 def test_mistral_common_writes_the_prompt(train, tmp_path):

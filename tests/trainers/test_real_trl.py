@@ -168,6 +168,40 @@ def test_a_reward_model_reads_pairs_that_dpo_cannot_divide(with_bos, tmp_path):
         assert our_rows(ours) == [*real_rows("reward", real)]
 
 
+CHAT, OTHER = chat("Hi", "Hello")["messages"], chat("Hi", "Go away")["messages"]
+PAIR = {"chosen": CHAT, "rejected": OTHER}
+
+
+@pytest.mark.parametrize("in_one_file", [True, False])
+@pytest.mark.parametrize(
+    ("command", "lacking", "having"),
+    [
+        ("sft", {"messages": CHAT}, {"messages": OTHER, "chat_template_kwargs": {"enable_thinking": False}}),
+        ("sft", {"input_ids": [5, 6]}, {"input_ids": [5, 7], "labels": [-100, 7]}),
+        ("dpo", PAIR, {"prompt": CHAT[:1], "chosen": CHAT[1:], "rejected": OTHER[1:]}),
+        ("reward", PAIR, PAIR | {"chat_template_kwargs": {"enable_thinking": False}}),
+    ],
+)
+def test_a_column_that_only_other_records_have_stops_the_run(
+    with_bos, tmp_path, command, lacking, having, in_one_file
+):
+    files = [[lacking, having]] if in_one_file else [[lacking], [having]]
+    paths = [write_jsonl(tmp_path / f"{at}.jsonl", rows) for at, rows in enumerate(files)]
+    datasets = [{"path": "json", "data_files": str(path)} for path in paths]
+    with pytest.raises((TypeError, ValueError), match=r"NoneType|specify either `text`"):
+        real_trainer(command, with_bos, datasets, {}, tmp_path)
+    ours = run(trainer="trl", model=with_bos, datasets=datasets, command=command)
+    assert [sides is None for sides in ours.records] == [True, False]
+    assert ours.findings["trainer_stops"] == 1
+
+
+def test_a_completion_without_a_prompt_does_not_turn_the_mask_on(with_bos, tmp_path):
+    row = {"input_ids": [5, 6, 7], "completion": "Yes", "completion_mask": [0, 0, 1]}
+    datasets = [{"path": "json", "data_files": str(write_jsonl(tmp_path / "ids.jsonl", [row]))}]
+    real, ours = both("sft", with_bos, datasets, {}, tmp_path)
+    assert our_rows(ours) == [*real_rows("sft", real)]
+
+
 RELEASES = [TRAINER.version, *TRAINER.other_versions]
 
 

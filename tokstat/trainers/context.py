@@ -123,14 +123,14 @@ class Context:
             ]
         return next((value for value in values if isinstance(value, Mapping)), {})
 
-    def columns(self, selections: Sequence[Selection]) -> list[str]:
+    def columns(self, selections: Sequence[Selection], whole_array: bool = True) -> list[str]:
         """Those that `datasets` finds at the start of JSON, and fills with None where a record lacks them."""
         files = [source for one in selections for source in one.inputs]
         if self._rewrite or not files or files[0].kind == "pipe":
             return []
         found, records, size = Counter[str](), 0, 0
         for shard in plan(files[:1], self._options):
-            if size >= START_BYTES and not is_array(shard.container):
+            if size >= START_BYTES and not (whole_array and is_array(shard.container)):
                 break
             for _, batch in shard.batches():
                 if not batch.container.startswith("json"):
@@ -138,10 +138,14 @@ class Context:
                 found.update(name for one in batch.values if type(one) is dict for name in one)
                 records += len(batch.values)
             size += shard.weight
-        apart = (
-            self.given is not None and len(files) > 1
-        )  # Then what all its records have binds no other file.
+        # Among several paths of the user's, what all records of the first have binds no other.
+        apart = self.given is not None and len(files) > 1
         return [name for name, count in found.items() if not apart or count < records]
+
+    def sure_columns(self, selections: Sequence[Selection]) -> list[str]:
+        """The same without a pass over a JSON array, and none if --per-dataset brings other files."""
+        is_replaced = getattr(self.settings, "per_dataset", False)
+        return [] if is_replaced else self.columns(selections, whole_array=False)
 
     def size(self, selections: Sequence[Selection]) -> int:
         """Their records. It takes a pass over the data."""

@@ -3,14 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tokstat.formats.values import without_nulls
 from tokstat.samples import IGNORED, TokenIds
 from tokstat.trainers.base import fatal
 
 
 def read_tokenized(record: Mapping[str, Any], masks: Sequence[str] = ()) -> TokenIds:
     """Without `labels`, a token is trained if each of the columns `masks` that is present says so."""
-    record = without_nulls({**record})
     keys = ["labels"] if "labels" in record else [key for key in masks if key in record]
     ids = record.get("input_ids")
     for key in ("input_ids", *keys):

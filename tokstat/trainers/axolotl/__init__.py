@@ -101,11 +101,13 @@ def build(config: Config, context: Context) -> Trainer:
     special = config.section("special_tokens")
     renamed = {key: special.text(key, "") for key in ("bos_token", "eos_token", "pad_token", "unk_token")}
     renamed = {key: token for key, token in renamed.items() if token}
+    added = (*renamed.values(), *config.texts("tokens", []), *special.texts("additional_special_tokens", []))
     shared = Shared(
         config,
         context,
         model,
         {**model.tokens, **renamed},
+        added,
         main_templates(config, context, model),
         limits,
         config.flag("train_on_inputs", False),
@@ -124,7 +126,6 @@ def build(config: Config, context: Context) -> Trainer:
     if packed:
         schedule, packing = _packing(config, schedule, length, len(entries))
     held_out = 0 if config.get("test_datasets") else config.number("val_set_size", 0)
-    added = [*renamed.values(), *config.texts("tokens", []), *special.texts("additional_special_tokens", [])]
     return Trainer(
         stage,
         datasets,
@@ -132,9 +133,9 @@ def build(config: Config, context: Context) -> Trainer:
         length,
         packing,
         held_out=held_out,
-        added_tokens=(*added,),
+        added_tokens=added,
         stop_tokens=(renamed.get("eos_token", ""),),
-        remedies=_REMEDIES | _ON_INPUTS if config.flag("train_on_inputs", False) else _REMEDIES,
+        remedies=_REMEDIES | _ON_INPUTS if shared.train_on_inputs else _REMEDIES,
         loader=Loader(),
         data_settings=[_data_setting(entries, config.source if context.settings.trainer_command else None)],
     )
@@ -180,7 +181,7 @@ def _opener(entry: Config, shared: Shared, selections: list[Selection]) -> Encod
         entry.ignore("*")
         return partial(instructions.open_tokenized, shared.limits)
     if entry.get("type", "chat_template" if entry is shared.config else None) == "chat_template":
-        return chat.opener(entry, shared)
+        return chat.opener(entry, shared, selections)
     if shared.model.tokenizer.spells_chat:
         shared.config.estimate("tokenizer_use_mistral_common", "is followed only for type: chat_template")
     return instructions.opener(entry, shared)

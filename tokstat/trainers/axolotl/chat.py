@@ -12,6 +12,7 @@ from tokstat.formats.values import Record
 from tokstat.formats.writers import MessagesWriter, conversation_of
 from tokstat.render import RenderSetup, open_chat, open_template
 from tokstat.samples import Sample
+from tokstat.sources import Selection
 from tokstat.text import excerpt
 from tokstat.trainers.axolotl.limits import Limits
 from tokstat.trainers.axolotl.mistral import render_mistral, replies
@@ -48,11 +49,13 @@ class ChatOptions:
     thinking_key: str
     split_thinking: bool
     drop_system: bool
+    has_system_column: bool
+    """A record that lacks it then gets a system turn without a content."""
     rules: TurnRules
     limits: Limits
 
 
-def opener(entry: Config, shared: Shared) -> EncoderOpener:
+def opener(entry: Config, shared: Shared, selections: list[Selection]) -> EncoderOpener:
     config, templates = shared.config, shared.templates
     if entry is not config:
         name = entry.text("chat_template", "tokenizer_default")
@@ -74,8 +77,7 @@ def opener(entry: Config, shared: Shared) -> EncoderOpener:
         for token in config.texts("eot_tokens", [eos or ""])
         if token == eos or (token and token in source)
     ]
-    single = {*shared.tokens.values(), *shared.model.tokenizer.added_tokens, *config.texts("tokens", [])}
-    single.update(config.mapping("special_tokens").get("additional_special_tokens") or ())
+    single = {*shared.tokens.values(), *shared.model.tokenizer.added_tokens, *shared.added_tokens}
     split = [one for one in ends if one not in single and shared.model.tokenizer.open().count(one) > 1]
     if split and not mistral:
         raise config.error(
@@ -101,6 +103,7 @@ def opener(entry: Config, shared: Shared) -> EncoderOpener:
         entry.text("template_thinking_key", "reasoning_content"),
         entry.flag("split_thinking", False),
         entry.flag("drop_system_message", False),
+        "system" in shared.context.sure_columns(selections),
         rules,
         shared.limits,
     )
@@ -134,7 +137,7 @@ class _Reader:
     def __init__(self, options: ChatOptions) -> None:
         self._options = options
         self._unchanged = options.properties == {"role": "role", "content": "content"} and not (
-            options.split_thinking or options.drop_system
+            options.split_thinking or options.drop_system or options.has_system_column
         )
         self._renamed = {stored for stored, role in options.roles.items() if stored != role}
 
@@ -147,8 +150,8 @@ class _Reader:
         if as_it_is and are_plain(messages) and self._renamed.isdisjoint(map(ROLE, messages)):
             return Conversation(messages, "messages")
         turns = [self._turn(_without_nulls(message)) for message in messages]
-        if turns[0].get("role") != "system" and "system" in record:
-            turns.insert(0, {"role": "system", "content": record["system"]})
+        if turns[0].get("role") != "system" and (options.has_system_column or "system" in record):
+            turns.insert(0, {"role": "system", "content": record.get("system")})
         if options.drop_system and turns[0].get("role") == "system":
             del turns[0]
         conversation = as_stored(message_list(turns, options.column), "messages", self._tools(record))
@@ -184,7 +187,9 @@ class _Reader:
         return turn
 
     def _split_thinking(self, turn: Message) -> None:
-        if not isinstance(text := turn.get("content"), str):
+        if isinstance(text := turn.get("content"), list):  # axolotl looks for no tags within its parts.
+            return
+        if not isinstance(text, str):
             raise fatal("split_thinking is on, and a reply has no text")
         for opening, closing in _THINKING:
             if opening in text and closing in text:

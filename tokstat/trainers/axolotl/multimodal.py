@@ -67,10 +67,7 @@ def _open(options: _Options, setup: RenderSetup) -> Encoder:
         if images:
             _place(messages)["ref"] = _resized(read_item("image", images[0]), options.image_size)
         parts = [part for message in messages for part in message["content"] if part["type"] != "text"]
-        media = [part.get("ref") or read_item(part["type"], part.get("source")) for part in parts]
-        for part in parts:
-            part.pop("ref", None)
-            part.pop("source", None)
+        media = [part.pop("ref", None) or read_item(part["type"], part.pop("source", None)) for part in parts]
         several = images and len(images) > 1
         findings = (
             (Finding("dropped_content", "axolotl takes only the first of the images"),) if several else ()

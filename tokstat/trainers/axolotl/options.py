@@ -15,6 +15,7 @@ class Shared(NamedTuple):
     model: Model
     tokens: Mapping[str, str]
     """The tokenizer's named tokens, after `special_tokens`."""
+    added_tokens: tuple[str, ...]
     templates: Mapping[str, str]
     """The tokenizer's, after the top-level `chat_template`."""
     limits: Limits

@@ -63,8 +63,8 @@ def write_record(layout: DatasetFormat | None, sample: Sample, columns: Record) 
         turns = record["messages"] = record.pop("conversations")
         if "system_tag" not in tags and turns[0][tags["role_tag"]] == "system":
             record["system"] = turns.pop(0)[tags["content_tag"]]
-    for key in _EMPTY.keys() & names.keys() if layout else ():  # It stops at a mapped column that is absent.
-        record.setdefault(key, _EMPTY[key])
+    if layout:  # It stops at a mapped column that is absent.
+        record |= {key: empty for key, empty in _EMPTY.items() if key in names and key not in record}
     return {names.get(key, key): value for key, value in record.items() if value or key in names}
 
 

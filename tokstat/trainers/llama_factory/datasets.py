@@ -82,7 +82,9 @@ def _entry(config: Config, context: Context, name: str, ignored: str = "") -> Co
             )
         entries = parse_mapping(text, path)
     if not isinstance(entries.get(name), Mapping):
-        raise config.error("dataset", f"names {name!r}, which is not in {path}.{suggest(name, entries)}")
+        raise config.error(
+            "dataset", f"names {name!r}, which is not in {path}.{suggest(name, map(str, entries))}"
+        )
     entry = Config(entries[name], path, f"{name}.", config)
     entry.ignore(f"file_sha1 {ignored}")
     return entry
@@ -133,5 +135,5 @@ def _names(entry: Config, key: str, known: tuple[str, ...], defaults: dict[str, 
     """Once any name is given, those that are left out are unset."""
     if key not in entry:
         return defaults
-    given = Config(entry.mapping(key), entry.source, f"{entry.name(key)}.", entry)
+    given = entry.section(key)
     return {name: value for name in known if (value := given.text(name, None))}

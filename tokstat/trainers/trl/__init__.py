@@ -17,7 +17,7 @@ from tokstat.trainers.model import Model
 from tokstat.trainers.packing import Packing, best_fit_decreasing, split_then_best_fit, wrapped
 from tokstat.trainers.schedule import read_devices, read_schedule
 from tokstat.trainers.trl.command import read_command
-from tokstat.trainers.trl.datasets import data_settings, read_datasets
+from tokstat.trainers.trl.datasets import DatasetEntry, data_settings, read_datasets
 from tokstat.trainers.trl.devices import launched_by_trl
 from tokstat.trainers.trl.labels import Labels
 from tokstat.trainers.trl.options import TrlOptions
@@ -80,6 +80,8 @@ def build(config: Config, context: Context) -> Trainer:
         options, trainer = _online(config, model, options, trainer)
     elif command == "kto" and "chosen" in sample:
         trainer = replace(trainer, schedule=replace(trainer.schedule, rows_per_record=2))
+    if not options.generates:
+        options = replace(options, null_columns=_null_columns(context, entries, command))
     datasets = [
         Dataset(
             one.name,
@@ -90,6 +92,18 @@ def build(config: Config, context: Context) -> Trainer:
         for one in entries
     ]
     return replace(trainer, datasets=datasets, data_settings=data_settings(config, context, entries))
+
+
+def _null_columns(context: Context, entries: list[DatasetEntry], command: str) -> tuple[str, ...]:
+    """Those for which TRL tells a null from no column. Concatenating gives each entry the others' columns."""
+    own = ("labels", "completion_mask", "assistant_masks") if command == "sft" else ("prompt",)
+    found = {
+        name
+        for one in entries
+        for name in context.sure_columns(one.selections)
+        if one.columns is None or name in one.columns
+    }
+    return tuple(name for name in (*own, "chat_template_kwargs") if name in found)
 
 
 def _limit(config: Config, version: str) -> int | None:
@@ -149,12 +163,13 @@ def _sft(
     templates, notices = options.templates, tuple[str, ...]()
     if assistant_only := config.flag("assistant_only_loss", False):
         templates, notices = training_template(config, templates, options.release)
+    is_completed = "prompt" in sample and "completion" in sample
     options = replace(
         options,
         templates=templates,
         text_field=config.text("dataset_text_field", "text"),
         assistant_only=assistant_only,
-        completion_only=config.flag("completion_only_loss", "completion" in sample or not sample),
+        completion_only=config.flag("completion_only_loss", is_completed or not sample),
     )
     strategy, packing = config.choice("packing_strategy", _PACKERS, "bfd"), None
     if config.flag("packing", False):
@@ -187,7 +202,7 @@ def _sft(
         remedies[MIXED_SHAPES] = Remedy("repair", "Store each chat as a prompt and a completion.")
     elif not assistant_only:
         remedies[MIXED_SHAPES] = setting("Train only the replies of both.", assistant_only_loss=True)
-    if "completion" in sample and not options.completion_only:
+    if is_completed and not options.completion_only:
         remedies["loss_on_prompt"] = remedies["loss_on_prompt:strings"]
     elif options.completion_only:  # The prompts that are left lie inside the completion.
         remedies["loss_on_prompt:strings"] = Remedy("repair", "Move all but the last reply to the prompt.")

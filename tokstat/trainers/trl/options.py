@@ -18,6 +18,8 @@ class TrlOptions:
     vision: bool
     """The first record has an image column, so TRL leaves all to a collator that drops nothing."""
     columns: Sequence[str] | None = None
+    null_columns: tuple[str, ...] = ()
+    """The dataset has these columns, so a record that lacks one gets a null, which TRL does not skip."""
     keep_end: bool = False
 
     text_field: str = "text"

@@ -52,7 +52,12 @@ class TrlReader:
 
     def read(self, record: Any) -> Sample:
         record, columns = as_mapping(record), self._options.columns
-        return self._read(record if columns is None else {key: record.get(key) for key in columns})
+        if columns is not None:
+            record = {key: record.get(key) for key in columns}
+        for name in self._options.null_columns:
+            if name not in record:
+                record = {**record, name: None}
+        return self._read(record)
 
     def _sft(self, record: StoredRow) -> Sample:
         options, layout = self._options, layout_of(record)
@@ -114,7 +119,7 @@ class TrlReader:
             return Pair(*self._completed({}, prompt or chosen[:at], rests, "preference"))
         start = message_list(prompt, "prompt") if prompt else []
         wholes = [start + message_list(record[side], side) for side in _SIDES]
-        columns = {key: record.get(key) for key in ("tools", "chat_template_kwargs")}
+        columns = {key: record[key] for key in ("tools", "chat_template_kwargs") if key in record}
         sides = [self._render(self._chat(whole, "preference", columns), columns) for whole in wholes]
         for side in sides:
             side.completion_start = len(start) or len(_shared_start(*wholes)[0])
@@ -171,19 +176,21 @@ class TrlReader:
         if len(record) == 1 and "messages" in record and not self._options.processor:
             return as_stored(messages, shape)
         tools, images = decoded(record.get("tools"), "'tools'"), self._images(record)
-        arguments = record.get("chat_template_kwargs")
+        arguments = record.get("chat_template_kwargs", {})
         release, has_images = self._options.release, _has_images(record)
         if has_images and release < (1, 21):  # The collators pass no tools.
-            tools, arguments = None, None if "messages" in record else arguments
+            tools, arguments = None, {} if "messages" in record else arguments
         if release >= (1, 20):
             tools = tools or None
         keeps_texts = self._options.command == "rloo" and release < (1, 21) and not has_images
         if self._options.processor and not keeps_texts:
             messages = _as_parts(messages, len(images))
         conversation = as_stored(messages, shape, tools)
-        if arguments is not None and not isinstance(arguments, dict):
+        if arguments is None:
+            raise fatal("it has no 'chat_template_kwargs', and its dataset has that column. Store {} there")
+        if not isinstance(arguments, dict):
             raise fatal(f"'chat_template_kwargs' is {excerpt(repr(arguments))}, not an object")
-        conversation.template_args, conversation.media = arguments, images
+        conversation.template_args, conversation.media = arguments or None, images
         return conversation
 
     def _images(self, record: StoredRow) -> tuple[MediaRef, ...]:
