@@ -27,6 +27,7 @@ MASK, TRAINED = np.array([[1, 1, 1, 1], [1, 1, 1, 0]]), LABELS != N
 PACK = {"input_ids": [[5, 6, 7, 2, 8, 9, 2, 2, 2]], "labels": [[N, N, 7, 2, N, 9, 2, N, N]]}
 LAYOUTS = {
     "padded": [{"input_ids": IDS, "labels": LABELS, "attention_mask": MASK, "pixel_values": object()}],
+    "other ids": [{"input_ids": IDS, "labels": LABELS, "ids": [17, 18], "tokens": [["a"], ["b"]]}],
     "no mask": [{"input_ids": IDS, "labels": LABELS}],
     "zeros, no mask": [{"input_ids": IDS * MASK, "labels": LABELS}],
     "zeros and positions": [{"input_ids": IDS * MASK, "labels": LABELS, "position_ids": [[0, 1, 2, 3]]}],
@@ -237,6 +238,11 @@ def test_max_samples_ends_an_endless_stream():
         (["Hi"], "no token ids"),
         ([{"input_ids": [[0.5]]}], "not rows of whole numbers"),
         ([{"input_ids": IDS, "labels": LABELS[:, :3]}], "one for each token"),
+        ([{"input_ids": [[5, 6], [7]], "labels": [[5, 6]]}], "2 rows of ids, and its labels have fewer"),
+        ([{"input_ids": [[5, 6], None]}], "no token ids"),
+        ([{"tokens": [], "labels": []}], "the row is empty"),
+        ([{"prompt_ids": IDS[:1], "completion_ids": IDS}], "a prompt for each reply"),
+        ([{"prompt_ids": IDS[:0], "completion_ids": IDS[:0]}], "has no rows"),
     ],
 )
 def test_bad_input_is_refused(data, message):

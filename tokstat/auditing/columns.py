@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from operator import length_hint
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,8 @@ _ALIASES = {
     },
 }
 _IDS = re.compile(r"((chosen|completion)_)?(input_)?ids|input_ids_chosen|tokens")
+_VAGUE = {"ids", "tokens"}
+"""Beside a column such as `input_ids`, these hold something else, such as the examples' own ids."""
 
 
 def tables(batch: Any) -> Iterator[Columns]:
@@ -40,12 +43,16 @@ def tables(batch: Any) -> Iterator[Columns]:
         is_tuple = isinstance(batch, list) and batch and isinstance(batch[0], np.ndarray) and batch[0].ndim
         batch = _named(*batch) if is_tuple else {"input_ids": batch}
     given = {name: value for name, value in batch.items() if value is not None}
+    if not _VAGUE.isdisjoint(given) and any(map(_IDS.fullmatch, given.keys() - _VAGUE)):
+        given = {name: value for name, value in given.items() if name not in _VAGUE}
     if (ids := next((given[name] for name in given if _IDS.fullmatch(name)), None)) is None:
         raise TokstatError(
             f"a batch has no token ids: it has {excerpt(', '.join(batch), 200) or 'nothing'}. An audit needs "
             "input_ids. For records of text, use `tokstat analyze`."
         )
-    if isinstance(ids, list) and ids and hasattr(ids[0], "__len__") and len({*map(len, ids)}) > 1:
+    if isinstance(ids, list) and ids and hasattr(ids[0], "__len__") and len({*map(length_hint, ids)}) > 1:
+        if short := [name for name, value in given.items() if length_hint(value) < len(ids)]:
+            raise TokstatError(f"a batch has {len(ids)} rows of ids, and its {short[0]} have fewer.")
         for at in range(len(ids)):
             yield from tables({name: value[at] for name, value in given.items()})
         return
@@ -99,7 +106,7 @@ def _named(ids: Matrix, *others: Any) -> dict[str, Any]:
 
 def _are_shifted(ids: Matrix, labels: Matrix) -> bool:
     """Whether the labels are the ids of the next position. Padding may stand in the place of the last."""
-    if labels.shape != ids.shape:
+    if labels.shape != ids.shape or not ids.size:
         return False
     for own, targets in zip(*(one.reshape(-1, ids.shape[-1]) for one in (ids, labels)), strict=True):
         last = np.flatnonzero(targets != IGNORED).max(initial=0)

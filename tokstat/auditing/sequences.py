@@ -68,8 +68,11 @@ class Unbatcher:
         limit, mode = self._late_cut
         kept = slice(-limit, None) if limit and mode == "keep_end" else slice(limit)
         prompts, replies = (self._sequences(columns, one, whole_rows=True) for one in ("prompt_", part))
+        if len(prompts) != len(replies):
+            raise TokstatError("a batch does not have a prompt for each reply.")
         pairs = [*zip(prompts, replies, strict=True)]
-        width = min(max(len(prompt.ids) + len(reply.ids) for prompt, reply in pairs), limit or 1 << 62)
+        longest = max((len(prompt.ids) + len(reply.ids) for prompt, reply in pairs), default=0)
+        width = min(longest, limit or longest)
         for prompt, reply in pairs:
             ids = np.concatenate([prompt.ids, reply.ids])[kept]
             labels = np.concatenate([np.full(len(prompt.ids), IGNORED), reply.ids])[kept]
