@@ -3,6 +3,8 @@
 import json
 from dataclasses import replace
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
@@ -164,6 +166,19 @@ def test_surprises_are_findings(train, record, options, codes):
     # SmolLM2's own template has a default system prompt, which these formats lack.
     is_counted = not codes & {"trainer_skips", "trainer_stops"}
     assert {*train([record], **options).findings} == codes | ({"format_differs"} if is_counted else set())
+
+
+def test_a_mapped_column_that_no_record_has_is_refused(train):
+    """LLaMA-Factory's converters index each row by it, which raises KeyError."""
+    task, alpaca = {"instruction": "Add 1 and 2.", "output": "3"}, {"formatting": "alpaca"}
+    with pytest.raises(TokstatError, match=r"d\.columns takes `query` from the column 'input'"):
+        train([task], alpaca)
+    with pytest.raises(TokstatError, match="takes `tools` from the column 'functions'"):
+        train(entry={"columns": {"messages": "conversations", "tools": "functions"}})
+    assert all(train([task, task | {"input": "Now."}], alpaca).records)
+    pq.write_table(pa.Table.from_pylist([task | {"input": None}]), "data/d.parquet")
+    assert all(train(entry=alpaca | {"file_name": "d.parquet"}).records)
+    assert all(train([task], alpaca | {"columns": {"prompt": "instruction", "response": "output"}}).records)
 
 
 def test_a_path_replaces_the_data_and_needs_no_dataset_info(train, tmp_path):

@@ -2,6 +2,8 @@
 
 import json
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import tokstat
@@ -179,6 +181,22 @@ def test_the_environment_chooses_the_hub_and_the_devices(train, monkeypatch, tmp
     monkeypatch.setenv("NPROC_PER_NODE", "4")
     options = {"ENV": {"NPROC_PER_NODE": 2, "NNODES": 3}}
     assert [train(command=one, **options).report["trainer"]["devices"] for one in ("sft", None)] == [12, 6]
+
+
+def test_a_null_in_parquet_is_a_missing_value_as_in_json(train):
+    rows = [CHAT | {"rejected_response": "No."}, CHAT | {"rejected_response": None}]
+    pq.write_table(pa.Table.from_pylist(rows), "d.parquet")
+    expected = train(rows, command="sft").records
+    assert train(rows, command="sft", dataset="d.parquet").records == expected
+    assert expected[1] is None
+
+
+def test_a_column_cannot_take_the_name_of_another(train):
+    """`Dataset.map` then raises that the field exists twice."""
+    record = {"q": "Why?", "query": "How?", "response": "So."}
+    with pytest.raises(TokstatError, match="the name 'query', which another has"):
+        train([record], columns={"q": "query"})
+    assert all(train([record], columns={"q": "query", "query": "unused"}).records)
 
 
 def test_the_system_text_can_be_in_a_file(train, tmp_path):

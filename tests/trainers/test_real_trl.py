@@ -6,6 +6,8 @@ from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
+import pyarrow.json
+import pyarrow.parquet
 import pytest
 
 from tests.support import auto_tokenizer, chat, write_jsonl
@@ -172,7 +174,7 @@ CHAT, OTHER = chat("Hi", "Hello")["messages"], chat("Hi", "Go away")["messages"]
 PAIR = {"chosen": CHAT, "rejected": OTHER}
 
 
-@pytest.mark.parametrize("in_one_file", [True, False])
+@pytest.mark.parametrize("stored", ["one file", "two entries", "parquet"])
 @pytest.mark.parametrize(
     ("command", "lacking", "having"),
     [
@@ -183,12 +185,16 @@ PAIR = {"chosen": CHAT, "rejected": OTHER}
     ],
 )
 def test_a_column_that_only_other_records_have_stops_the_run(
-    with_bos, tmp_path, command, lacking, having, in_one_file
+    with_bos, tmp_path, command, lacking, having, stored
 ):
-    files = [[lacking, having]] if in_one_file else [[lacking], [having]]
+    files = [[lacking], [having]] if stored == "two entries" else [[lacking, having]]
     paths = [write_jsonl(tmp_path / f"{at}.jsonl", rows) for at, rows in enumerate(files)]
     datasets = [{"path": "json", "data_files": str(path)} for path in paths]
-    with pytest.raises((TypeError, ValueError), match=r"NoneType|specify either `text`"):
+    if stored == "parquet":
+        pyarrow.parquet.write_table(pyarrow.json.read_json(paths[0]), path := tmp_path / "rows.parquet")
+        datasets = [{"path": "parquet", "data_files": str(path)}]
+    # Where DPO stops depends on the order of a set.
+    with pytest.raises((TypeError, AttributeError, ValueError), match=r"NoneType|'endswith'|either `text`"):
         real_trainer(command, with_bos, datasets, {}, tmp_path)
     ours = run(trainer="trl", model=with_bos, datasets=datasets, command=command)
     assert [sides is None for sides in ours.records] == [True, False]

@@ -60,7 +60,8 @@ def test_records_that_the_config_does_not_take_are_among_the_rejected(tmp_path):
 
 def test_each_dataset_of_a_config_gets_an_output_in_its_own_shape(tmp_path):
     write_jsonl(tmp_path / "in.jsonl", [SHAREGPT])
-    (tmp_path / "other.json").write_text(json.dumps([alpaca := {"instruction": "Hi", "output": "Hello"}]))
+    alpaca = {"instruction": "Hi", "input": "", "output": "Hello"}
+    (tmp_path / "other.json").write_text(json.dumps([alpaca]))
     summary = tokstat.fit(None, output="out.jsonl", **llama_factory(tmp_path, "stored,other"))
     assert [one["output"] for one in summary["outputs"]] == ["out.stored.jsonl", "out.other.jsonl"]
     assert read_jsonl("out.other.jsonl") == [alpaca]

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from tokstat.backends.base import AUTO
@@ -38,6 +38,7 @@ class Context:
     ) -> None:
         self.settings, self._options, self._splits = settings, options, Splits(options)
         self._first_in_memory, self._rewrite = first_in_memory, rewrite
+        self._is_replaced: bool = getattr(settings, "per_dataset", False)
         self.given = given
         """The data that the user named, which replaces the config's: make one `Dataset` of all of it."""
         self.loaded: Model | None = None
@@ -124,28 +125,36 @@ class Context:
         return next((value for value in values if isinstance(value, Mapping)), {})
 
     def columns(self, selections: Sequence[Selection], whole_array: bool = True) -> list[str]:
-        """Those that `datasets` finds at the start of JSON, and fills with None where a record lacks them."""
+        """Those of a table, or of the start of JSON. `datasets` gives a record None for any that it lacks."""
         files = [source for one in selections for source in one.inputs]
         if self._rewrite or not files or files[0].kind == "pipe":
             return []
+        # Among several paths of the user's, what all records of the first have binds no other.
+        apart = self.given is not None and len(files) > 1
         found, records, size = Counter[str](), 0, 0
         for shard in plan(files[:1], self._options):
             if size >= START_BYTES and not (whole_array and is_array(shard.container)):
                 break
-            for _, batch in shard.batches():
+            for _, batch in shard.batches(raw=True):
+                if batch.raw and hasattr(table := batch.raw.records, "column_names"):
+                    return [name for name in table.column_names if not apart or table[name].null_count]
                 if not batch.container.startswith("json"):
                     return []
                 found.update(name for one in batch.values if type(one) is dict for name in one)
                 records += len(batch.values)
             size += shard.weight
-        # Among several paths of the user's, what all records of the first have binds no other.
-        apart = self.given is not None and len(files) > 1
         return [name for name, count in found.items() if not apart or count < records]
 
     def sure_columns(self, selections: Sequence[Selection]) -> list[str]:
         """The same without a pass over a JSON array, and none if --per-dataset brings other files."""
-        is_replaced = getattr(self.settings, "per_dataset", False)
-        return [] if is_replaced else self.columns(selections, whole_array=False)
+        return [] if self._is_replaced else self.columns(selections, whole_array=False)
+
+    def absent_columns(self, selections: Sequence[Selection], names: Iterable[str]) -> list[str]:
+        """Those of these that the data, as it is stored, has in no record."""
+        if self._is_replaced or self._rewrite or not (first := self.sample(selections)):
+            return []
+        found = self.columns(selections) if (lacking := [name for name in names if name not in first]) else []
+        return [name for name in lacking if name not in found]
 
     def size(self, selections: Sequence[Selection]) -> int:
         """Their records. It takes a pass over the data."""

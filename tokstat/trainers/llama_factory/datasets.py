@@ -13,6 +13,12 @@ from tokstat.trainers.llama_factory.records import COLUMN_NAMES, DEFAULT_COLUMNS
 from tokstat.trainers.new_files import DataSetting, new_file
 
 _LAYOUT = ("formatting", "ranking", "columns", "tags")
+_ALWAYS_READ = {
+    "alpaca": ("prompt", "query", "history", "system", "tools"),
+    "sharegpt": ("messages", "tools"),
+    "openai": ("messages",),
+}
+"""The columns that LLaMA-Factory looks up in every record, besides those of media. The main one is first."""
 _ELSEWHERE = {"ms_hub_url": "is on ModelScope", "om_hub_url": "is on Modelers", "script_url": "is a script"}
 
 
@@ -43,8 +49,24 @@ def read_sources(
             selections = context.draw(selections, drawn if most is None else min(drawn, most))
         elif most is not None:
             selections = context.head(selections, most)
-        sources.append((name, selections, _layout(entry, stage)))
+        layout = _layout(entry, stage)
+        _require_columns(entry, context, selections, layout)
+        sources.append((name, selections, layout))
     return sources
+
+
+def _require_columns(
+    entry: Config, context: Context, selections: list[Selection], layout: DatasetFormat
+) -> None:
+    """Data that lacks even the main column is in another shape, which the findings of its records tell."""
+    keys = [*_ALWAYS_READ[layout.formatting], "images", "videos", "audios"]
+    mapped = {layout.columns[key]: key for key in keys if key in layout.columns}
+    if (absent := context.absent_columns(selections, mapped)) and mapped[absent[0]] != keys[0]:
+        raise entry.error(
+            "columns",
+            f"takes `{mapped[absent[0]]}` from the column {absent[0]!r}, which the data does not have, so "
+            "LLaMA-Factory stops. List only the data's own columns under `columns`",
+        )
 
 
 def data_settings(config: Config, names: list[str]) -> list[DataSetting]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from tokstat.conversation import Message
 from tokstat.formats.values import Record
+from tokstat.trainers.base import fatal
 
 _MESSAGES = ("messages", "conversation", "conversations")
 _USUAL = {"images": "images image", "videos": "videos video", "audios": "audios audio"}
@@ -53,6 +54,8 @@ def standardize(record: Record, columns: ColumnMapping) -> tuple[Record, str]:
 @lru_cache(maxsize=256)
 def _standard_names(stored: tuple[str, ...], columns: ColumnMapping) -> tuple[tuple[str, ...] | None, str]:
     names = _rename(stored, dict(columns.renamed))
+    if taken := [name for name, count in Counter(names).items() if count > 1]:
+        raise fatal(f"`columns` gives a column the name {taken[0]!r}, which another has. Rename that one too")
     if any(name in names for name in _MESSAGES):
         shape, usual = "messages", _USUAL | {"messages": " ".join(_MESSAGES)}
     else:
