@@ -120,6 +120,27 @@ class Conversation(SideBase):
     """The schema that an OpenAI request asks the reply to follow."""
 
 
+def text_parts(*texts: str) -> list[dict[str, str]]:
+    return [{"type": "text", "text": text} for text in texts]
+
+
+def is_text_part(part: Any) -> bool:
+    return type(part) is dict and part.get("type") == "text" and isinstance(part.get("text"), str)
+
+
+def parts_of(content: str | list[Any]) -> list[Any]:
+    return text_parts(content) if isinstance(content, str) else content
+
+
+def is_same_turn(left: Message, right: Message) -> bool:
+    """Equality alone would miss arguments in another order, and 1.0 or true for 1."""
+    return left == right and (len(left) == 2 or _arguments(left) == _arguments(right))
+
+
+def _arguments(message: Message) -> str:
+    return repr([call.get("function", call).get("arguments") for call in message.get("tool_calls") or ()])
+
+
 def trains_on(message: Message) -> bool:
     """Whether the message is trained on: as its loss flag says, or else if it is the assistant's."""
     for key in filter(message.__contains__, LOSS_KEYS):

@@ -1,6 +1,6 @@
 """The kinds of sample that a record can be read as."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from tokstat.conversation import Conversation, Message, SideBase
@@ -61,6 +61,13 @@ class Passages:
 
 Sample = Side | Pair | Passages
 """The first of its `sides` has the record's shape and findings."""
+
+
+def with_sides(sample: Sample, sides: Iterable[Side]) -> Sample:
+    """A sample of the same kind."""
+    if isinstance(sample, Passages):
+        return Passages((*sides,))
+    return Pair(*sides) if isinstance(sample, Pair) else next(iter(sides))
 
 
 def kind_of_sample(sample: Sample) -> str:

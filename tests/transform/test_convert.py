@@ -128,6 +128,49 @@ def test_a_call_is_rendered_as_it_was_before(qwen3, assets, template):
     assert "north" in before and after == before
 
 
+def rendered(qwen3, path, messages):
+    return auto_tokenizer(qwen3).apply_chat_template(messages, chat_template=path.read_text(), tokenize=False)
+
+
+def two_parts(role, **keys):
+    return say(role, [{"type": "text", "text": f"The {role} "}, {"type": "text", "text": "speaks."}], **keys)
+
+
+@pytest.mark.parametrize("to", [None, "sharegpt"])
+@pytest.mark.parametrize("template", ["deepseekv4_1_flash", "gemma4", "gemma3", "mistral_v2", "glm5_1"])
+def test_text_parts_are_joined_as_the_template_joins_them(qwen3, assets, template, to):
+    path, messages = assets / "templates" / f"{template}.jinja", [two_parts("user"), two_parts("assistant")]
+    if template in ("deepseekv4_1_flash", "gemma4"):
+        messages[1:1] = [AGENT[1], two_parts("tool", tool_call_id=AGENT[1]["tool_calls"][0].get("id"))]
+    options = {"model": qwen3, "chat_template": str(path)}
+    (written,) = convert([{"messages": messages}], to=to, **options)[1]
+    if to:
+        (written,) = convert([written], **options)[1]
+    assert {type(one["content"]) for one in written["messages"]} == {str}
+    assert rendered(qwen3, path, written["messages"]) == rendered(qwen3, path, messages)
+
+
+def test_parts_with_markers_between_them_are_not_joined(qwen3, assets):
+    records = [{"messages": [two_parts("user"), HELLO]}, {"messages": [HI, HELLO]}]
+    summary, written = convert(
+        records, model=qwen3, chat_template=str(assets / "templates" / "inkling.jinja")
+    )
+    assert written == records[1:] and "markers between its text parts" in summary["rejections"][0]["message"]
+
+
+@pytest.mark.parametrize("other", [{"n": 1.0, "m": 2}, {"n": True, "m": 2}, {"m": 2, "n": 1}])
+@pytest.mark.parametrize("after", [[], AGENT[2:]])
+def test_the_sides_of_a_pair_may_differ_only_in_how_arguments_are_written(qwen3, other, after):
+    def side(arguments):
+        function = {"name": NAME, "arguments": arguments}
+        return [HI, say("assistant", "", tool_calls=[{"type": "function", "function": function}]), *after]
+
+    record, tokenizer = {"chosen": side({"n": 1, "m": 2}), "rejected": side(other)}, auto_tokenizer(qwen3)
+    (written,) = convert([record], model=qwen3)[1]
+    assert written["prompt"] == [HI] and stored_ids(tokenizer, written) == stored_ids(tokenizer, record)
+    assert tokstat.TokenCounter(qwen3).measure(record)["findings"] == ["undefined_tool"]
+
+
 @pytest.mark.parametrize(
     ("printed", "kind"),
     [
@@ -156,20 +199,28 @@ def pair_calling(chosen, rejected):
     return {"chosen": side(chosen, "Good"), "rejected": side(rejected, "Bad")}
 
 
+@pytest.mark.parametrize("trainer", [None, "trl"])
 @pytest.mark.parametrize(
-    ("rejected", "is_written"),
+    ("rejected", "is_same"),
     [({"a": 1, "b": 2}, True), ({"b": 2, "a": 1}, False), ({"a": 1.0, "b": 2}, False)],
 )
-def test_a_repair_must_not_move_the_end_of_a_pairs_prompt(qwen3, rejected, is_written):
-    """The prompt is what the sides share, and objects can be equal where their JSON texts differ."""
+def test_a_repair_must_not_move_the_end_of_a_pairs_prompt(qwen3, rejected, is_same, trainer):
+    """TRL's prompt is the turns that are equal, and objects can be equal where their JSON texts differ."""
     records = [pair_calling({"a": 1, "b": 2}, rejected), pair_calling({"a": "x"}, {"a": "x"})]
-    if not is_written:
+    options = {"trainer": trainer, "trainer_args": {"command": "dpo"}} if trainer else {}
+    if trainer and not is_same:
         with pytest.raises(tokstat.TokstatError, match="would change what is trained"):
-            fit_file(records, qwen3)
+            fit_file(records, qwen3, **options)
         return
-    written, tokenizer = fit_file(records, qwen3)[1][0], auto_tokenizer(qwen3)
-    assert written["chosen"][:3] == written["rejected"][:3] != records[0]["chosen"][:3]
+    written, tokenizer = fit_file(records, qwen3, **options)[1][0], auto_tokenizer(qwen3)
+    assert (written["chosen"][:3] == written["rejected"][:3]) == is_same
+    assert written["chosen"][:3] != records[0]["chosen"][:3]
     assert stored_ids(tokenizer, written) == stored_ids(tokenizer, records[0])
+    prompt = records[0]["chosen"][: 3 if is_same else 1]
+    cued = tokenizer.apply_chat_template(prompt, add_generation_prompt=True, return_dict=False)
+    assert {tokstat.TokenCounter(qwen3).measure(one)["prompt"] for one in (records[0], written)} == {
+        len(cued)
+    }
 
 
 def test_contents_become_parts_only_if_a_part_is_more_than_text(qwen3):

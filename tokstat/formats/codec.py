@@ -11,7 +11,7 @@ from tokstat.formats.media_writers import MediaForm
 from tokstat.formats.parser import Parser
 from tokstat.formats.values import Record
 from tokstat.formats.writers import WRITERS, RecordWriter
-from tokstat.samples import Pair, Sample
+from tokstat.samples import Sample, Side, with_sides
 
 
 class Codec(NamedTuple):
@@ -30,15 +30,16 @@ class Codec(NamedTuple):
 
 def with_messages(sample: Sample, change: Callable[[list[Message]], list[Message]]) -> Sample:
     """The sample with `change` applied to the list of messages of each side."""
-    if isinstance(sample, Pair):
-        return Pair(*(with_messages(side, change) for side in sample.sides))  # type: ignore[arg-type]
-    if not isinstance(sample, Conversation):
-        return sample
-    start, messages = sample.completion_start, sample.messages
-    if start:  # A change may merge or remove messages.
-        prompt = change(messages[:start])
-        return replace(sample, messages=prompt + change(messages[start:]), completion_start=len(prompt))
-    return replace(sample, messages=change(messages))
+
+    def changed(side: Side) -> Side:
+        if not isinstance(side, Conversation):
+            return side
+        if start := side.completion_start:  # A change may merge or remove messages.
+            prompt, completion = change(side.messages[:start]), change(side.messages[start:])
+            return replace(side, messages=prompt + completion, completion_start=len(prompt))
+        return replace(side, messages=change(side.messages))
+
+    return with_sides(sample, map(changed, sample.sides))
 
 
 def with_markers(sample: Sample) -> Sample:

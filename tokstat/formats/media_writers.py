@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from tokstat.conversation import MODALITIES, Conversation, MediaRef, Message
+from tokstat.conversation import MODALITIES, Conversation, MediaRef, Message, parts_of
 from tokstat.errors import RecordError
 from tokstat.formats.refs import decode_base64
 from tokstat.formats.values import Record
-from tokstat.samples import Pair, Sample
+from tokstat.samples import Sample, with_sides
 
 # Beside a path, `fps` and `num_frames` would say how to sample the video, and not what it holds.
 _SIZE_KEYS = {
@@ -51,7 +51,7 @@ class MediaForm(NamedTuple):
             media = (MediaRef(ref.kind, ref.source) if splits else ref for ref in refs)
             sides.append(replace(side, media=tuple(media)))
         rejected = {f"rejected_{key}": one for key, one in sizes[-1].items() if one != sizes[0].get(key)}
-        return Pair(*sides) if isinstance(sample, Pair) else sides[0], sizes[0] | rejected
+        return with_sides(sample, sides), sizes[0] | rejected
 
     def _stored(self, ref: MediaRef, holds_bytes: bool) -> MediaRef:
         kind, source = ref.kind, ref.source
@@ -73,10 +73,7 @@ class MediaForm(NamedTuple):
 def _with_places(side: Conversation) -> Conversation:
     """Items that nothing in the text stands for go to the start of the first request."""
     messages = [*side.messages]
-    parts = [
-        [{"type": "text", "text": content}] if isinstance(content := one["content"], str) else content
-        for one in messages
-    ]
+    parts = [parts_of(one["content"]) for one in messages]
     placed = {part["type"] for own in parts for part in own}
     added = [{"type": ref.kind} for ref in side.media if ref.kind not in placed]
     at = next((at for at, one in enumerate(messages) if one["role"] == "user"), None)
@@ -202,7 +199,7 @@ def with_sources(sample: Sample, stored: Any) -> Sample:
             ref if ref.source else replace(next(left[ref.kind]), options=ref.options) for ref in side.media
         )
         sides[at] = replace(side, media=tuple(refs))
-    return Pair(*sides) if isinstance(sample, Pair) else sides[0]
+    return with_sides(sample, sides)
 
 
 def _is_decoded(value: Any) -> bool:

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from tokstat.conversation import MODALITIES, Conversation, Message
+from tokstat.conversation import MODALITIES, Conversation, Message, is_same_turn
 from tokstat.errors import RecordError
 from tokstat.formats.assemble import add_cell_or_request, assemble, document, pair
 from tokstat.formats.cells import add_cell
@@ -96,7 +96,7 @@ def _assemble_pair(chosen: Conversation, rejected: Conversation, record: Record,
 def _shared_length(chosen: list[Message], rejected: list[Message]) -> int:
     """How many messages the sides begin with in common, leaving each at least one of its own."""
     length, limit = 0, min(len(chosen), len(rejected)) - 1
-    while length < limit and chosen[length] == rejected[length]:
+    while length < limit and is_same_turn(chosen[length], rejected[length]):
         length += 1
     if length < limit and chosen[length]["role"] in _OPENING_ROLES:
         # The prompts differ, as when each side has its own system prompt. No prompt is a completion.

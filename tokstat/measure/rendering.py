@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tokstat.backends import Backend
-from tokstat.conversation import Conversation
+from tokstat.conversation import Conversation, is_same_turn
 from tokstat.errors import RecordError
 from tokstat.findings import Finding
 from tokstat.measure.control_tokens import ControlTokens
@@ -142,11 +142,14 @@ def _enter(
             result.findings.setdefault(index, []).extend((*side.findings, *segments.findings))
     if type(sample) is Pair:
         result.rejected[index] = sequence
-        if _said(sample.chosen) == _said(sample.rejected):
+        if _are_identical(sample.chosen, sample.rejected):
             result.add_finding(index, Finding("identical_pair", "both sides are the same conversation"))
 
 
-def _said(side: Side) -> object:
-    if isinstance(side, Conversation):
-        return side.messages
-    return side.text if isinstance(side, Document) else side.ids
+def _are_identical(chosen: Side, rejected: Side) -> bool:
+    if isinstance(chosen, Conversation):
+        left, right = chosen.messages, messages_of(rejected)
+        return left == right and all(map(is_same_turn, left, right))
+    if isinstance(chosen, Document):
+        return isinstance(rejected, Document) and chosen.text == rejected.text
+    return isinstance(rejected, TokenIds) and chosen.ids == rejected.ids

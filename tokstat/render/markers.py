@@ -47,14 +47,14 @@ _FAMILIES = re.compile(
 )
 """How the chats of well-known models begin, after any BOS."""
 _EXCHANGES: list[Message] = [{"role": role, "content": "probe"} for role in ("user", "assistant") * 2]
-_CALL = {"id": "call12345", "type": "function", "function": {"name": "probe", "arguments": {}}}
+PROBE_CALL = {"id": "call12345", "type": "function", "function": {"name": "probe", "arguments": {}}}
 _PROBES: dict[str, list[Message]] = {
     "chat": _EXCHANGES,
     "system": [{"role": "system", "content": "probe"}, *_EXCHANGES[:2]],
     "tool": [
         _EXCHANGES[0],
-        {"role": "assistant", "content": "", "tool_calls": [_CALL]},
-        {"role": "tool", "content": "probe", "tool_call_id": _CALL["id"]},
+        {"role": "assistant", "content": "", "tool_calls": [PROBE_CALL]},
+        {"role": "tool", "content": "probe", "tool_call_id": PROBE_CALL["id"]},
         _EXCHANGES[1],
     ],
 }

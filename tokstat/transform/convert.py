@@ -19,7 +19,7 @@ from tokstat.measure.counter import TokenCounter
 from tokstat.measure.digest import digest
 from tokstat.measure.measurement import Measurement
 from tokstat.run.reading import Task
-from tokstat.samples import Document, Pair, Passages, Sample, TokenIds, messages_of
+from tokstat.samples import Document, Pair, Passages, Sample, TokenIds, messages_of, with_sides
 from tokstat.sources import Batch
 from tokstat.sources.sink import encode
 from tokstat.transform.law import differs, lacks_prompt, loss_in_conversion
@@ -27,6 +27,7 @@ from tokstat.transform.measured import records_of
 from tokstat.transform.media_paths import moved_values, with_images_read
 from tokstat.transform.records import WrittenBatch
 from tokstat.transform.repairs import MessageStyle, restructure, without_bos
+from tokstat.transform.text_parts import PartJoiner
 
 _NO_TEMPLATE = (
     "the first record's prompt is a string, so the trainer would not put this one in the chat template. "
@@ -123,14 +124,17 @@ class ShapeConverter:
         A record stays as it is stored if `is_alike` says so of it and its new form.
         """
         codec, parse = counter.encoder(task.dataset).codec, make_parser(self.format, self.fields)
+        joiner = PartJoiner(partial(_rendered, counter, codec, task))
         codec = codec._replace(write=WRITERS[self.to]) if self.to else codec
-        style = MessageStyle.probe(lambda sample: _rendered(counter, codec, sample, task), self.has_media)
+        style = MessageStyle.probe(partial(_rendered, counter, codec, task), self.has_media)
         values, folder = moved_values(values, task, self.target, parse)
         if not codec.media.paths:
             parse = partial(_with_files, parse, counter.recipe.model.media.root, folder)
         trainer = counter.recipe.trainer
         reads_labels = trainer.infers_labels or trainer.stage == "kto"
-        conversions = [self._start(stored, parse, codec, style, is_alike, reads_labels) for stored in values]
+        conversions = [
+            self._start(stored, parse, codec, style, joiner, is_alike, reads_labels) for stored in values
+        ]
         measured = self._read_back(counter, conversions, folder, task.dataset)
         bos, changed = counter.recipe.model.tokens.get("bos_token"), False
         for at, one in enumerate(conversions):
@@ -167,6 +171,7 @@ class ShapeConverter:
         parse: Parser,
         codec: Codec,
         style: MessageStyle,
+        joiner: PartJoiner,
         is_alike: Callable[[Any, Any], bool] | None,
         reads_labels: bool,
     ) -> Conversion:
@@ -189,6 +194,10 @@ class ShapeConverter:
             return Conversion(stored, RecordError(_UNREAD_LABEL), sample, is_final=True)
         if not (codec.is_templated or self.to or _is_strings(stored, sample)):
             return Conversion(stored, RecordError(_NO_TEMPLATE), sample, is_final=True)
+        try:
+            sample = joiner.join(sample)
+        except RecordError as error:
+            return Conversion(stored, error, sample, is_final=True)
         record = self._write(codec, style, sample, columns)
         if not (self.to or self.format or self.fields) and (
             (is_alike and is_alike(stored, record) and _reads(codec, stored))
@@ -246,11 +255,11 @@ def _is_strings(stored: Any, sample: Sample) -> bool:
     return {*map(type, _prompt_columns(stored))} == {str} and len(messages_of(sample.sides[0])) == 2
 
 
-def _rendered(counter: TokenCounter, codec: Codec, sample: Conversation, task: Task) -> str:
+def _rendered(counter: TokenCounter, codec: Codec, task: Task, sample: Conversation) -> str:
     """For a probe. A trainer of pairs or of labelled completions is shown it as one of those."""
-    start = replace(sample, completion_start=1)
-    request, reply = sample.messages
-    other = replace(start, messages=[request, reply | {"content": request["content"]}])
+    *prompt, reply = sample.messages
+    start = replace(sample, completion_start=len(prompt))
+    other = replace(start, messages=[*prompt, reply | {"content": prompt[0]["content"]}])
     records = []
     for one in (sample, Pair(start, other), replace(start, shape="kto")):
         with suppress(RecordError):
@@ -293,8 +302,7 @@ def _lacks_processor(counter: TokenCounter, codec: Codec, conversion: Conversion
 
 
 def _without_media(sample: Sample) -> Sample:
-    sides = [replace(side, media=()) for side in with_markers(sample).sides]
-    return Pair(*sides) if isinstance(sample, Pair) else sides[0]
+    return with_sides(sample, (replace(side, media=()) for side in with_markers(sample).sides))
 
 
 def _is_rendered(sample: Sample, counter: TokenCounter) -> bool:

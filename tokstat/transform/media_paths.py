@@ -14,7 +14,7 @@ from tokstat.measure.counter import TokenCounter
 from tokstat.measure.measurement import Measurement
 from tokstat.media.locate import Absent, locate
 from tokstat.run.reading import Task
-from tokstat.samples import Pair, Sample
+from tokstat.samples import Sample, with_sides
 from tokstat.sources import Batch
 from tokstat.sources.sink import to_json
 
@@ -69,7 +69,7 @@ def with_images_read(sample: Sample, root: str | None, folder: str | None) -> Sa
             raise RecordError(f"an image cannot be embedded: {describe(error)}", "media_error") from error
 
     sides = [replace(side, media=(*map(read, side.media),)) if side.media else side for side in sample.sides]
-    return Pair(*sides) if isinstance(sample, Pair) else sides[0]
+    return with_sides(sample, sides)
 
 
 def _with_moved_paths(stored: Any, folder: str | None, target: str, read: Parser) -> Any:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from tokstat.conversation import Conversation, Message
+from tokstat.conversation import Conversation, Message, parts_of
 from tokstat.formats.codec import in_call_order, with_messages
 from tokstat.formats.edits import text_of
 from tokstat.formats.writers import with_arguments
@@ -70,7 +70,7 @@ class MessageStyle(NamedTuple):
         if "tool_calls" in message:
             message = with_arguments(message, self.arguments_as_text)
         if self.text_parts and isinstance(message["content"], str):
-            message = message | {"content": [{"type": "text", "text": message["content"]}]}
+            message = message | {"content": parts_of(message["content"])}
         if "reasoning_content" in message and self.reasoning_key != "reasoning_content":
             names = {"reasoning_content": self.reasoning_key}
             message = {names.get(key, key): value for key, value in message.items()}
@@ -116,7 +116,7 @@ def _joined_turns(messages: list[Message]) -> list[Message]:
             if isinstance(first, str) and isinstance(second, str):
                 content: Any = "\n\n".join(filter(None, [first, second]))
             else:
-                content = [*_as_parts(first), *_as_parts("\n\n"), *_as_parts(second)]
+                content = [*parts_of(first), *parts_of("\n\n"), *parts_of(second)]
             joined[-1] = joined[-1] | message | {"content": content}
         else:
             joined.append(message)
@@ -134,10 +134,6 @@ def _can_join(first: Message, second: Message) -> bool:
         and first["role"] != "tool"
         and not rest[0].keys() & {*_REASONING_KEYS, "tool_calls"}
     )
-
-
-def _as_parts(content: Any) -> list[Any]:
-    return [{"type": "text", "text": content}] if isinstance(content, str) else [*content]
 
 
 def restructure(sample: Sample) -> tuple[Sample, list[str]]:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-from tokstat.conversation import MODALITIES, Conversation, Message
+from tokstat.conversation import MODALITIES, Conversation, Message, is_text_part, text_parts
 from tokstat.render.base import RenderSetup
 
 Probe = Callable[[list[Message], list[Any] | None], str]
@@ -30,14 +30,6 @@ PRINTED_PART = "'type': 'text'"
 _MOST_ROLES = 64
 
 
-def _parts(*texts: str) -> list[dict[str, str]]:
-    return [{"type": "text", "text": text} for text in texts]
-
-
-def _is_text_part(part: Any) -> bool:
-    return type(part) is dict and part.get("type") == "text" and isinstance(part.get("text"), str)
-
-
 def _without_nulls(message: Message) -> Message:
     return {key: value for key, value in message.items() if value is not None}
 
@@ -53,10 +45,10 @@ class Forms:
         self._for_openai, self._drops_nulls = setup.encoding is not None, setup.drops_nulls
         self._media: dict[str, bool] = {}
         self._parts_by_role: dict[str, bool] = {}
-        self.wants_parts = not self._takes_content(str) and self._takes_content(_parts)
+        self.wants_parts = not self._takes_content(str) and self._takes_content(text_parts)
 
     def content(self, text: str) -> Any:
-        return _parts(text) if self.wants_parts else text
+        return text_parts(text) if self.wants_parts else text
 
     def as_stored(self, conversation: Conversation) -> tuple[list[Message], Any]:
         """The messages and tools as `apply_chat_template` would pass them on."""
@@ -106,7 +98,7 @@ class Forms:
             changes.append("null values were removed")
         content, calls = message.get("content"), message.get("tool_calls")
         if not isinstance(content, str | None) and not (
-            type(content) is list and all(map(_is_text_part, content))
+            type(content) is list and all(map(is_text_part, content))
         ):
             changes.append("content parts were converted")
             return usual
@@ -125,16 +117,16 @@ class Forms:
     def _with_parts(self, message: Message, changes: list[str]) -> Message:
         if isinstance(content := message.get("content"), str) and self.wants_parts:
             changes.append("text was made a list of parts")
-            return message | {"content": _parts(content)}
+            return message | {"content": text_parts(content)}
         return self._with_media(message)
 
     def _with_media(self, message: Message) -> Message:
         """A media part that the template does not know becomes the processor's placeholder."""
         content = message.get("content")
-        if type(content) is not list or all(map(_is_text_part, content)):
+        if type(content) is not list or all(map(is_text_part, content)):
             return message
         if not all(
-            _is_text_part(part) or (type(part) is dict and part.get("type") in MODALITIES) for part in content
+            is_text_part(part) or (type(part) is dict and part.get("type") in MODALITIES) for part in content
         ):
             return message  # A trainer passes on whatever is stored.
         taken = [part["type"] == "text" or self._takes_media(part["type"]) for part in content]
@@ -143,7 +135,7 @@ class Forms:
         ):
             return message | {"content": self.content("".join(map(self._spell, content)))}
         parts = (
-            part if ok else _parts(self._spell(part))[0] for part, ok in zip(content, taken, strict=True)
+            part if ok else text_parts(self._spell(part))[0] for part, ok in zip(content, taken, strict=True)
         )
         return message | {"content": [*parts]}
 
@@ -183,7 +175,7 @@ class Forms:
         if role not in self._parts_by_role:
             ask, own = (
                 {"role": "user", "content": self.content(_ASK)},
-                {"role": role, "content": _parts(_ANSWER, _MORE)},
+                {"role": role, "content": text_parts(_ANSWER, _MORE)},
             )
             if role == "tool":
                 turns = [
@@ -201,7 +193,7 @@ class Forms:
     def _takes_media(self, kind: str) -> bool:
         """Whether the template itself turns such a part into the processor's placeholder."""
         if kind not in self._media:
-            text = self._probe([{"role": "user", "content": [{"type": kind}, *_parts(_ASK)]}], None)
+            text = self._probe([{"role": "user", "content": [{"type": kind}, *text_parts(_ASK)]}], None)
             pattern = self._placeholders.pattern
             self._media[kind] = bool(_shows(text, _ASK) and pattern and pattern.search(text))
         return self._media[kind]
