@@ -47,14 +47,18 @@ def leftovers(stored: Any, sample: Sample) -> dict[str, Any]:
     if type(stored) is not dict and not isinstance(stored, Mapping):
         stored = {} if stored is sample else {"messages": stored}
     left: dict[str, Any] = {}
-    messages = messages_of(sample.sides[0])
-    rejected = messages_of(sample.rejected) if type(sample) is Pair else None
+    if type(sample) is Conversation:
+        messages, rejected = sample.messages, None
+    elif type(sample) is Pair:
+        messages, rejected = messages_of(sample.chosen), messages_of(sample.rejected)
+    else:
+        messages, rejected = messages_of(sample.sides[0]), None
     for key, value in stored.items():
         if value is messages or value is None or (type(value) is str and not value):
             continue
-        name, adds_nothing = _column(key)
-        if adds_nothing in (_is_held, _is_reply) and _are_its_turns(value, messages, rejected):
+        if type(value) is list and key in _MAY_HOLD_TURNS and _are_its_turns(value, messages, rejected):
             continue
+        name, adds_nothing = _column(key)
         if adds_nothing(value, sample, stored) or not filled(value):
             continue
         if name in _WRAPPERS and isinstance(inner := loose_json(value), dict):
@@ -108,13 +112,12 @@ def _is_held(value: Any, sample: Sample, stored: StoredCells) -> bool:
     return not isinstance(sample, Passages) and _consists_of(value, texts, kept_keys)
 
 
-def _are_its_turns(value: Any, messages: list[Message], rejected: list[Message] | None) -> bool:
+def _are_its_turns(value: list[Any], messages: list[Message], rejected: list[Message] | None) -> bool:
     """The quick way for plain turns, which begin or end a side."""
-    if type(value) is not list:
-        return False
     if rejected is not None:
         size = len(value)
-        return value == messages[:size] or value == messages[-size:] or value == rejected[-size:]
+        side = rejected if value and rejected and value[-1] is rejected[-1] else messages
+        return value == side[-size:] or value == side[:size]
     try:
         for turn, message in zip(value, messages, strict=True):
             if len(turn) != 2 or turn["value"] is not message["content"]:
@@ -185,3 +188,4 @@ _TESTS: dict[str, ColumnTest] = {
     "labels": lambda value, sample, stored: isinstance(sample, TokenIds) and value is sample.labels,
     "fit_origin": lambda *_: True,
 }
+_MAY_HOLD_TURNS = frozenset(name for name, test in _TESTS.items() if test in (_is_held, _is_reply))

@@ -25,7 +25,6 @@ def preference(record: Record, layout: KeyLayout, key: str) -> Sample:
         return ms_swift(record, layout, key)
     else:
         chosen_key, rejected_key = column(record, CHOSEN_KEYS), column(record, REJECTED_KEYS)
-    keys = chosen_key, rejected_key
     good, bad = record[chosen_key], record[rejected_key]
 
     context = Conversation([], "preference")
@@ -47,7 +46,10 @@ def preference(record: Record, layout: KeyLayout, key: str) -> Sample:
     if head and head[-1]["role"] == "assistant" and head[-1:] == chosen.messages:
         _keep(context, len(head) - 1)  # The turns already end with the chosen answer.
     if not context.messages and _is_bare_text(chosen, good) and _is_bare_text(rejected, bad):
-        return pair(*(document(record[key], key, record, layout, "preference") for key in keys))
+        return pair(
+            document(record[chosen_key], chosen_key, record, layout, "preference"),
+            document(record[rejected_key], rejected_key, record, layout, "preference"),
+        )
     _add_prompt(context, chosen)
     _add_prompt(context, rejected)
     return _assemble_pair(chosen, rejected, record, layout)
@@ -83,14 +85,17 @@ def ms_swift(record: Record, layout: KeyLayout, key: str) -> Sample:
 def _assemble_pair(chosen: Conversation, rejected: Conversation, record: Record, layout: KeyLayout) -> Pair:
     has_tools = chosen.stored_tools is not None or rejected.stored_tools is not None
     if layout.has_extras or has_tools or chosen.media or rejected.media:
-        own_media = {f"{kind}s": own for kind in MODALITIES if filled(own := record.get(f"rejected_{kind}s"))}
         assemble(chosen, record, layout)
-        assemble(rejected, record | own_media, layout)
+        assemble(rejected, record | _rejected_media(record), layout)
     if chosen.completion_start is None or rejected.completion_start is None:
         chosen.completion_start = rejected.completion_start = _shared_length(
             chosen.messages, rejected.messages
         )
     return pair(chosen, rejected)
+
+
+def _rejected_media(record: Record) -> Record:
+    return {f"{kind}s": own for kind in MODALITIES if filled(own := record.get(f"rejected_{kind}s"))}
 
 
 def _shared_length(chosen: list[Message], rejected: list[Message]) -> int:

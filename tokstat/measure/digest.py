@@ -3,6 +3,7 @@
 import json
 from array import array
 from dataclasses import astuple
+from itertools import repeat
 from typing import Any
 
 import orjson
@@ -11,7 +12,7 @@ from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
 from tokstat.conversation import Conversation
 from tokstat.errors import RecordError
 from tokstat.formats import leftovers
-from tokstat.samples import Document, Sample, Side, TokenIds
+from tokstat.samples import Document, Pair, Sample, Side, TokenIds
 
 
 def _prompt_end(conversation: Conversation) -> int | None:
@@ -25,15 +26,18 @@ def _prompt_end(conversation: Conversation) -> int | None:
 
 
 def _content(side: Side, folder: str | None) -> Any:
-    # The same relative path means another file in another folder.
-    media = side.media and [
-        (astuple(item), folder if isinstance(item.source, str | tuple) else None) for item in side.media
-    ]
-    if not isinstance(side, Conversation):
-        return {"text": side.text, "media": media} if isinstance(side, Document) else [side.ids, side.labels]
-    if side.tools or side.template_args or side.response_format or media:
-        return [side.messages, side.tools, side.template_args, side.response_format, media]
-    return side.messages
+    if isinstance(side, Conversation):
+        if side.tools or side.template_args or side.response_format or side.media:
+            return [side.messages, side.tools, side.template_args, side.response_format, _media(side, folder)]
+        return side.messages
+    if isinstance(side, Document):
+        return {"text": side.text, "media": side.media and _media(side, folder)}
+    return [side.ids, side.labels]
+
+
+def _media(side: Side, folder: str | None) -> list[Any]:
+    """The same relative path means another file in another folder."""
+    return [(astuple(item), folder if isinstance(item.source, str | tuple) else None) for item in side.media]
 
 
 def _stand_in(value: Any) -> Any:
@@ -57,16 +61,21 @@ def _encoded(content: Any) -> tuple[bytes, bool]:
 
 def digest(sample: Sample, stored: Any, folder: str | None) -> tuple[int, bool]:
     """The fingerprint of the record `stored`, and whether its sample holds a lone surrogate."""
-    if type(sample) is TokenIds and type(sample.ids) is array and type(sample.labels) is array:
+    first: Side
+    if type(sample) is Conversation:
+        first, content = sample, _content(sample, folder)
+    elif type(sample) is Pair:
+        first = sample.chosen
+        content = {"chosen": _content(first, folder), "rejected": _content(sample.rejected, folder)}
+    elif type(sample) is TokenIds and type(sample.ids) is array and type(sample.labels) is array:
         return xxh3_64_intdigest(sample.ids + sample.labels), False  # Of an audit, so it has no other column.
-    sides, end = (sample,) if type(sample) is Conversation else sample.sides, None
-    if type(first := sides[0]) is Conversation and (first.completion_start or first.shape == "prompt-only"):
+    else:
+        first, content = sample.sides[0], {"sides": [*map(_content, sample.sides, repeat(folder))]}
+    end = None
+    if type(first) is Conversation and (first.completion_start or first.shape == "prompt-only"):
         end = _prompt_end(first)
     try:
-        if first is not sample:
-            data, broken = _encoded({type(sample).__name__: [_content(side, folder) for side in sides]})
-        else:
-            data, broken = _encoded(_content(first, folder))
+        data, broken = _encoded(content)
         if (columns := leftovers(stored, sample)) or end:
             # JSON has one spelling for both infinities.
             columns = {name: repr(one) if type(one) is float else one for name, one in columns.items()}

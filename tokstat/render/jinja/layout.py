@@ -1,7 +1,7 @@
 """From the pieces that a template wrote to segments."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cache, cached_property
 from itertools import filterfalse, pairwise
 from operator import itemgetter
@@ -103,28 +103,15 @@ class Layouts:
         if repeats and (layout := self._layouts.get(shape)):
             return layout.select(pieces + layout.constants), layout
         texts, codes, shown = self._segments(pieces, shape, marked)
-        lost = (
-            {message_of(code) for code in shown if code & LABEL_BITS == UNATTRIBUTED}
-            if origins.has_mixed
-            else ()
-        )
-        absent = [code for code in filterfalse(shown.__contains__, marked) if not code & EMPTY]
-        if lost:
-            absent = [code for code in absent if message_of(code) not in lost]
+        lost = _untraced_messages(shown) if origins.has_mixed else ()
+        absent = _absent(marked, shown, lost)
         if tools and not self._definitions.relabel(texts, codes):
             absent.insert(0, 0)
         layout = SegmentLayout(list, [], pack(codes), tuple(absent), bool(lost))
         if repeats:
             if len(self._layouts) > _MOST_LAYOUTS:
                 self._layouts.clear()
-            own = (at for at in range(len(pieces)) if type(shape[at]) is int and not shape[at] & EMPTY)
-            order = [
-                len(pieces) + at if code & LABEL_BITS == TEMPLATE else next(own)
-                for at, code in enumerate(codes)
-            ]
-            constants = [text if at >= len(pieces) else "" for at, text in zip(order, texts, strict=True)]
-            select = itemgetter(*order) if len(order) > 1 else itemgetter(slice(order[0], order[0] + 1))
-            self._layouts[shape] = layout._replace(select=select, constants=constants)
+            self._layouts[shape] = _reusable(layout, shape[: len(pieces)], texts, codes)
         return texts, layout
 
     def _segments(
@@ -210,6 +197,27 @@ class Layouts:
             texts.append(text[start:end])
             codes.append(code | TEMPLATE | inside)
         return texts, codes, inside
+
+
+def _untraced_messages(shown: set[int]) -> set[int]:
+    return {message_of(code) for code in shown if code & LABEL_BITS == UNATTRIBUTED}
+
+
+def _absent(marked: list[int], shown: set[int], untraced: Collection[int]) -> list[int]:
+    """The codes of what was never written. Of an untraced message that cannot be known."""
+    unseen = filterfalse(shown.__contains__, marked)
+    return [code for code in unseen if not (code & EMPTY or (untraced and message_of(code) in untraced))]
+
+
+def _reusable(
+    layout: SegmentLayout, shape: tuple[Any, ...], texts: list[str], codes: list[int]
+) -> SegmentLayout:
+    """The layout for any pieces of this shape, with the template's own texts as its constants."""
+    own = (at for at, code in enumerate(shape) if type(code) is int and not code & EMPTY)
+    order = [len(shape) + at if code & LABEL_BITS == TEMPLATE else next(own) for at, code in enumerate(codes)]
+    constants = [text if at >= len(shape) else "" for at, text in zip(order, texts, strict=True)]
+    select = itemgetter(*order) if len(order) > 1 else itemgetter(slice(order[0], order[0] + 1))
+    return layout._replace(select=select, constants=constants)
 
 
 def _replies(marked: list[int], after: int, before: int) -> tuple[int, ...]:

@@ -20,7 +20,8 @@ class JinjaRenderer(Renderer):
         self._one_source = self._sources.keys() == {"default"}
 
     def render(self, conversation: Conversation) -> Segments:
-        setup, template = self.setup, self._template(conversation)
+        setup, is_usual = self.setup, self._one_source and not conversation.template_args
+        template = (is_usual and self._templates.get("default")) or self._template(conversation)
         if template is None and not setup.chat_ids:
             raise RecordError("the model has no chat template for such a record", "template_error")
         if template:
@@ -42,10 +43,7 @@ class JinjaRenderer(Renderer):
         return segments
 
     def _template(self, conversation: Conversation) -> ChatTemplate | None:
-        use, arguments = (
-            "default" if self._one_source else self._use(conversation),
-            conversation.template_args,
-        )
+        use, arguments = self._use(conversation), conversation.template_args
         key = (use, repr(arguments)) if arguments else use
         template = self._templates.get(key)
         if template is None and use in self._sources:

@@ -143,15 +143,10 @@ class ChatTemplate:
         except Exception as error:
             raise RecordError(f"the template raised: {describe(error, 200)}", "template_error") from error
         texts, layout = arranged
-        findings = (
-            (
-                *_notes(
-                    given, layout.absent, layout.unattributed, self._lost_lists(given, tools, layout.absent)
-                ),
-            )
-            if layout.absent or layout.unattributed
-            else ()
-        )
+        findings: tuple[Finding, ...] = ()
+        if layout.absent or layout.unattributed:
+            lists = self._lost_lists(given, tools, layout.absent)
+            findings += (*_notes(given, layout.absent, layout.unattributed, lists),)
         if self._cue and given and given[-1].get("role") == "assistant":
             findings += self._cue.check("".join(texts))
         return Segments(texts, layout.codes, None, findings, False, self._tagged)
