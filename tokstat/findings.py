@@ -1,7 +1,7 @@
 """Every finding that tokstat can report. The codes are stable; docs/findings.md lists them."""
 
 import json
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
 Severity = Literal["error", "warning", "info"]
@@ -420,15 +420,6 @@ def remedy_for(key: str, usual: Remedy) -> Remedy:
     """`key` is `CODE:CAUSE`."""
     cause = key.partition(":")[2]
     return Remedy(*json.loads(cause)) if cause.startswith("[") else CAUSES.get(key, usual)
-
-
-_STOPS_NOT_JUDGED = "Whether the model will stop was not judged"
-"""How a notice begins that is made before any record is read. A shard's report stores only its text."""
-
-
-def standing_notices(notices: Iterable[str], found: Container[str]) -> list[str]:
-    """Without those that the codes `found` disprove. A reply that ends in ordinary text stops at no token."""
-    return [one for one in notices if not ("never_stops" in found and one.startswith(_STOPS_NOT_JUDGED))]
 
 
 TRAINER_LOSSES = {"trainer_drops": "drops", "trainer_cuts": "cuts"}

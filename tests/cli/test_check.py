@@ -158,7 +158,7 @@ def test_a_reply_that_ends_in_ordinary_text_is_judged(tmp_path, qwen3, assets):
         invoke("analyze", data, *model, "--shard", f"{at}/2", "-o", shard)
     for line in (("check", data, *model), ("expand", data, *model), ("merge", *shards)):
         shown = invoke(*line, "--json").stdout
-        assert "ends in ordinary text" in shown and "not judged" not in shown
+        assert "ends in ordinary text" in shown and "Any control token that ends a reply" in shown
 
 
 def test_the_text_gives_limit_measure_and_places(data):

@@ -185,7 +185,7 @@ def test_stop_tokens_are_read_or_said_to_be_unknown(model_of, tmp_path, listing)
     file.rename(folder / (listing or "unused.json"))
     report = tokstat.analyze([chat("Why?", "Frost.")], model=folder)
     assert [one["code"] for one in report["findings"]] == ["never_stops"] * bool(listing)
-    assert any("was not judged" in notice for notice in report["notices"]) == (not listing)
+    assert any("was taken to stop the model" in notice for notice in report["notices"]) == (not listing)
 
 
 def test_one_setting_that_mends_two_faults_is_one_finding(model_of):

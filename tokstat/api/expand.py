@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tokstat.errors import RecordError, TokstatError
-from tokstat.findings import FLAG, KINDS, standing_notices
+from tokstat.findings import FLAG, KINDS
 from tokstat.formats import absent_fields
 from tokstat.measure.counter import TokenCounter, open_counter
 from tokstat.measure.loaded_values import mark_changed
@@ -245,7 +245,6 @@ def _describe(
         for name, path in absent_fields([record], settings.fields).items()
     ]
     view = inspect(measured, side, run.recipe, counter.backend, run.notices + absent, *settings.limits)
-    view["notices"] = standing_notices(view["notices"], [one["code"] for one in view["findings"]])
     if settings.budgets:
         mark_budget(view, *settings.budgets)
     return view

@@ -86,8 +86,8 @@ def _unknown_stops(model: Model, trainer: Trainer) -> list[str]:
     if any(token and token in source for token in (eos, "eos_token", *trainer.stop_tokens)):
         return []
     notice = (
-        f"Whether the model will stop was not judged: the chat template never writes its EOS, {eos}, "
-        "and no generation_config.json or config.json lists its stop tokens."
+        "Any control token that ends a reply was taken to stop the model: the chat template never writes "
+        f"its EOS, {eos}, and no generation_config.json or config.json lists its stop tokens."
     )
     return [NoticeAbout(notice, CONVERSATION)]
 

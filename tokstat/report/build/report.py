@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import Any, cast
 
 from tokstat.conversation import MODALITIES
-from tokstat.findings import KINDS, Remedy, remedy_for, standing_notices
+from tokstat.findings import KINDS, Remedy, remedy_for
 from tokstat.notices import CONVERSATION, relevant
 from tokstat.report.build.lengths import breakdown_by_length, curves_to_store
 from tokstat.report.build.media_limits import judge_media_limits
@@ -122,7 +122,7 @@ def build(analysis: Analysis) -> ReportData:
         ],
         "groups": _groups(summary, row_limits),
         "findings": _findings(settled, names, faults),
-        "notices": standing_notices(relevant(about["notices"], present), settled.named("finding"))
+        "notices": relevant(about["notices"], present)
         + (trainer.notices() if trainer and not provenance["shard"] else []),
         "histogram": {"lengths": positions, "counts": counts},
         "loss_curves": curves_to_store(summary),
