@@ -208,6 +208,13 @@ def test_a_completion_without_a_prompt_does_not_turn_the_mask_on(with_bos, tmp_p
     assert our_rows(ours) == [*real_rows("sft", real)]
 
 
+def test_messages_beside_a_later_text_are_not_read(with_bos, tmp_path):
+    rows = [{"text": "Frost."}, {"text": "Thaw.", "messages": CHAT}]
+    datasets = [{"path": "json", "data_files": str(write_jsonl(tmp_path / "texts.jsonl", rows))}]
+    real, ours = both("sft", with_bos, datasets, {}, tmp_path)
+    assert our_rows(ours) == [*real_rows("sft", real)]
+
+
 RELEASES = [TRAINER.version, *TRAINER.other_versions]
 
 

@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 import tokstat
-from tests.support import SMOL, read_jsonl, write_jsonl
+from tests.support import SMOL, chat, read_jsonl, write_jsonl
 from tests.transform.test_law import generate
 
 pytest.importorskip("trl", reason="needs torch and TRL")
@@ -61,3 +61,25 @@ def test_a_mixture_of_prompts_and_completions_trains_no_prompt(tmp_path, trainer
     shares = {write_jsonl(tmp_path / f"{at}.jsonl", records[at::2]): 0.5 for at in (0, 1)}
     tokstat.mix(shares, model=SMOL, trainer=trainer, budget=6, by="samples", output=tmp_path / "mix.jsonl")
     assert sorted(loaded(tmp_path / "mix.jsonl", SMOL, {})) == sorted(loaded(whole, SMOL, {}))
+
+
+@pytest.mark.parametrize("command", ["convert", "mix"])
+def test_template_arguments_of_only_some_records(tmp_path, command):
+    """TRL stops at the null that a record without them would get."""
+    template = tmp_path / "mood.jinja"
+    template.write_text("{{ mood | default('calm') }}{% for m in messages %} {{ m.content }}{% endfor %}")
+    settings = {"chat_template_path": str(template)}
+    records = [chat("Why?", "Frost."), chat("How?", "Thaw.") | {"chat_template_kwargs": {"mood": "grim"}}]
+    paths = [write_jsonl(tmp_path / f"{at}.jsonl", [record]) for at, record in enumerate(records)]
+    options = {"model": SMOL, "trainer": "trl", "trainer_args": settings}
+
+    def write(output):
+        if command == "convert":
+            return tokstat.convert(paths, output=output, **options)
+        return tokstat.mix(dict.fromkeys(paths, 0.5), budget=2, by="samples", output=output, **options)
+
+    assert any("got an empty one" in note for note in write(tmp_path / "out.jsonl")["notes"])
+    apart = [row for path in paths for row in loaded(path, SMOL, settings)]
+    assert sorted(loaded(tmp_path / "out.jsonl", SMOL, settings)) == sorted(apart)
+    with pytest.raises(tokstat.TokstatError, match=r"only some records have .* Name a \.jsonl file"):
+        write(tmp_path / "out.parquet")

@@ -57,6 +57,8 @@ class LoadRules(NamedTuple):
     """The records keep their order, so a file that loads only with a late record at its front is refused."""
     misread: Callable[[list[Any]], str | None] | None = None
     """Says how the trainer's loader would change these rows of a CSV file, which is then refused."""
+    objects: tuple[str, ...] = ()
+    """If some records have one of these columns, the others get an empty object there, and not a null."""
 
 
 class _Place(NamedTuple):
@@ -95,6 +97,8 @@ class LoadableSink(Sink):
         self._spool = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
         self._types: ColumnTypes[_Place] = {}
         self._count = self._size = 0
+        self._lacking: set[str] = set()
+        """Those of the rules' `objects` that some record does not have."""
 
     def write_records(self, records: Iterable[Any]) -> None:
         chunk: list[Any] = []
@@ -134,6 +138,7 @@ class LoadableSink(Sink):
             if self._rules.misread and (cause := self._rules.misread(rows)):
                 raise Damage(cause, "Name a .jsonl or .parquet file.")
             rows = [{name: _as_read_from_csv(value) for name, value in row.items()} for row in rows]
+        self._lacking.update(name for name in self._rules.objects for row in rows if row.get(name) is None)
         starts = [*accumulate(sizes, initial=self._size)]
         found = column_types(rows, storable=True)
         add_types(self._types, found, lambda at: _Place(self._count + at, starts[at], sizes[at]))
@@ -151,6 +156,7 @@ class LoadableSink(Sink):
     def finish(self) -> None:
         if self._container not in _DELIMITED:
             self._repair()
+            self._fill_objects()
             self._refuse_types()
         moved = self._to_move()
         if moved:
@@ -187,6 +193,22 @@ class LoadableSink(Sink):
             for chunk in _chunks(unrepaired):
                 self.write_records(self._repaired(chunk, changes, read))
         self.notes += (repair_note(place, changes[place]) for place in read)
+
+    def _fill_objects(self) -> None:
+        for name in [name for name in self._lacking if ValueType.OBJECT in self._types.get((name,), ())]:
+            if self._container not in JSON:  # A table would give an empty object the others' keys.
+                cause = f"only some records have {name!r}, and the trainer stops at those that do not"
+                raise Damage(cause, "Name a .jsonl file, in which they get an empty object.")
+            with self._spool as unfilled:
+                self._restart()
+                for chunk in _chunks(unfilled):
+                    for at, row in enumerate(self._rows(chunk)):
+                        if row.get(name) is None:
+                            chunk[at] = encode(row | {name: {}})
+                    self.write_records(chunk)
+            self.notes.append(
+                f"Records without {name!r} got an empty one, since the trainer stops at a null."
+            )
 
     def _repaired(
         self, chunk: list[Any], changes: dict[Keys, Callable[[Any], Any]], read: list[Keys]

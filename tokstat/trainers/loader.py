@@ -52,6 +52,8 @@ class Loader:
     """Values that have no common type are kept as JSON. datasets 4.0 refuses them."""
     concatenates: Sequence[Sequence[str] | None] = ()
     """If it concatenates its datasets as they were loaded, the columns that it keeps of each, or None."""
+    objects: tuple[str, ...] = ()
+    """The columns of objects at whose null the trainer stops. An empty object does for a record without."""
 
     def changes(self, records: list[Any], container: str) -> Iterator[Change]:
         is_table = container.startswith(("csv", "tsv"))

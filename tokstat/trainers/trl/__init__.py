@@ -69,7 +69,10 @@ def build(config: Config, context: Context) -> Trainer:
         splits_first=True,
         remedies=_REMEDIES,
         generates=options.generates or command == "reward",
-        loader=Loader(concatenates=[one.columns for one in entries]),
+        loader=Loader(
+            concatenates=[one.columns for one in entries],
+            objects=() if options.generates else ("chat_template_kwargs",),
+        ),
     )
     if command in ("sft", "dpo"):
         keep = config.choice("truncation_mode", ("keep_start", "keep_end"), "keep_start")

@@ -61,6 +61,8 @@ class TrlReader:
 
     def _sft(self, record: StoredRow) -> Sample:
         options, layout = self._options, layout_of(record)
+        if options.layout == "text" and options.text_field in record and "messages" in record:
+            layout = layout_of({**record, "messages": None})  # TRL removes that column from texts.
         if layout != (options.layout or layout):
             if layout == "text" and record.get(options.text_field) is None:
                 layout = f"no list of messages and no prompt (its columns are {excerpt(', '.join(record))})"
