@@ -1,16 +1,18 @@
 """The public functions: their examples, their arguments, and that each gives what its command prints."""
 
 import doctest
+import glob
 import inspect
 import json
 import shutil
 from pathlib import Path
 
+import orjson
 import pyarrow.parquet as pq
 import pytest
 
 import tokstat
-from tests.support import SAMPLES, invoke
+from tests.support import SAMPLES, chat, invoke, write_jsonl
 
 DATA = "sample_data/chat.jsonl"
 CALLABLE = [name for name in tokstat.__all__ if not name.startswith("_") and not name.endswith("Error")]
@@ -137,3 +139,16 @@ def test_a_table_is_never_silently_short():
 def test_a_report_in_a_notebook():
     shown = tokstat.analyze([{"text": "abcd" * 1234, "kind": "<b>x"}], group_by="kind")._repr_html_()
     assert "1,234 tokens" in shown and "&lt;b&gt;x" in shown and "<b>" not in shown
+
+
+def test_paths_can_come_from_an_iterator(tmp_path):
+    for name in ("a", "b"):
+        write_jsonl(tmp_path / f"{name}.jsonl", [chat("Why?", name)])
+    assert tokstat.analyze(glob.iglob(str(tmp_path / "*.jsonl")), tokenizer="simple")["total_samples"] == 2
+
+
+def test_a_setting_that_json_cannot_hold_is_saved_as_text(tmp_path):
+    arguments = {"heat": float("nan")}
+    tokstat.analyze([chat("Why?", "Frost.")], template_args=arguments, output=tmp_path / "report.json")
+    saved = orjson.loads((tmp_path / "report.json").read_bytes())
+    assert saved["provenance"]["settings"]["template_args"] == {"heat": "NaN"}

@@ -18,6 +18,8 @@ from tokstat.errors import TokstatError, describe
 from tokstat.text import suggest
 
 DEFAULT_ENCODING = "cl100k_base"
+_KNOWN_BY_FILE = ("cl100k_base", "o200k_base")
+"""A ranks file has no split pattern, so only these are exact when read from one."""
 DOWNLOAD_SECONDS = 120
 _NEWER_MODEL = re.compile(r"(ft:)?(gpt-[6-9](\.\d+)?|computer-use)(-|$)")
 _SCHEMES = {"cl100k_base": "gpt4", "o200k_base": "o200k", "o200k_harmony": "o200k"}
@@ -63,7 +65,7 @@ def resolve(request: Request) -> Resolved:
     name = file.stem if file else _encoding_name(model)
     if assumed := name is None and bool(_NEWER_MODEL.match(model)):
         name = "o200k_base"
-    if file and name not in ("cl100k_base", "o200k_base"):  # A ranks file has no split pattern.
+    if file and name not in _KNOWN_BY_FILE:
         name = DEFAULT_ENCODING
     if name is None:
         import tiktoken.model
@@ -175,9 +177,10 @@ def _download(name: str) -> Any:
     if outcome and not isinstance(outcome[0], Exception):
         return outcome[0]
     cause = describe(outcome[0], 120) if outcome else f"no answer in {DOWNLOAD_SECONDS} s"
+    from_file = f", or pass --model {name}.tiktoken" * (name in _KNOWN_BY_FILE)
     raise TokstatError(
         f"cannot download the encoding {name} ({cause}). If this machine is offline, point "
-        f"TIKTOKEN_CACHE_DIR at a copy of tiktoken's cache, or pass --model {name}.tiktoken."
+        f"TIKTOKEN_CACHE_DIR at a copy of tiktoken's cache{from_file}."
     )
 
 

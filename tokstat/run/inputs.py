@@ -30,9 +30,9 @@ def classify(data: Any) -> tuple[list[str | os.PathLike[str]], dict[str, Any]]:
         return [data], {}
     if frames := {"<records>": data} if is_frame(data) else splits(data):
         return [], frames
-    if isinstance(data, Iterator):  # Paths, as from `Path.glob`, are listed. Records stay lazy.
+    if isinstance(data, Iterator):  # Paths, as from `glob.iglob`, are listed. Records stay lazy.
         first = list(islice(data, 1))
-        data = [*first, *data] if first and isinstance(first[0], os.PathLike) else chain(first, data)
+        data = [*first, *data] if any(map(_is_path, first)) else chain(first, data)
     if isinstance(data, list | tuple) and data and all(isinstance(item, str | os.PathLike) for item in data):
         return list(data), {}
     if isinstance(data, Mapping | bytes) or not isinstance(data, Iterable):
@@ -42,6 +42,10 @@ def classify(data: Any) -> tuple[list[str | os.PathLike[str]], dict[str, Any]]:
     if hasattr(data, "columns") and hasattr(data, "dtypes"):
         raise TokstatError("that kind of data frame is not known. Convert it to pandas, Polars or Arrow.")
     return [], {"<records>": data}
+
+
+def _is_path(item: Any) -> bool:
+    return isinstance(item, os.PathLike) or (isinstance(item, str) and os.path.exists(item))
 
 
 def classify_evaluation(given: Iterable[Any]) -> tuple[list[str | os.PathLike[str]], dict[str, Any]]:

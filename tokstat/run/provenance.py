@@ -48,5 +48,5 @@ def recorded_settings(provenance: dict[str, Any]) -> dict[str, Any]:
 def _recorded(settings: Settings, overrides: dict[str, Any]) -> dict[str, Any]:
     options = Settings.affecting(Affects.COUNTS, Affects.REPORT)
     values = {one.name: getattr(settings, one.name) for one in options} | overrides
-    plain: dict[str, Any] = json.loads(json.dumps(values, default=str))
+    plain: dict[str, Any] = json.loads(json.dumps(values, default=str), parse_constant=str)
     return plain
