@@ -22,7 +22,7 @@ from tokstat.run.reading import Task
 from tokstat.samples import Document, Pair, Passages, Sample, TokenIds, messages_of, with_sides
 from tokstat.sources import Batch
 from tokstat.sources.sink import encode
-from tokstat.transform.law import differs, lacks_prompt, loss_in_conversion
+from tokstat.transform.law import differs, lacks_prompt, loss_in_conversion, reads_as
 from tokstat.transform.measured import records_of
 from tokstat.transform.media_paths import moved_values, with_images_read
 from tokstat.transform.records import WrittenBatch
@@ -286,10 +286,7 @@ def _reads_any(codec: Codec, stored: Any, columns: Record, usual: Sample) -> boo
         return False
     if not isinstance(stored, Mapping) or not differs(usual, sample):
         return False
-    try:
-        return differs(sample, codec.read({key: one for key, one in stored.items() if key not in columns}))
-    except RecordError:
-        return True
+    return not reads_as(sample, {key: one for key, one in stored.items() if key not in columns}, codec.read)
 
 
 def _lacks_processor(counter: TokenCounter, codec: Codec, conversion: Conversion) -> bool:

@@ -9,6 +9,8 @@ from contextlib import suppress
 from typing import Any
 
 from tokstat.conversation import LOSS_KEYS, Conversation, Message, trains_on
+from tokstat.errors import RecordError
+from tokstat.formats import Parser
 from tokstat.formats.edits import MARKER, text_of
 from tokstat.measure.counter import TokenCounter
 from tokstat.measure.measurement import Measurement
@@ -21,6 +23,13 @@ from tokstat.transform.measured import MeasuredRecord
 def differs(meant: Sample, read: Sample) -> bool:
     """For a record that was changed in its own shape, and so must read exactly as it was meant to."""
     return [*map(_content, meant.sides)] != [*map(_content, read.sides)]
+
+
+def reads_as(meant: Sample, record: Any, read: Parser) -> bool:
+    try:
+        return not differs(meant, read(record))
+    except RecordError:
+        return False
 
 
 def _content(side: Side) -> object:

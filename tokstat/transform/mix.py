@@ -21,7 +21,7 @@ from tokstat.samples import Sample, kind_of_sample, messages_of
 from tokstat.sources import Batch
 from tokstat.sources.sink import encode
 from tokstat.transform.convert import ShapeConverter
-from tokstat.transform.law import differs
+from tokstat.transform.law import reads_as
 from tokstat.transform.media_paths import measure_moved
 
 _SHAPING = frozenset(
@@ -110,11 +110,7 @@ def _with_source(record: Any, sample: Sample, source: str, read: Parser) -> dict
     named = {**record, "source": source}
     if record.get("source") is None:
         return named
-    try:
-        is_read = differs(sample, read(named))
-    except RecordError:
-        is_read = True
-    if is_read:  # It is the text to translate, for example.
+    if not reads_as(sample, named, read):  # It is the text to translate, for example.
         return {**record, "mix_source": source}
     return beside(named, {"source": record["source"]})
 

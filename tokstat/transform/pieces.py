@@ -16,7 +16,7 @@ from tokstat.formats.edits import MARKER, with_media, with_texts
 from tokstat.formats.turn_places import TurnPlaces
 from tokstat.samples import Document, Sample
 from tokstat.transform.documents import TextRange, split
-from tokstat.transform.law import differs, wrongly_trained
+from tokstat.transform.law import differs, reads_as, wrongly_trained
 from tokstat.transform.measured import MeasuredRecord
 from tokstat.transform.offsets import TokenOffsets
 from tokstat.transform.turns import PlannedPiece, SplitPlanner, is_result
@@ -111,10 +111,7 @@ class _ConversationCutter:
         for number, group in enumerate(self._planner.groups[:-1]):
             if is_result(self._whole.messages[group.stop - 1]):
                 record, meant = self._write(PlannedPiece(0, 0, number + 1))
-                try:
-                    return not differs(meant, self._long.codec.read(record))
-                except RecordError:
-                    return False
+                return reads_as(meant, record, self._long.codec.read)
         return True
 
     def _repeated(self, piece: PlannedPiece) -> set[int]:
@@ -215,10 +212,7 @@ class _ConversationCutter:
     def _for_rejection(self, piece: PlannedPiece) -> Any:
         """In the record's shape if that can hold these turns alone, and otherwise as messages."""
         record, meant = self._write(piece)
-        try:
-            is_faithful = not differs(meant, self._long.codec.read(record))
-        except RecordError:
-            is_faithful = False
+        is_faithful = reads_as(meant, record, self._long.codec.read)
         return record if is_faithful and isinstance(record, dict) else {"messages": meant.messages}
 
 
