@@ -1,7 +1,9 @@
 """Small helpers for the words that tokstat prints."""
 
+import json
 import re
 from collections.abc import Iterable
+from typing import Any
 
 _CONTROLS = "\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff"
 _USER = r"(?<=/)[^/\s]+:[^/\s]*@|(?:(?<=https://)|(?<=http://))[^/\s]+@"
@@ -31,6 +33,11 @@ def public_name(path: str) -> str:
 
 def excerpt(text: str, limit: int = 60) -> str:
     return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def json_text(value: Any) -> str:
+    """A text as it is, and any other value as a chat template's `tojson` would spell it."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 
 def plural(count: int, noun: str) -> str:

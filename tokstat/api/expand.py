@@ -34,7 +34,7 @@ _SHOWN_ELSEWHERE = {
 }
 
 
-class _Place(NamedTuple):
+class _FileLines(NamedTuple):
     """`PATH`, `PATH:FIRST` or `PATH:FIRST-LAST`."""
 
     path: str
@@ -42,7 +42,7 @@ class _Place(NamedTuple):
     last: int | None = None
 
     @classmethod
-    def parse(cls, text: str) -> "_Place":
+    def parse(cls, text: str) -> "_FileLines":
         """A file whose own name ends like that wins."""
         found = re.fullmatch(r"(.+):([0-9]{1,18})(?:-([0-9]{1,18}))?", text, re.DOTALL)
         if not found or os.path.exists(text):
@@ -68,7 +68,7 @@ def expand_record(place: str | None, settings: ExpandSettings) -> dict[str, Any]
         return _describe(
             run, open_counter(run.recipe), _prompt_record(run, text or "", media), None, folder, 0
         )
-    path, line, _ = _Place.parse(place)
+    path, line, _ = _FileLines.parse(place)
     if any(media.values()):
         raise TokstatError("--image, --video and --audio go with --text; a record names its own media.")
     if index is not None and (line is not None or index < 0):
@@ -84,12 +84,12 @@ def expand_record(place: str | None, settings: ExpandSettings) -> dict[str, Any]
 
 
 def names_several(place: str | None, settings: ExpandSettings) -> bool:
-    return settings.finding is not None or _Place.parse(place or "").last is not None
+    return settings.finding is not None or _FileLines.parse(place or "").last is not None
 
 
 def expand_records(place: str | None, settings: ExpandSettings) -> Iterator[dict[str, Any]]:
     """The records that start in `PATH:A-B`, or that have `--finding`. One that fails has only an `error`."""
-    path, first, last = (None, None, None) if place is None else _Place.parse(place)
+    path, first, last = (None, None, None) if place is None else _FileLines.parse(place)
     lines = None if first is None else range(first, (first if last is None else last) + 1)
     code = settings.finding
     if (

@@ -34,10 +34,10 @@ def run_command(command: Sequence[str], folder: Path) -> Iterator[tuple[Descript
     if os.name != "posix":
         raise TokstatError(f"auditing a command needs Linux or macOS. Here, {_USE_FUNCTION}.")
     with ExitStack() as stack:
-        yield _Command(command, folder, stack).reach_trainer()
+        yield _RunningCommand(command, folder, stack).reach_trainer()
 
 
-class _Command:
+class _RunningCommand:
     def __init__(self, command: Sequence[str], folder: Path, stack: ExitStack) -> None:
         self._stack, self._probe = stack, folder / "sitecustomize.py"
         shutil.copyfile(probe.__file__, self._probe)

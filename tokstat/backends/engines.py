@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from tokstat.arrays import Ints
+from tokstat.arrays import Ints, lengths, starts
 from tokstat.backends.long_words import Breaker
 
 IdArray = NDArray[np.uint32]
@@ -28,10 +28,6 @@ _WORTH_JOINING = 1 << 15
 class Engine(Protocol):
     def encode(self, texts: list[str]) -> tuple[IdArray, Ints]:
         """All the ids, and where each text's begin. Takes at least one text."""
-
-
-def _starts(parts: list[Any]) -> Ints:
-    return np.fromiter((0, *map(len, parts)), np.int64, len(parts) + 1).cumsum()
 
 
 @contextmanager
@@ -73,7 +69,7 @@ class Gigatoken:
 
     def _encode_each(self, texts: list[str]) -> tuple[IdArray, Ints]:
         parts = [*map(self._tokenizer.encode, texts)]
-        return np.concatenate(parts), _starts(parts)
+        return np.concatenate(parts), starts(lengths(parts))
 
     def _encode_joined(self, texts: list[str]) -> tuple[IdArray, Ints] | None:
         if self._separator is None or (len(texts) < 4 and sum(map(len, texts)) < _WORTH_JOINING):
@@ -115,7 +111,7 @@ class Splintr:
     def encode(self, texts: list[str]) -> tuple[IdArray, Ints]:
         # Its batch method starts threads, which a process that is forked later would wait for in vain.
         parts = [*map(self._tokenizer.encode_flat, texts)]
-        return np.frombuffer(b"".join(parts), "<u4"), _starts(parts) // 4
+        return np.frombuffer(b"".join(parts), "<u4"), starts(lengths(parts)) // 4
 
 
 def load_pipeline(pipeline: Path) -> Any:

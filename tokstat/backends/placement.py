@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokstat.arrays import Ints
+from tokstat.arrays import Ints, lengths
 from tokstat.backends.base import Backend, Cuts, Encoding, refusal
 from tokstat.backends.engines import IdArray
 from tokstat.text import any_of
@@ -78,17 +78,17 @@ class Placer:
 
     def offsets(self, widths: NDArray[Any], ids: IdArray, first: Ints, texts: list[str]) -> Offsets:
         """`widths` has the number of characters that begin in each token."""
-        lengths = np.fromiter(map(len, texts), np.int64, len(texts))
+        sizes = lengths(texts)
         unexplained, shifted = np.zeros(len(texts), np.bool_), None
         if self._prefix != "never" or self._stripping:
             widths = widths.astype(np.int32)
             shifted = self._correct(widths, ids, first, texts, unexplained)
         # Narrow sums stay in the processor's cache.
-        ends: NDArray[Any] = np.empty(len(ids) + 1, np.int32 if lengths.sum() < 1 << 29 else np.int64)
+        ends: NDArray[Any] = np.empty(len(ids) + 1, np.int32 if sizes.sum() < 1 << 29 else np.int64)
         ends[0], ends[1:] = 0, widths
         ends.cumsum(out=ends, dtype=ends.dtype)
         base = ends[first]
-        unexplained |= base[1:] - base[:-1] != lengths
+        unexplained |= base[1:] - base[:-1] != sizes
         return Offsets(ends, base, unexplained.nonzero()[0], shifted)
 
     def place(

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tokstat.arrays import lengths
 from tokstat.backends.base import Backend, Cuts, Encoding, Request, Resolved, Tokens
 from tokstat.errors import TokstatError
 
@@ -25,7 +26,7 @@ class SimpleBackend(Backend):
 
     def tokenize(self, texts: list[str], cuts: Cuts | None) -> Tokens:
         tokens = self._empty(len(texts), cuts)
-        tokens.counts = np.fromiter(map(len, texts), np.int64, len(texts)) // WIDTH
+        tokens.counts = lengths(texts) // WIDTH
         tokens.ids = lambda index: _stand_in_ids(texts[index])
         if cuts:
             tokens.before = cuts.positions // WIDTH

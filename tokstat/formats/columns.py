@@ -11,10 +11,8 @@ from tokstat.formats.values import Record, as_list, filled, loose_json
 from tokstat.suffixes import IMAGE_SUFFIXES
 from tokstat.text import plural
 
-_MARKER = re.compile("(<image>|<video>|<audio>)")
-_FRAME_SUFFIXES = tuple(
-    suffix for suffix in IMAGE_SUFFIXES if suffix != ".gif"
-)  # A GIF can be a whole video.
+MARKER = re.compile("<(image|video|audio)>")
+_FRAME_SUFFIXES = tuple(one for one in IMAGE_SUFFIXES if one != ".gif")  # A GIF can be a whole video.
 
 
 def place_media(draft: Conversation, record: Record) -> None:
@@ -53,7 +51,7 @@ def _split(part: str | MediaRef, markers: dict[str, MediaRef]) -> list[str | Med
         return [part]
     pieces: list[str | MediaRef] = []
     start = 0
-    for match in _MARKER.finditer(part):
+    for match in MARKER.finditer(part):
         if match[0] in markers:
             pieces += (part[start : match.start()], markers[match[0]])
             start = match.end()

@@ -5,7 +5,6 @@ trainer's or a plugin's. The caller reads the changed record back, to see that i
 """
 
 import json
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -22,7 +21,6 @@ from tokstat.samples import Sample, Side
 KeyPath = tuple[Any, ...]
 """The keys and indexes that lead to a value, also through JSON that is stored as a string."""
 
-MARKER = re.compile("<(image|video|audio)>")
 _SIZE_LISTS = ("width_list", "height_list", "image_wh")
 
 

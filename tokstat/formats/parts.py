@@ -16,12 +16,11 @@ from tokstat.formats.values import (
     as_string,
     filled,
     first,
-    json_text,
     keys_of,
     kind_of,
     without_nulls,
 )
-from tokstat.text import excerpt
+from tokstat.text import excerpt, json_text
 
 _TEXT_TYPES = ("text", "input_text", "output_text", "refusal")
 _REASONING_TYPES = ("reasoning", "thinking", "reasoning_text", "summary_text")

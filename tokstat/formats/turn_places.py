@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 from tokstat.conversation import LOSS_KEYS, Message
 from tokstat.errors import RecordError
+from tokstat.formats.columns import MARKER
 from tokstat.formats.dialects import MARK_KEYS, ROLES
 from tokstat.formats.edits import (
-    MARKER,
     KeyPath,
     StoredText,
     children,
@@ -26,9 +26,9 @@ from tokstat.formats.edits import (
 )
 from tokstat.formats.layout import SYSTEM_KEYS
 from tokstat.formats.parser import Parser
-from tokstat.formats.values import json_text
 from tokstat.roles import PREAMBLE_ROLES
 from tokstat.samples import messages_of
+from tokstat.text import json_text
 
 
 class _Item(NamedTuple):

@@ -28,14 +28,13 @@ from tokstat.formats.values import (
     cell_text,
     filled,
     first,
-    json_text,
     keys_of,
     kind_of,
     loose_json,
     structure,
     without_nulls,
 )
-from tokstat.text import excerpt
+from tokstat.text import excerpt, json_text
 
 _NORMAL_ROLES = frozenset(("user", "assistant", "system", "tool", "developer"))
 _TOOL_ROLES = ("function", "observation", "tool_response")

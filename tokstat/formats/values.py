@@ -189,11 +189,6 @@ def cell_text(value: Any, name: str) -> str:
     return as_string(value, name)
 
 
-def json_text(value: Any) -> str:
-    """A tool's structured result, spelt as a chat template's `tojson` would spell it."""
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
-
-
 def is_flag(value: Any) -> bool:
     if isinstance(value, str):
         return value.strip().lower() in ("true", "false", "1", "0")

@@ -11,8 +11,9 @@ from tokstat.errors import RecordError
 from tokstat.formats.edits import text_of
 from tokstat.formats.layout import LABEL_KEYS
 from tokstat.formats.media_writers import media_columns, with_described_parts, with_inline_media
-from tokstat.formats.values import Record, fold_key, is_flag, is_true, json_text
+from tokstat.formats.values import Record, fold_key, is_flag, is_true
 from tokstat.samples import Document, Pair, Sample, Side, kind_of_sample
+from tokstat.text import json_text
 
 RecordWriter = Callable[[Sample, Record], Record]
 """Takes a sample and its record's other columns. It removes any of those that it writes itself."""

@@ -7,6 +7,7 @@ from itertools import filterfalse, islice, pairwise
 
 import numpy as np
 
+from tokstat.arrays import lengths, starts
 from tokstat.conversation import Conversation
 from tokstat.findings import Finding
 from tokstat.measure.control_tokens import ControlTokens
@@ -30,7 +31,7 @@ from tokstat.segments import (
     Segments,
     as_template,
 )
-from tokstat.tokens.counted import joined, lengths, starts
+from tokstat.tokens.counted import joined
 from tokstat.trainers.pieces import with_pieces
 
 _ROLE_BITS = LABEL_BITS | PART_BITS | REPLY

@@ -1,9 +1,7 @@
 """The methods `flat` and `raw`: estimates from the contents alone."""
 
-import json
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any
 
 from tokstat.conversation import Conversation, Message
 from tokstat.findings import Finding
@@ -19,10 +17,7 @@ from tokstat.segments import (
     content_code,
     turn_code,
 )
-
-
-def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+from tokstat.text import json_text
 
 
 class RawRenderer(Renderer):
@@ -36,7 +31,7 @@ class RawRenderer(Renderer):
         everything, left_out = self.setup.lacks_template, set()
         for at, tool in enumerate(conversation.tools or (), 1):
             if everything:
-                pieces.append((as_text(tool), LABEL["tool_definitions"] | at << ITEM_SHIFT, ()))
+                pieces.append((json_text(tool), LABEL["tool_definitions"] | at << ITEM_SHIFT, ()))
             else:
                 left_out.add("tools")
         for index, message in enumerate(conversation.messages):
@@ -68,9 +63,13 @@ class FlatRenderer(RawRenderer):
 
 def _reasoning(index: int, message: Message) -> Iterator[Piece]:
     if text := message.get("reasoning_content"):
-        yield as_text(text), turn_code(index, message["role"]) | BODY | LABEL["reasoning"], ()
+        yield json_text(text), turn_code(index, message["role"]) | BODY | LABEL["reasoning"], ()
 
 
 def _calls(index: int, message: Message) -> Iterator[Piece]:
     for at, call in enumerate(message.get("tool_calls") or (), 1):
-        yield as_text(call.get("function", call)), content_code(index, message["role"]) | at << ITEM_SHIFT, ()
+        yield (
+            json_text(call.get("function", call)),
+            content_code(index, message["role"]) | at << ITEM_SHIFT,
+            (),
+        )

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokstat.arrays import Ints
+from tokstat.arrays import Ints, lengths
 from tokstat.conversation import Conversation, Message
 from tokstat.errors import RecordError
 from tokstat.findings import Finding
@@ -90,7 +90,7 @@ class TurnFinder:
             parts += own if found else [string]
             codes.extend(found or [LABEL["text"]])
             are_chats.append(bool(found))
-        ends, each = np.fromiter(map(len, parts), np.int64, len(parts)).cumsum(), np.asarray(codes)
+        ends, each = lengths(parts).cumsum(), np.asarray(codes)
         return ends[each != _GOES_ON], each[each != _GOES_ON], are_chats
 
     def _codes_between(self, *markers: str) -> Sequence[int]:

@@ -8,7 +8,7 @@ from typing import Any
 from tokstat.conversation import Conversation, Message
 from tokstat.errors import TokstatError
 from tokstat.render.base import Renderer, RenderSetup
-from tokstat.render.flat import RawRenderer, as_text
+from tokstat.render.flat import RawRenderer
 from tokstat.segments import (
     BODY,
     HEADER,
@@ -21,6 +21,7 @@ from tokstat.segments import (
     Segments,
     turn_code,
 )
+from tokstat.text import json_text
 
 _PER_FUNCTION = {"o200k_base": 7, "cl100k_base": 10}
 _DEFINITION = LABEL["tool_definitions"] | SPLIT
@@ -73,7 +74,7 @@ class OpenAIRenderer(Renderer):
             else:
                 pieces.append((role, header, self._overhead))
             if reasoning := message.get("reasoning_content"):
-                pieces.append((as_text(reasoning), turn | BODY | LABEL["reasoning"], ()))
+                pieces.append((json_text(reasoning), turn | BODY | LABEL["reasoning"], ()))
             if content := self.content(index, message):
                 text, code, _ = content[0]
                 content[0] = text, code | SPLIT, ()
@@ -95,22 +96,22 @@ def _schema_text(response_format: dict[str, Any]) -> str:
 def _calls(message: Message, code: int) -> Iterator[Piece]:
     for at, call in enumerate(message["tool_calls"], 1):
         function = call["function"] if isinstance(call.get("function"), dict) else {"arguments": call}
-        yield as_text(function.get("name", "")), code | at << ITEM_SHIFT, UNKNOWN * 3
-        yield as_text(function.get("arguments", "")), code | at << ITEM_SHIFT, ()
+        yield json_text(function.get("name", "")), code | at << ITEM_SHIFT, UNKNOWN * 3
+        yield json_text(function.get("arguments", "")), code | at << ITEM_SHIFT, ()
 
 
 def _definition(tool: Any, code: int, per_function: int) -> tuple[list[Piece], bool]:
     """A tool's pieces, and whether the rule foresees all of it. What it does not is counted as JSON."""
     function = tool.get("function") if isinstance(tool, dict) else None
     if not isinstance(function, dict):
-        return [(as_text(tool), code, UNKNOWN * per_function)], False
+        return [(json_text(tool), code, UNKNOWN * per_function)], False
     unforeseen: list[Any] = []
 
     def word(holder: dict[str, Any], key: str) -> str:
         value = holder.get(key)
         if not isinstance(value, str):
             unforeseen.append(None)
-        return "" if value is None else as_text(value)
+        return "" if value is None else json_text(value)
 
     lines = [(f"{word(function, 'name')}:{word(function, 'description').removesuffix('.')}", per_function)]
     parameters = function.get("parameters") or {}
@@ -132,8 +133,8 @@ def _definition(tool: Any, code: int, per_function: int) -> tuple[list[Piece], b
             rest = {name: value for name, value in schema.items() if name not in ("type", "description")}
             items = rest.pop("enum") if isinstance(rest.get("enum"), list) else None
             line = f"{key}:{word(schema, 'type')}:{word(schema, 'description').removesuffix('.')}"
-            lines += [(line, 3 if items is None else 0), *((as_text(item), 3) for item in items or ())]
+            lines += [(line, 3 if items is None else 0), *((json_text(item), 3) for item in items or ())]
             if rest:
                 unforeseen.append(rest)
-    lines += [(as_text(part), 0) for part in unforeseen if part]
+    lines += [(json_text(part), 0) for part in unforeseen if part]
     return [(line, code, UNKNOWN * overhead) for line, overhead in lines], not unforeseen

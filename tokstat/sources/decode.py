@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import orjson
 
+from tokstat.arrays import lengths
 from tokstat.charsets import is_plainly_utf8
 from tokstat.errors import RecordError
 from tokstat.sources.model import MAX_DEPTH, Batch, NotUnicode, OversizeRecord, Raw, size_text
@@ -37,7 +38,7 @@ def bad_bytes(error: UnicodeDecodeError) -> RecordError:
 
 def decode(block: bytes, pieces: list[bytes], gap: int, lines: Sequence[int], limit: int) -> Batch:
     """Decode the pieces of a block, which lie `gap` bytes apart in it. Blank pieces are not records."""
-    sizes = np.fromiter(map(len, pieces), np.int64, len(pieces))
+    sizes = lengths(pieces)
     ends = np.cumsum(sizes + gap)
     filled = (sizes > limit + 1) | ((sizes > 0) & ~np.fromiter(map(bytes.isspace, pieces), bool, len(pieces)))
     if not filled.all():

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokstat.arrays import Ints
+from tokstat.arrays import Ints, lengths
 from tokstat.stats.bloom import BloomFilter, Hashes
 from tokstat.stats.excerpts import Excerpt, Fills, stock_threshold
 from tokstat.stats.letters import LINE_END, MARKS, QUESTION_MARK, SPECIFIC, TINY, letters, sentences
@@ -86,9 +86,9 @@ class _Joined:
 
     def __init__(self, texts: Sequence[bytes]) -> None:
         self.data = b"".join([text.ljust(len(text) + 7 & ~7, b"\0") for text in texts]) + bytes(GRAM)
-        lengths = np.fromiter(map(len, texts), np.int64, len(texts))
-        self._ends = (lengths + 7 & ~7).cumsum()
-        self._last_grams = self._ends - (-lengths & 7) - GRAM
+        sizes = lengths(texts)
+        self._ends = (sizes + 7 & ~7).cumsum()
+        self._last_grams = self._ends - (-sizes & 7) - GRAM
 
     def aligned_hashes(self) -> Hashes:
         """Of the n-gram at the start of each word."""

@@ -8,24 +8,13 @@ from operator import attrgetter
 
 import numpy as np
 
-from tokstat.arrays import Ints
+from tokstat.arrays import Ints, lengths, starts
 from tokstat.backends.base import Backend, Cuts
 from tokstat.conversation import MODALITIES
 from tokstat.segments import LABEL_BITS, LABELS, SPLIT, TEMPLATE, Segments
 from tokstat.tokens.spans import Bools, Spans
 
 _IS_TEXT = np.array([label not in ("template", *MODALITIES) for label in LABELS])
-
-
-def lengths(items: Sequence[Sequence[object]]) -> Ints:
-    return np.fromiter(map(len, items), np.int64, len(items))
-
-
-def starts(sizes: Ints) -> Ints:
-    """Where each item starts, and where the last ends."""
-    result = np.zeros(len(sizes) + 1, np.int64)
-    np.cumsum(sizes, out=result[1:])
-    return result
 
 
 def joined(runs: Iterable[Sequence[int]]) -> Sequence[int]:

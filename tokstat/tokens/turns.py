@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from tokstat.arrays import lengths, starts
 from tokstat.conversation import LOSS_KEYS, Conversation, Message, ThinkTags, trains_on
 from tokstat.samples import Side
-from tokstat.tokens.counted import lengths, starts
 
 _LOSS_KEYS = frozenset(LOSS_KEYS)
 
@@ -42,7 +42,7 @@ class Turns:
         self.with_reasoning: list[int] = []
         self.with_calls: list[int] = []
         self._with_others: list[int] = []
-        for turn in np.flatnonzero(lengths(self.messages) != 2).tolist():  # type: ignore[arg-type]
+        for turn in np.flatnonzero(lengths(self.messages) != 2).tolist():
             others = len(message := self.messages[turn]) - ("content" in message) - 1
             if "tool_calls" in message:
                 self.with_calls.append(turn)

@@ -11,7 +11,8 @@ from typing import Any
 from tokstat.conversation import LOSS_KEYS, Conversation, Message, trains_on
 from tokstat.errors import RecordError
 from tokstat.formats import Parser
-from tokstat.formats.edits import MARKER, text_of
+from tokstat.formats.columns import MARKER
+from tokstat.formats.edits import text_of
 from tokstat.measure.counter import TokenCounter
 from tokstat.measure.measurement import Measurement
 from tokstat.samples import Document, Sample, Side, messages_of

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tokstat.arrays import Ints
+from tokstat.arrays import Ints, lengths, starts
 from tokstat.backends.base import Backend, Cuts
 
 
@@ -51,10 +51,10 @@ def token_offsets(backend: Backend, texts: Sequence[str], room: int) -> list[Tok
     if not texts:
         return []
     step = max(1, room // 64)
-    lengths = np.fromiter(map(len, texts), np.int64, len(texts))
-    sizes = -(-lengths // step) + 1
-    first = np.concatenate([[0], sizes.cumsum()])
-    positions = np.minimum((np.arange(first[-1]) - first[:-1].repeat(sizes)) * step, lengths.repeat(sizes))
+    ends = lengths(texts)
+    sizes = -(-ends // step) + 1
+    first = starts(sizes)
+    positions = np.minimum((np.arange(first[-1]) - first[:-1].repeat(sizes)) * step, ends.repeat(sizes))
     tokens = backend.tokenize(list(texts), Cuts(positions, first))
     started = np.maximum(tokens.before, tokens.touching)
     return [

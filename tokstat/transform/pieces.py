@@ -12,7 +12,8 @@ from typing import Any
 from tokstat.conversation import MODALITIES, Conversation, trains_on
 from tokstat.errors import RecordError, TokstatError
 from tokstat.formats import Codec
-from tokstat.formats.edits import MARKER, with_media, with_texts
+from tokstat.formats.columns import MARKER
+from tokstat.formats.edits import with_media, with_texts
 from tokstat.formats.turn_places import TurnPlaces
 from tokstat.samples import Document, Sample
 from tokstat.transform.documents import TextRange, split

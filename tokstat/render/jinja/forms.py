@@ -10,6 +10,7 @@ from typing import Any
 
 from tokstat.conversation import MODALITIES, Conversation, Message, is_text_part, text_parts
 from tokstat.render.base import RenderSetup
+from tokstat.text import json_text
 
 Probe = Callable[[list[Message], list[Any] | None], str]
 """From messages and tools to their text, which is empty if the template raises."""
@@ -150,7 +151,7 @@ class Forms:
                 continue
             arguments = function["arguments"]
             if self._argument_type is str and not isinstance(arguments, str):
-                arguments = json.dumps(arguments, ensure_ascii=False, default=str)
+                arguments = json_text(arguments)
                 changes.append("tool arguments were written as JSON")
             elif self._argument_type is dict and isinstance(arguments, str):
                 try:
