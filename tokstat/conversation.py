@@ -134,11 +134,7 @@ def parts_of(content: str | list[Any]) -> list[Any]:
 
 def is_same_turn(left: Message, right: Message) -> bool:
     """Equality alone would miss arguments in another order, and 1.0 or true for 1."""
-    return left == right and (len(left) == 2 or _arguments(left) == _arguments(right))
-
-
-def _arguments(message: Message) -> str:
-    return repr([call.get("function", call).get("arguments") for call in message.get("tool_calls") or ()])
+    return left == right and repr(left.get("tool_calls")) == repr(right.get("tool_calls"))
 
 
 def trains_on(message: Message) -> bool:

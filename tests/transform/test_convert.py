@@ -150,6 +150,22 @@ def test_text_parts_are_joined_as_the_template_joins_them(qwen3, assets, templat
     assert rendered(qwen3, path, written["messages"]) == rendered(qwen3, path, messages)
 
 
+def test_text_parts_are_joined_so_beside_a_system_column(qwen3, assets):
+    path, messages = assets / "templates" / "deepseekv4_1_flash.jinja", [two_parts("user"), HELLO]
+    summary, (written,) = convert(
+        [{"system": "Be brief.", "messages": messages}], model=qwen3, chat_template=str(path)
+    )
+    whole = [say("system", "Be brief."), *messages]
+    assert rendered(qwen3, path, written["messages"]) == rendered(qwen3, path, whole)
+    assert repairs(summary) == {"text_parts": 1}
+
+
+def test_a_pair_whose_call_has_a_null_function(qwen3):
+    side = [HI, say("assistant", "x", tool_calls=[{"function": None, "name": NAME, "arguments": {}}])]
+    counter = tokstat.TokenCounter(qwen3, trainer="trl", trainer_args={"command": "dpo"})
+    assert "identical_pair" in counter.measure({"chosen": side, "rejected": side})["findings"]
+
+
 def test_parts_with_markers_between_them_are_not_joined(qwen3, assets):
     records = [{"messages": [two_parts("user"), HELLO]}, {"messages": [HI, HELLO]}]
     summary, written = convert(

@@ -83,3 +83,20 @@ def test_template_arguments_of_only_some_records(tmp_path, command):
     assert sorted(loaded(tmp_path / "out.jsonl", SMOL, settings)) == sorted(apart)
     with pytest.raises(tokstat.TokstatError, match=r"only some records have .* Name a \.jsonl file"):
         write(tmp_path / "out.parquet")
+
+
+def test_template_arguments_of_only_one_dataset(tmp_path):
+    from tests.trainers.test_real_trl import real_trainer
+
+    records = [chat("Why?", "Frost."), chat("How?", "Thaw.") | {"chat_template_kwargs": {"mood": "grim"}}]
+    paths = [write_jsonl(tmp_path / f"{at}.jsonl", [record]) for at, record in enumerate(records)]
+
+    def datasets(files):
+        return [{"path": "json", "data_files": str(file)} for file in files]
+
+    config = tmp_path / "sft.yaml"
+    config.write_text(yaml.safe_dump({"model_name_or_path": SMOL, "datasets": datasets(paths)}))
+    summary = tokstat.convert(trainer="trl", trainer_config=config, output=tmp_path / "out.jsonl")
+    written = [row for one in summary["outputs"] for row in read_jsonl(one["output"])]
+    joined = datasets([write_jsonl(tmp_path / "joined.jsonl", written)])
+    assert len(real_trainer("sft", SMOL, joined, {}, tmp_path).train_dataset) == 2

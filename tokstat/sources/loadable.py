@@ -59,6 +59,8 @@ class LoadRules(NamedTuple):
     """Says how the trainer's loader would change these rows of a CSV file, which is then refused."""
     objects: tuple[str, ...] = ()
     """If some records have one of these columns, the others get an empty object there, and not a null."""
+    found_objects: set[str] | None = None
+    """Those that some record has. The outputs that a trainer will concatenate share this set."""
 
 
 class _Place(NamedTuple):
@@ -91,6 +93,7 @@ class LoadableSink(Sink):
         self.repaired = Counter[str]()
         """For each column, the records in which it was changed."""
         self.notes: list[str] = []
+        self._found = set() if rules.found_objects is None else rules.found_objects
         self._restart()
 
     def _restart(self) -> None:
@@ -138,7 +141,9 @@ class LoadableSink(Sink):
             if self._rules.misread and (cause := self._rules.misread(rows)):
                 raise Damage(cause, "Name a .jsonl or .parquet file.")
             rows = [{name: _as_read_from_csv(value) for name, value in row.items()} for row in rows]
-        self._lacking.update(name for name in self._rules.objects for row in rows if row.get(name) is None)
+        for name in self._rules.objects:
+            for is_absent in {row.get(name) is None for row in rows}:
+                (self._lacking if is_absent else self._found).add(name)
         starts = [*accumulate(sizes, initial=self._size)]
         found = column_types(rows, storable=True)
         add_types(self._types, found, lambda at: _Place(self._count + at, starts[at], sizes[at]))
@@ -195,7 +200,7 @@ class LoadableSink(Sink):
         self.notes += (repair_note(place, changes[place]) for place in read)
 
     def _fill_objects(self) -> None:
-        for name in [name for name in self._lacking if ValueType.OBJECT in self._types.get((name,), ())]:
+        for name in self._lacking & self._found:
             if self._container not in JSON:  # A table would give an empty object the others' keys.
                 cause = f"only some records have {name!r}, and the trainer stops at those that do not"
                 raise Damage(cause, "Name a .jsonl file, in which they get an empty object.")

@@ -194,8 +194,10 @@ class ShapeConverter:
             return Conversion(stored, RecordError(_UNREAD_LABEL), sample, is_final=True)
         if not (codec.is_templated or self.to or _is_strings(stored, sample)):
             return Conversion(stored, RecordError(_NO_TEMPLATE), sample, is_final=True)
+        repairs = {*style.repairs(sample)}
         try:
-            sample = joiner.join(sample)
+            if (joined := joiner.join(stored)) is not stored:
+                sample, repairs = with_sources(parse(joined), stored), {*repairs, "text_parts"}
         except RecordError as error:
             return Conversion(stored, error, sample, is_final=True)
         record = self._write(codec, style, sample, columns)
@@ -204,7 +206,7 @@ class ShapeConverter:
             or (columns and _reads_any(codec, stored, columns, sample))
         ):
             return Conversion(stored, stored)
-        return Conversion(stored, record, sample, columns, {*style.repairs(sample)})
+        return Conversion(stored, record, sample, columns, repairs)
 
     def _write(
         self, codec: Codec, style: MessageStyle, sample: Sample, columns: Record, as_markers: bool = False

@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cache
+from typing import Any
 
 from tokstat.conversation import Conversation, Message, is_text_part, text_parts
 from tokstat.errors import RecordError
+from tokstat.formats.dialects import ROLES
+from tokstat.formats.edits import children, decoded, with_value
 from tokstat.render.markers import PROBE_CALL
 from tokstat.roles import ROLE_KIND
-from tokstat.samples import Sample, Side, with_sides
 
 _PARTS = text_parts("probe-first ", " probe-second")
 _BETWEEN = re.compile("probe-first(.*?)probe-second", re.DOTALL)
@@ -35,21 +36,24 @@ class PartJoiner:
         self._render = render
         self._between = cache(self._find_between)
 
-    def join(self, sample: Sample) -> Sample:
-        return with_sides(sample, map(self._side, sample.sides))
+    def join(self, stored: Any) -> Any:
+        """The record with one text for each such list in its columns of turns, or itself if it has none."""
+        columns = [((), stored)] if type(stored) is list else [((key,), one) for key, one in children(stored)]
+        for path, column in columns:
+            if type(turns := decoded(column)) is list and any(map(_has_parts, turns)):
+                stored = with_value(
+                    stored, path, [self._joined(one) if _has_parts(one) else one for one in turns]
+                )
+        return stored
 
-    def _side(self, side: Side) -> Side:
-        if not isinstance(side, Conversation) or not side.stored_messages:
-            return side
-        return replace(side, messages=[*map(self._message, side.stored_messages, side.messages)])
-
-    def _message(self, stored: Message, message: Message) -> Message:
-        parts = stored.get("content")
-        if type(parts) is not list or len(parts) < 2 or not all(map(is_text_part, parts)):
-            return message
-        between = self._between(ROLE_KIND.get(message["role"], "user"))
+    def _joined(self, message: Message) -> Message:
+        parts = decoded(message["content"])
+        between = self._between(ROLE_KIND.get(ROLES.get(role := str(message["role"]).lower(), role), "user"))
         if between.strip():
-            raise RecordError("the template writes markers between its text parts, so they cannot be joined")
+            raise RecordError(
+                "the template writes markers between its text parts, so they cannot be joined. "
+                "Store each part as a turn of its own"
+            )
         if len(between) > 1 and between[0] == between[-1] == " ":  # The probe's own spaces are kept.
             return message | {"content": between[1:-1].join(part["text"] for part in parts)}
         return message | {"content": between.join(part["text"].strip() for part in parts)}
@@ -58,3 +62,10 @@ class PartJoiner:
         """What is rendered between the words of the probe's two parts."""
         found = _BETWEEN.search(self._render(Conversation(_PROBES[role], "openai")))
         return found[1] if found and "type" not in found[1] else "  "  # Some templates print the list.
+
+
+def _has_parts(turn: Any) -> bool:
+    """Whether it is a message of several text parts."""
+    if type(turn) is not dict or "role" not in turn or isinstance(content := turn.get("content"), str):
+        return False
+    return type(parts := decoded(content)) is list and len(parts) > 1 and all(map(is_text_part, parts))

@@ -29,14 +29,14 @@ def read_sources(
     names = [name.strip() for text in config.texts("dataset", []) for name in text.split(",")]
     most = config.integer("max_samples", None)
     if context.given is not None:
+        whole, layout = [*context.given], None
         if names:
-            layout: DatasetFormat | None = _layout(_entry(config, context, names[0], ignored="*"), stage)
+            layout = _layout(entry := _entry(config, context, names[0], ignored="*"), stage)
+            _require_columns(entry, context, whole, layout)
             notices.append(f"The data is read as dataset_info.json describes {names[0]}.")
         else:
             config.ignore("dataset_dir")
-            layout = None
             notices.append("No `dataset` is named, so each record is read as its columns suggest.")
-        whole = [*context.given]
         return [("data", whole if most is None else context.head(whole, most), layout)]
     if not names:
         raise config.error("dataset", "is missing")
