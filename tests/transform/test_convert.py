@@ -132,16 +132,16 @@ def rendered(qwen3, path, messages):
     return auto_tokenizer(qwen3).apply_chat_template(messages, chat_template=path.read_text(), tokenize=False)
 
 
-def two_parts(role, **keys):
-    return say(role, [{"type": "text", "text": f"The {role} "}, {"type": "text", "text": "speaks."}], **keys)
+def in_parts(role, **keys):
+    return say(role, [{"type": "text", "text": text} for text in (f"The {role} ", "", "speaks.")], **keys)
 
 
 @pytest.mark.parametrize("to", [None, "sharegpt"])
 @pytest.mark.parametrize("template", ["deepseekv4_1_flash", "gemma4", "gemma3", "mistral_v2", "glm5_1"])
 def test_text_parts_are_joined_as_the_template_joins_them(qwen3, assets, template, to):
-    path, messages = assets / "templates" / f"{template}.jinja", [two_parts("user"), two_parts("assistant")]
+    path, messages = assets / "templates" / f"{template}.jinja", [in_parts("user"), in_parts("assistant")]
     if template in ("deepseekv4_1_flash", "gemma4"):
-        messages[1:1] = [AGENT[1], two_parts("tool", tool_call_id=AGENT[1]["tool_calls"][0].get("id"))]
+        messages[1:1] = [AGENT[1], in_parts("tool", tool_call_id=AGENT[1]["tool_calls"][0].get("id"))]
     options = {"model": qwen3, "chat_template": str(path)}
     (written,) = convert([{"messages": messages}], to=to, **options)[1]
     if to:
@@ -151,7 +151,7 @@ def test_text_parts_are_joined_as_the_template_joins_them(qwen3, assets, templat
 
 
 def test_text_parts_are_joined_so_beside_a_system_column(qwen3, assets):
-    path, messages = assets / "templates" / "deepseekv4_1_flash.jinja", [two_parts("user"), HELLO]
+    path, messages = assets / "templates" / "deepseekv4_1_flash.jinja", [in_parts("user"), HELLO]
     summary, (written,) = convert(
         [{"system": "Be brief.", "messages": messages}], model=qwen3, chat_template=str(path)
     )
@@ -167,7 +167,7 @@ def test_a_pair_whose_call_has_a_null_function(qwen3):
 
 
 def test_parts_with_markers_between_them_are_not_joined(qwen3, assets):
-    records = [{"messages": [two_parts("user"), HELLO]}, {"messages": [HI, HELLO]}]
+    records = [{"messages": [in_parts("user"), HELLO]}, {"messages": [HI, HELLO]}]
     summary, written = convert(
         records, model=qwen3, chat_template=str(assets / "templates" / "inkling.jinja")
     )

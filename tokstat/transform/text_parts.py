@@ -12,20 +12,22 @@ from tokstat.formats.edits import children, decoded, with_value
 from tokstat.render.markers import PROBE_CALL
 from tokstat.roles import ROLE_KIND
 
-_PARTS = text_parts("probe-first ", " probe-second")
+_FIRST, _SECOND = "probe-first ", " probe-second"
 _BETWEEN = re.compile("probe-first(.*?)probe-second", re.DOTALL)
-_ASK, _REPLY = {"role": "user", "content": "probe-question"}, {"role": "assistant", "content": "probe-answer"}
-_PROBES: dict[str, list[Message]] = {
-    "system": [{"role": "system", "content": _PARTS}, _ASK, _REPLY],
-    "user": [_ASK | {"content": _PARTS}, _REPLY],
-    "assistant": [_ASK, _REPLY | {"content": _PARTS}],
-    "tool": [
-        _ASK,
-        {"role": "assistant", "content": "", "tool_calls": [PROBE_CALL]},
-        {"role": "tool", "content": _PARTS, "tool_call_id": PROBE_CALL["id"]},
-        _REPLY,
-    ],
-}
+_ASK: Message = {"role": "user", "content": "probe-question"}
+_REPLY: Message = {"role": "assistant", "content": "probe-answer"}
+
+
+def _probe(role: str, *texts: str) -> Conversation:
+    own = {"role": role, "content": text_parts(*texts)}
+    calling = {"role": "assistant", "content": "", "tool_calls": [PROBE_CALL]}
+    turns = {
+        "system": [own, _ASK, _REPLY],
+        "user": [own, _REPLY],
+        "assistant": [_ASK, own],
+        "tool": [_ASK, calling, own | {"tool_call_id": PROBE_CALL["id"]}, _REPLY],
+    }
+    return Conversation(turns[role], "openai")
 
 
 class PartJoiner:
@@ -47,20 +49,24 @@ class PartJoiner:
         return stored
 
     def _joined(self, message: Message) -> Message:
-        parts = decoded(message["content"])
-        between = self._between(ROLE_KIND.get(ROLES.get(role := str(message["role"]).lower(), role), "user"))
+        stored = str(message["role"]).lower()
+        role = ROLE_KIND.get(ROLES.get(stored, stored), "user")
+        texts = [part["text"] for part in decoded(message["content"])]
+        between = self._between(role, _FIRST, _SECOND)
+        if "" in texts and self._between(role, _FIRST, "", _SECOND) == between:
+            texts = [*filter(None, texts)]
         if between.strip():
             raise RecordError(
                 "the template writes markers between its text parts, so they cannot be joined. "
                 "Store each part as a turn of its own"
             )
         if len(between) > 1 and between[0] == between[-1] == " ":  # The probe's own spaces are kept.
-            return message | {"content": between[1:-1].join(part["text"] for part in parts)}
-        return message | {"content": between.join(part["text"].strip() for part in parts)}
+            return message | {"content": between[1:-1].join(texts)}
+        return message | {"content": between.join(map(str.strip, texts))}
 
-    def _find_between(self, role: str) -> str:
-        """What is rendered between the words of the probe's two parts."""
-        found = _BETWEEN.search(self._render(Conversation(_PROBES[role], "openai")))
+    def _find_between(self, role: str, *texts: str) -> str:
+        """What is rendered between the words of a probe's first and last part."""
+        found = _BETWEEN.search(self._render(_probe(role, *texts)))
         return found[1] if found and "type" not in found[1] else "  "  # Some templates print the list.
 
 
