@@ -1,5 +1,6 @@
 """A record that is too large to decode reaches the rejected file whole, and no other output."""
 
+import json
 import random
 from itertools import chain
 
@@ -53,3 +54,13 @@ def test_nothing_of_it_is_written_if_it_is_left_out(filtered, split, kept):
 def test_one_part_of_a_run_gets_all_of_it(filtered):
     kept, rejected = zip(*(filtered(shard=f"{index}/3") for index in range(3)), strict=True)
     assert ([*chain(*kept)], [*chain(*rejected)]) == (RECORDS[::2], RECORDS[1:2])
+
+
+def test_its_byte_order_mark_is_not_copied(tmp_path, small_shards):
+    records = [{"text": f"{word} words. " * 20_000} for word in ("Two", "Three")] + [{"text": "One."}]
+    (tmp_path / "data.jsonl").write_text("".join(f"\ufeff{json.dumps(one)}\n" for one in records), "utf-8")
+    rejected, options = tmp_path / "rejected.jsonl", {"max_length": 50, "max_record_size": 1000, "workers": 1}
+    tokstat.fit(
+        tmp_path / "data.jsonl", model=SMOL, **options, output=tmp_path / "a.jsonl", rejected=rejected
+    )
+    assert [*map(json.loads, rejected.read_text("utf-8").splitlines())] == records[:2]

@@ -38,6 +38,8 @@ class Converter(Sink):
         self._spool = None if container in JSON else tempfile.TemporaryFile()  # noqa: SIM115
         self._columns: dict[str, None] = {}
         self._count = self._unparsed = 0
+        self._is_empty = False
+        """The last record has no text yet, since it is too large to decode."""
         self.notes: list[str] = []
 
     @cached_property
@@ -53,7 +55,8 @@ class Converter(Sink):
             raise Damage(
                 "a record is too large to convert", "Name a .jsonl file, or raise --max-record-size."
             )
-        self._file.write(text.replace(b"\n", b""))
+        self._file.write((text.removeprefix(BOM) if self._is_empty else text).replace(b"\n", b""))
+        self._is_empty = self._is_empty and not text
 
     def _decode(self, raw: Raw, keep: Sequence[bool]) -> Iterator[Any]:
         """The chosen records as values, or as their own text where that is JSON."""
@@ -97,6 +100,7 @@ class Converter(Sink):
             self._count += 1
 
     def _write_json(self, text: bytes) -> None:
+        self._is_empty = not text
         if self.container == "jsonl":
             text = text.removeprefix(BOM) if self._count else text
             self._file.write(b"\n" * bool(self._count) + text.removesuffix(b"\n"))
