@@ -123,7 +123,10 @@ def expand_records(place: str | None, settings: ExpandSettings) -> Iterator[dict
     for index, record in islice(records, None if lines else FIRST_FOUND):
         shown += 1
         try:
-            yield _measured_view(run, counter, record, index, settings.side)
+            view = _measured_view(run, counter, record, index, settings.side)
+            if code == "duplicate":  # One record alone does not show that.
+                view["findings"].append({"code": code, "message": "it repeats an earlier record"})
+            yield view
         except RecordError as error:
             yield {"file": record.source.name, "line": record.line, "index": index, "error": str(error)}
     if not shown and not code:

@@ -45,10 +45,12 @@ def expand(
     elif as_json:
         print_json([*expand_records(place, settings)])
     else:
-        _show_several(expand_records(place, settings), tokens, full, settings.finding)
+        _show_several(expand_records(place, settings), tokens, full, settings.finding, place)
 
 
-def _show_several(views: Iterable[dict[str, Any]], tokens: bool, full: bool, finding: str | None) -> None:
+def _show_several(
+    views: Iterable[dict[str, Any]], tokens: bool, full: bool, finding: str | None, place: str | None
+) -> None:
     """Each under its place, with its mask marked in a pipe too."""
     from tokstat.api.expand import FIRST_FOUND
     from tokstat.report import prompt
@@ -65,7 +67,7 @@ def _show_several(views: Iterable[dict[str, Any]], tokens: bool, full: bool, fin
             notices |= dict.fromkeys(view["notices"])
         console.print()
     if finding and not count:
-        notices[f"No record has {finding}."] = None
+        notices[f"No record{f' in {place}' if place else ''} has {finding}."] = None
     elif finding and count == FIRST_FOUND:
         notices[f"There may be more: `tokstat analyze --per-sample rows.csv` lists every {finding}."] = None
     print_blocks(paragraphs(*notices, tone="quiet"), stderr=True)
