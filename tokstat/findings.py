@@ -428,6 +428,7 @@ TRAINER_LOSSES = {"trainer_drops": "drops", "trainer_cuts": "cuts"}
 CONVERTED = (
     *("normalised_role", "reshaped", "printed_parts", "lost_turn", "glued_records", "double_bos"),
     *("template_error", "trainer_skips", "trainer_stops", "no_assistant_turn:alias"),
+    "dropped_content:system",
 )
 """The findings that `tokstat convert` repairs where it can, as `CODE` or as `CODE:CAUSE`."""
 

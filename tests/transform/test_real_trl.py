@@ -78,7 +78,7 @@ def test_template_arguments_of_only_some_records(tmp_path, command):
             return tokstat.convert(paths, output=output, **options)
         return tokstat.mix(dict.fromkeys(paths, 0.5), budget=2, by="samples", output=output, **options)
 
-    assert any("got an empty one" in note for note in write(tmp_path / "out.jsonl")["notes"])
+    assert any("got one" in note for note in write(tmp_path / "out.jsonl")["notes"])
     apart = [row for path in paths for row in loaded(path, SMOL, settings)]
     assert sorted(loaded(tmp_path / "out.jsonl", SMOL, settings)) == sorted(apart)
     with pytest.raises(tokstat.TokstatError, match=r"only some records have .* Name a \.jsonl file"):
@@ -100,3 +100,54 @@ def test_template_arguments_of_only_one_dataset(tmp_path):
     written = [row for one in summary["outputs"] for row in read_jsonl(one["output"])]
     joined = datasets([write_jsonl(tmp_path / "joined.jsonl", written)])
     assert len(real_trainer("sft", SMOL, joined, {}, tmp_path).train_dataset) == 2
+
+
+@pytest.mark.parametrize("column", ["labels", "assistant_masks"])
+def test_labels_or_a_mask_of_only_some_rows_of_ids(tmp_path, column):
+    records = [
+        {"input_ids": [5, 6, 7]},
+        {"input_ids": [8, 9], column: [-100, 9] if column == "labels" else [0, 1]},
+    ]
+    data = write_jsonl(tmp_path / "ids.jsonl", records)
+    tokstat.convert(data, model=SMOL, trainer="trl", output=tmp_path / "out.jsonl")
+    assert loaded(tmp_path / "out.jsonl", SMOL, {}) == [([5, 6, 7], [5, 6, 7]), ([8, 9], [-100, 9])]
+
+
+@pytest.mark.parametrize("name", ["out.jsonl", "out.parquet"])
+def test_labels_are_not_made_up_beside_a_mask(tmp_path, name):
+    records = [{"input_ids": [5, 6], "assistant_masks": [0, 1]}, {"input_ids": [8, 9], "labels": [-100, 9]}]
+    with pytest.raises(tokstat.TokstatError, match="only some records have"):
+        tokstat.convert(records, model=SMOL, trainer="trl", output=tmp_path / name)
+
+
+def test_a_column_of_class_labels_beside_chats(tmp_path):
+    data, options = (
+        write_jsonl(tmp_path / "in.jsonl", [chat("Why?", "Frost.") | {"labels": 1}]),
+        {"model": SMOL, "trainer": "trl"},
+    )
+    with pytest.raises(TypeError):
+        loaded(data, SMOL, {})
+    assert tokstat.TokenCounter(**options).measure(read_jsonl(data)[0])["findings"] == ["trainer_stops"]
+    summary = tokstat.convert(data, output=tmp_path / "out.jsonl", **options)
+    assert read_jsonl(tmp_path / "out.jsonl")[0]["original_labels"] == 1
+    assert figures(loaded(tmp_path / "out.jsonl", SMOL, {})) == (summary["tokens"], summary["trainable"])
+
+
+def test_a_system_column_is_not_read(tmp_path):
+    records = [chat("Why?", "Frost.") | {"system": "Be brief."}, chat("Why?", "Frost.") | {"system": ""}]
+    with_system, without = loaded(data := write_jsonl(tmp_path / "in.jsonl", records), SMOL, {})
+    report = tokstat.analyze(data, model=SMOL, trainer="trl")
+    assert with_system == without
+    assert {one["code"]: one["count"] for one in report["findings"]}["dropped_content"] == 1
+
+
+def test_the_columns_of_a_replaced_dataset_are_its_own(tmp_path):
+    plain, moody = chat("Why?", "Frost."), chat("How?", "Thaw.") | {"chat_template_kwargs": {"mood": "grim"}}
+    files = [write_jsonl(tmp_path / f"{at}.jsonl", rows) for at, rows in enumerate([[plain], [plain, moody]])]
+    for listed, read, failed in ((files[0], files[1], 1), (files[1], files[0], 0)):
+        datasets = [{"path": "json", "data_files": str(listed)}]
+        (config := tmp_path / "sft.yaml").write_text(
+            yaml.safe_dump({"model_name_or_path": SMOL, "datasets": datasets})
+        )
+        report = tokstat.analyze(read, trainer="trl", trainer_config=config, per_dataset=True)
+        assert report["records"]["failed"] == failed

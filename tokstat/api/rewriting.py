@@ -50,12 +50,12 @@ def rewrite(
     with ExitStack() as stack:
         files = stack.enter_context(Outputs(files_read(run), records=[*targets, rejected]))
         writers: dict[str, Writer] = {}
-        found_objects: set[str] = set()
+        found_columns: set[str] = set()
 
         @cache
         def writer_of(name: str) -> Writer:
             rules = None if name == rejected else load_rules(run, name, command, targets.index(name))
-            rules = rules and rules._replace(found_objects=found_objects)
+            rules = rules and rules._replace(found_columns=found_columns)
             opened = open_writer(
                 name, run.inputs, run.options, new_records=True, loadable=rules, opener=files.open
             )

@@ -65,12 +65,14 @@ class Run(ExitStack):
             given.append(Selection(self._memory_inputs))
         own = settings.replace(format=None, fields={}) if rewrite else settings
         replacing = None if data is None or settings.per_dataset else given
-        context = Context(own, self.options, replacing, self._first_in_memory, rewrite)
+        each = self.paths if settings.per_dataset else []
+        replacements = [find_named([path], settings, self.options, []) for path in each]
+        context = Context(own, self.options, replacing, self._first_in_memory, rewrite, replacements)
         self._context = context
         self.recipe, self._notices = prepare(context)
         self._notices += notices
         if settings.per_dataset and data is not None:
-            self._replace_datasets()
+            self._replace_datasets(replacements)
         self.loader = self.recipe.trainer.loader
         if rewrite:  # The trainer will load the output, so what it would make of the input does not matter.
             self.recipe = replace(self.recipe, trainer=replace(self.recipe.trainer, loader=None))
@@ -90,16 +92,14 @@ class Run(ExitStack):
             self.evaluation, notices = read_evaluation(sets, self.options, settings)
             self._notices += notices
 
-    def _replace_datasets(self) -> None:
+    def _replace_datasets(self, replacements: list[list[Selection]]) -> None:
         """Each path is read whole, by the rules of the dataset in its place."""
         trainer = self.recipe.trainer
         if len(self.paths) != len(trainer.datasets):
             wanted = plural(len(trainer.datasets), "dataset")
             raise TokstatError(f"the config has {wanted}, and --per-dataset takes one PATH for each.")
-        datasets = [
-            replace(one, selections=find_named([path], self.settings, self.options, []))
-            for one, path in zip(trainer.datasets, self.paths, strict=True)
-        ]
+        each = zip(trainer.datasets, replacements, strict=True)
+        datasets = [replace(one, selections=selections) for one, selections in each]
         self.recipe = replace(self.recipe, trainer=replace(trainer, datasets=datasets))
 
     @property

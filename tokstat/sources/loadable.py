@@ -4,7 +4,7 @@ import base64
 import pickle
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import accumulate, chain, islice
 from typing import Any, NamedTuple
@@ -57,9 +57,9 @@ class LoadRules(NamedTuple):
     """The records keep their order, so a file that loads only with a late record at its front is refused."""
     misread: Callable[[list[Any]], str | None] | None = None
     """Says how the trainer's loader would change these rows of a CSV file, which is then refused."""
-    objects: tuple[str, ...] = ()
-    """If some records have one of these columns, the others get an empty object there, and not a null."""
-    found_objects: set[str] | None = None
+    fillers: Mapping[str, Callable[[Any], Any]] = {}
+    """If some records have one of these columns, the others get the value made for them, and not a null."""
+    found_columns: set[str] | None = None
     """Those that some record has. The outputs that a trainer will concatenate share this set."""
 
 
@@ -93,7 +93,7 @@ class LoadableSink(Sink):
         self.repaired = Counter[str]()
         """For each column, the records in which it was changed."""
         self.notes: list[str] = []
-        self._found = set() if rules.found_objects is None else rules.found_objects
+        self._found = set() if rules.found_columns is None else rules.found_columns
         self._restart()
 
     def _restart(self) -> None:
@@ -101,7 +101,7 @@ class LoadableSink(Sink):
         self._types: ColumnTypes[_Place] = {}
         self._count = self._size = 0
         self._lacking: set[str] = set()
-        """Those of the rules' `objects` that some record does not have."""
+        """Those of the rules' `fillers` that some record does not have."""
 
     def write_records(self, records: Iterable[Any]) -> None:
         chunk: list[Any] = []
@@ -141,7 +141,7 @@ class LoadableSink(Sink):
             if self._rules.misread and (cause := self._rules.misread(rows)):
                 raise Damage(cause, "Name a .jsonl or .parquet file.")
             rows = [{name: _as_read_from_csv(value) for name, value in row.items()} for row in rows]
-        for name in self._rules.objects:
+        for name in self._rules.fillers:
             for is_absent in {row.get(name) is None for row in rows}:
                 (self._lacking if is_absent else self._found).add(name)
         starts = [*accumulate(sizes, initial=self._size)]
@@ -161,7 +161,7 @@ class LoadableSink(Sink):
     def finish(self) -> None:
         if self._container not in _DELIMITED:
             self._repair()
-            self._fill_objects()
+            self._fill()
             self._refuse_types()
         moved = self._to_move()
         if moved:
@@ -199,21 +199,34 @@ class LoadableSink(Sink):
                 self.write_records(self._repaired(chunk, changes, read))
         self.notes += (repair_note(place, changes[place]) for place in read)
 
-    def _fill_objects(self) -> None:
-        for name in self._lacking & self._found:
-            if self._container not in JSON:  # A table would give an empty object the others' keys.
-                cause = f"only some records have {name!r}, and the trainer stops at those that do not"
-                raise Damage(cause, "Name a .jsonl file, in which they get an empty object.")
-            with self._spool as unfilled:
-                self._restart()
-                for chunk in _chunks(unfilled):
-                    for at, row in enumerate(self._rows(chunk)):
-                        if row.get(name) is None:
-                            chunk[at] = encode(row | {name: {}})
-                    self.write_records(chunk)
-            self.notes.append(
-                f"Records without {name!r} got an empty one, since the trainer stops at a null."
-            )
+    def _fill(self) -> None:
+        if not (names := sorted(self._lacking & self._found)):
+            return
+        with self._spool as unfilled:
+            self._restart()
+            for chunk in _chunks(unfilled):
+                self.write_records(self._filled(chunk, names))
+        self.notes += (
+            f"Records without {name!r} got one, since the trainer stops at a null. No token changes."
+            for name in names
+        )
+
+    def _filled(self, chunk: list[Any], names: list[str]) -> list[Any]:
+        before = [*self._rows(chunk)]
+        rows = [*before]
+        for name in names:
+            cause = f"only some records have {name!r}, and the trainer stops at those that do not"
+            for at, row in enumerate(rows):
+                if row.get(name) is None:
+                    rows[at] = row | {name: (value := self._rules.fillers[name](row))}
+                    if value is None:
+                        raise Damage(cause, "Give all records that column, or none.")
+                    if value == {} and self._container not in JSON:  # It would get the others' keys.
+                        raise Damage(cause, "Name a .jsonl file, in which they get an empty object.")
+                    chunk[at] = encode(rows[at]) if self._container in JSON else rows[at]
+        if not self._train_alike(before, rows):
+            raise Damage(cause, "Give all records that column, or none.")
+        return chunk
 
     def _repaired(
         self, chunk: list[Any], changes: dict[Keys, Callable[[Any], Any]], read: list[Keys]

@@ -35,10 +35,12 @@ class Context:
         given: Sequence[Selection] | None,
         first_in_memory: Callable[[], Any] = dict,
         rewrite: Callable[[Any], Any] | None = None,
+        replacements: Sequence[Sequence[Selection]] = (),
     ) -> None:
+        """`replacements` are what --per-dataset reads in the place of each of the config's datasets."""
         self.settings, self._options, self._splits = settings, options, Splits(options)
         self._first_in_memory, self._rewrite = first_in_memory, rewrite
-        self._is_replaced: bool = getattr(settings, "per_dataset", False)
+        self._replacements = replacements
         self.given = given
         """The data that the user named, which replaces the config's: make one `Dataset` of all of it."""
         self.loaded: Model | None = None
@@ -125,7 +127,10 @@ class Context:
         return next((value for value in values if isinstance(value, Mapping)), {})
 
     def columns(self, selections: Sequence[Selection], whole_array: bool = True) -> list[str]:
-        """Those of a table, or of the start of JSON. `datasets` gives a record None for any that it lacks."""
+        """Those of a table, or of the start of JSON. `datasets` gives a record None for any that it lacks.
+
+        Without `whole_array`, only the start of a JSON array is read too.
+        """
         files = [source for one in selections for source in one.inputs]
         if self._rewrite or not files or files[0].kind == "pipe":
             return []
@@ -145,13 +150,13 @@ class Context:
             size += shard.weight
         return [name for name, count in found.items() if not apart or count < records]
 
-    def sure_columns(self, selections: Sequence[Selection]) -> list[str]:
-        """The same without a pass over a JSON array, and none if --per-dataset brings other files."""
-        return [] if self._is_replaced else self.columns(selections, whole_array=False)
+    def data_of(self, dataset: int, selections: Sequence[Selection]) -> Sequence[Selection]:
+        """What will be read as the config's dataset with this index, which itself names `selections`."""
+        return self._replacements[dataset] if dataset < len(self._replacements) else selections
 
     def absent_columns(self, selections: Sequence[Selection], names: Iterable[str]) -> list[str]:
         """Those of these that the data, as it is stored, has in no record."""
-        if self._is_replaced or self._rewrite or not (first := self.sample(selections)):
+        if self._rewrite or not (first := self.sample(selections)):
             return []
         found = self.columns(selections) if (lacking := [name for name in names if name not in first]) else []
         return [name for name in lacking if name not in found]

@@ -7,9 +7,9 @@ release. These rules therefore only say what a value may become, from the record
 import gc
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import chain, repeat
 from typing import Any, NamedTuple
@@ -52,8 +52,8 @@ class Loader:
     """Values that have no common type are kept as JSON. datasets 4.0 refuses them."""
     concatenates: Sequence[Sequence[str] | None] = ()
     """If it concatenates its datasets as they were loaded, the columns that it keeps of each, or None."""
-    objects: tuple[str, ...] = ()
-    """The columns of objects at whose null the trainer stops. An empty object does for a record without."""
+    fillers: Mapping[str, Callable[[Any], Any]] = field(default_factory=dict)
+    """For each column at whose null the trainer stops, what a record can hold instead, or None."""
 
     def changes(self, records: list[Any], container: str) -> Iterator[Change]:
         is_table = container.startswith(("csv", "tsv"))

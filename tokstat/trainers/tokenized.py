@@ -13,6 +13,8 @@ def read_tokenized(record: Mapping[str, Any], masks: Sequence[str] = ()) -> Toke
     ids = record.get("input_ids")
     for key in ("input_ids", *keys):
         values = record.get(key)
+        if values is None and key != "input_ids":
+            raise fatal(f"it has no {key!r}, and its dataset has that column")
         if not (
             isinstance(values, list) and all(isinstance(one, int) and abs(one) < 1 << 48 for one in values)
         ):

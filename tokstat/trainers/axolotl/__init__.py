@@ -121,7 +121,7 @@ def build(config: Config, context: Context) -> Trainer:
         for entry in entries[1:]:
             entry.ignore("*")
         entries = entries[:1]
-    datasets = [_dataset(entry, shared, stage) for entry in entries]
+    datasets = [_dataset(entry, at, shared, stage) for at, entry in enumerate(entries)]
     schedule, packing = _schedule(config), None
     if packed:
         schedule, packing = _packing(config, schedule, length, len(entries))
@@ -159,7 +159,7 @@ def _model(config: Config, context: Context) -> Model:
     return model
 
 
-def _dataset(entry: Config, shared: Shared, stage: str) -> Dataset:
+def _dataset(entry: Config, index: int, shared: Shared, stage: str) -> Dataset:
     context = shared.context
     entry.ignore(
         "ds_type trust_remote_code preprocess_shards shards_idx conversation field_human field_model"
@@ -169,7 +169,8 @@ def _dataset(entry: Config, shared: Shared, stage: str) -> Dataset:
         name, selections = names_of(context.given), [*context.given]
     else:
         name, selections = entry.required("path"), _selections(entry, context, stage)
-    opener = pairs.opener(entry, shared) if stage != "sft" else _opener(entry, shared, selections)
+    data = [*context.data_of(index, selections)]
+    opener = pairs.opener(entry, shared) if stage != "sft" else _opener(entry, shared, data)
     return Dataset(name, selections, opener, entry=partial(_entry_for, entry, entry is shared.config))
 
 

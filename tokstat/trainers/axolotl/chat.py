@@ -103,7 +103,7 @@ def opener(entry: Config, shared: Shared, selections: list[Selection]) -> Encode
         entry.text("template_thinking_key", "reasoning_content"),
         entry.flag("split_thinking", False),
         entry.flag("drop_system_message", False),
-        "system" in shared.context.sure_columns(selections),
+        "system" in shared.context.columns(selections, whole_array=False),
         rules,
         shared.limits,
     )

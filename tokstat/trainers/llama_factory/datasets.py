@@ -50,7 +50,7 @@ def read_sources(
         elif most is not None:
             selections = context.head(selections, most)
         layout = _layout(entry, stage)
-        _require_columns(entry, context, selections, layout)
+        _require_columns(entry, context, [*context.data_of(len(sources), selections)], layout)
         sources.append((name, selections, layout))
     return sources
 

@@ -76,6 +76,8 @@ class LlamaFactoryReader:
             return self._read(as_mapping(record))
         except MALFORMED as error:
             cause = f"it has no {error}" if isinstance(error, KeyError) else describe(error)
+            if isinstance(error, KeyError) and error.args == (None,):
+                cause = "the entry's `columns` or `tags` leave out a name that it needs"
             raise fatal(f"the record does not fit `formatting: {self._layout.formatting}`: {cause}") from None
 
     def _read(self, record: Mapping[Any, Any]) -> Sample:

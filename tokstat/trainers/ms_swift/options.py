@@ -86,7 +86,8 @@ def build(config: Config, context: Context) -> Trainer:
     )
     renamed = tuple((old, str(new)) for old, new in config.mapping("columns").items())
     automatic = not config.flag("disable_auto_column_mapping", False)
-    columns = [ColumnMapping(renamed, automatic, (*context.columns(own),)) for _, own in datasets]
+    found = (context.columns(context.data_of(at, own)) for at, (_, own) in enumerate(datasets))
+    columns = [ColumnMapping(renamed, automatic, (*names,)) for names in found]
     stage = read_stage(config, context.sample(datasets[0][1]), columns[0], megatron)
     limit, strategy = _limit(config, model, stage)
     generates = stage == "grpo" or (stage == "gkd" and _student_writes(config, megatron, strategy))

@@ -19,6 +19,7 @@ from tokstat.trainers.schedule import read_devices, read_schedule
 from tokstat.trainers.trl.command import read_command
 from tokstat.trainers.trl.datasets import DatasetEntry, data_settings, read_datasets
 from tokstat.trainers.trl.devices import launched_by_trl
+from tokstat.trainers.trl.fillers import fillers
 from tokstat.trainers.trl.labels import Labels
 from tokstat.trainers.trl.options import TrlOptions
 from tokstat.trainers.trl.records import TrlReader, layout_of
@@ -41,6 +42,7 @@ _REMEDIES = limit_remedies("max_length") | {
     "loss_on_prompt": setting("Set assistant_only_loss: true.", assistant_only_loss=True),
     "loss_on_prompt:strings": setting("Set completion_only_loss: true.", completion_only_loss=True),
     "dropped_content": setting("Remove it, or set chat_template_path to a template that renders it."),
+    "dropped_content:system": Remedy("repair", "Make the system prompt the first of the messages."),
     "little_room": setting(
         "Raise vllm_max_model_length, or lower max_completion_length.", vllm_max_model_length=None
     ),
@@ -71,7 +73,7 @@ def build(config: Config, context: Context) -> Trainer:
         generates=options.generates or command == "reward",
         loader=Loader(
             concatenates=[one.columns for one in entries],
-            objects=() if options.generates else ("chat_template_kwargs",),
+            fillers={} if options.generates else fillers(command),
         ),
     )
     if command in ("sft", "dpo"):
@@ -99,14 +101,13 @@ def build(config: Config, context: Context) -> Trainer:
 
 def _null_columns(context: Context, entries: list[DatasetEntry], command: str) -> tuple[str, ...]:
     """Those for which TRL tells a null from no column. Concatenating gives each entry the others' columns."""
-    own = ("labels", "completion_mask", "assistant_masks") if command == "sft" else ("prompt",)
     found = {
         name
-        for one in entries
-        for name in context.sure_columns(one.selections)
+        for at, one in enumerate(entries)
+        for name in context.columns(context.data_of(at, one.selections), whole_array=False)
         if one.columns is None or name in one.columns
     }
-    return tuple(name for name in (*own, "chat_template_kwargs") if name in found)
+    return tuple(name for name in fillers(command) if name in found)
 
 
 def _limit(config: Config, version: str) -> int | None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from tokstat.conversation import Conversation, MediaRef, Message
 from tokstat.errors import RecordError
+from tokstat.findings import Finding
 from tokstat.formats.refs import read_item
 from tokstat.render import RenderSetup, open_template
 from tokstat.samples import Document, Pair, Sample
@@ -30,6 +31,7 @@ _SHAREGPT_KEYS = {"from": "role", "value": "content"}
 _ROLES = ("system", "user", "assistant", "tool")
 _SIDES = ("chosen", "rejected")
 _MIXED = "TRL cannot join a string and a list of messages. Store both in one form"
+_UNREAD_SYSTEM = Finding("dropped_content", "TRL does not read the column 'system'", cause="system")
 
 
 def layout_of(record: StoredRow) -> str:
@@ -67,6 +69,10 @@ class TrlReader:
             if layout == "text" and record.get(options.text_field) is None:
                 layout = f"no list of messages and no prompt (its columns are {excerpt(', '.join(record))})"
             raise fatal(f"it has {layout}, and TRL expects {options.layout}, as in the first record")
+        if "labels" in record and layout != "token ids" and not options.vision:
+            raise fatal(
+                "its dataset has a column 'labels', which TRL takes for those of the tokens. Rename it"
+            )
         if layout == "messages":
             messages = record.get("messages")
             if "conversations" in record and (messages is None or _is_sharegpt(record["conversations"])):
@@ -193,6 +199,9 @@ class TrlReader:
         if not isinstance(arguments, dict):
             raise fatal(f"'chat_template_kwargs' is {excerpt(repr(arguments))}, not an object")
         conversation.template_args, conversation.media = arguments or None, images
+        system = record.get("system")
+        if isinstance(system, str) and system.strip() and conversation.messages[0]["role"] != "system":
+            conversation.findings = (_UNREAD_SYSTEM,)
         return conversation
 
     def _images(self, record: StoredRow) -> tuple[MediaRef, ...]:
