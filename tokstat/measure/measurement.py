@@ -107,7 +107,7 @@ class Measurement:
 
     @cached_property
     def tool_use(self) -> ToolUse:
-        return ToolUse(self.sides, self.counted)
+        return ToolUse(self.counted)
 
     @cached_property
     def prompt_and_completion(self) -> tuple[Ints, Ints]:

@@ -1,18 +1,16 @@
 """The calls of each tool, and the tokens of its definition, calls and results."""
 
 from collections import Counter
-from collections.abc import Sequence
 from itertools import compress, count
 from typing import Any
 
 import numpy as np
 
 from tokstat.arrays import Ints
-from tokstat.conversation import Conversation, Message
+from tokstat.conversation import Message
 from tokstat.roles import RESULT_ROLES
-from tokstat.samples import Side
 from tokstat.segments import ITEM_BITS, ITEM_SHIFT, LABEL, MESSAGE_SHIFT
-from tokstat.tokens.counted import Counted
+from tokstat.tokens.batch import TokenBatch
 from tokstat.tokens.spans import Bools
 
 UNKNOWN_TOOL = "(unknown)"
@@ -59,8 +57,8 @@ class ToolUse:
     Definitions are the items of an extra message before a sequence's first.
     """
 
-    def __init__(self, sides: Sequence[Side | None], counted: Counted) -> None:
-        conversations = [side if isinstance(side, Conversation) else None for side in sides]
+    def __init__(self, counted: TokenBatch) -> None:
+        conversations = counted.turns.conversations
         at = np.flatnonzero((counted.codes >> ITEM_SHIFT & ITEM_BITS > 0) | (counted.label == _RESULT))
         owner, own_keys = counted.owner[at], counted.codes[at] >> ITEM_SHIFT
         having = {*owner.tolist(), *compress(count(), [one and one.tools for one in conversations])}

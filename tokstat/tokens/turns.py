@@ -28,7 +28,9 @@ class Turns:
     def __init__(self, sides: Sequence[Side | None], tags: ThinkTags) -> None:
         self._tags = tags
         self._holding: dict[str, list[int]] = {}
-        conversations = [side if isinstance(side, Conversation) else None for side in sides]
+        self.conversations = conversations = [
+            side if isinstance(side, Conversation) else None for side in sides
+        ]
         each = [one.messages if one else () for one in conversations]
         self.completion_start = np.array([(one and one.completion_start) or 0 for one in conversations])
         """For each sequence, the first message of its completion if the record says, and else 0."""
