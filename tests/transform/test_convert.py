@@ -160,6 +160,15 @@ def test_text_parts_are_joined_so_beside_a_system_column(qwen3, assets):
     assert repairs(summary) == {"text_parts": 1}
 
 
+def test_text_parts_are_joined_so_in_a_lone_reply_and_in_a_request(qwen3, assets):
+    path, reply = assets / "templates" / "deepseekv4_1_flash.jinja", in_parts("assistant")
+    options, meant = {"model": qwen3, "chat_template": str(path)}, rendered(qwen3, path, [HI, reply])
+    (pair,) = convert([{"prompt": [HI], "chosen": reply, "rejected": HELLO}], **options)[1]
+    (request,) = convert([{"body": {"messages": [HI, reply]}}], **options)[1]
+    assert rendered(qwen3, path, pair["prompt"] + pair["chosen"]) == meant
+    assert rendered(qwen3, path, request["messages"]) == meant
+
+
 def test_a_pair_whose_call_has_a_null_function(qwen3):
     side = [HI, say("assistant", "x", tool_calls=[{"function": None, "name": NAME, "arguments": {}}])]
     counter = tokstat.TokenCounter(qwen3, trainer="trl", trainer_args={"command": "dpo"})
@@ -167,7 +176,10 @@ def test_a_pair_whose_call_has_a_null_function(qwen3):
 
 
 def test_parts_with_markers_between_them_are_not_joined(qwen3, assets):
-    records = [{"messages": [in_parts("user"), HELLO]}, {"messages": [HI, HELLO]}]
+    records = [
+        {"messages": [in_parts("user"), HELLO]},
+        {"messages": [HI, HELLO], "draft": [in_parts("user")]},
+    ]
     summary, written = convert(
         records, model=qwen3, chat_template=str(assets / "templates" / "inkling.jinja")
     )

@@ -1,14 +1,14 @@
 """Joins the text parts of a message into the one text that the model's template would make of them."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterator
 from functools import cache
 from typing import Any
 
 from tokstat.conversation import Conversation, Message, is_text_part, text_parts
 from tokstat.errors import RecordError
 from tokstat.formats.dialects import ROLES
-from tokstat.formats.edits import children, decoded, with_value
+from tokstat.formats.edits import KeyPath, children, decoded, with_value
 from tokstat.render.markers import PROBE_CALL
 from tokstat.roles import ROLE_KIND
 
@@ -38,14 +38,10 @@ class PartJoiner:
         self._render = render
         self._between = cache(self._find_between)
 
-    def join(self, stored: Any) -> Any:
-        """The record with one text for each such list in its columns of turns, or itself if it has none."""
-        columns = [((), stored)] if type(stored) is list else [((key,), one) for key, one in children(stored)]
-        for path, column in columns:
-            if type(turns := decoded(column)) is list and any(map(_has_parts, turns)):
-                stored = with_value(
-                    stored, path, [self._joined(one) if _has_parts(one) else one for one in turns]
-                )
+    def join(self, stored: Any, unread: Container[Any] = ()) -> Any:
+        """The record with one text for each such list, but in its columns `unread`. Itself if it has none."""
+        for path, message in [*_in_parts(stored, (), unread)]:
+            stored = with_value(stored, path, self._joined(message))
         return stored
 
     def _joined(self, message: Message) -> Message:
@@ -68,6 +64,17 @@ class PartJoiner:
         """What is rendered between the words of a probe's first and last part."""
         found = _BETWEEN.search(self._render(_probe(role, *texts)))
         return found[1] if found and "type" not in found[1] else "  "  # Some templates print the list.
+
+
+def _in_parts(stored: Any, path: KeyPath, unread: Container[Any] = ()) -> Iterator[tuple[KeyPath, Message]]:
+    """The messages of several text parts. No reader looks for one within an item of a list."""
+    if type(value := decoded(stored)) is list:
+        yield from (((*path, at), turn) for at, turn in enumerate(value) if _has_parts(turn))
+    elif _has_parts(value):
+        yield path, value
+    else:
+        for key, item in children(value):
+            yield from () if key in unread else _in_parts(item, (*path, key))
 
 
 def _has_parts(turn: Any) -> bool:
