@@ -120,7 +120,8 @@ def test_labels_are_not_made_up_beside_a_mask(tmp_path, name):
         tokstat.convert(records, model=SMOL, trainer="trl", output=tmp_path / name)
 
 
-def test_a_column_of_class_labels_beside_chats(tmp_path):
+@pytest.mark.parametrize("to", [None, "messages", "ids"])
+def test_a_column_of_class_labels_beside_chats(tmp_path, to):
     data, options = (
         write_jsonl(tmp_path / "in.jsonl", [chat("Why?", "Frost.") | {"labels": 1}]),
         {"model": SMOL, "trainer": "trl"},
@@ -128,9 +129,31 @@ def test_a_column_of_class_labels_beside_chats(tmp_path):
     with pytest.raises(TypeError):
         loaded(data, SMOL, {})
     assert tokstat.TokenCounter(**options).measure(read_jsonl(data)[0])["findings"] == ["trainer_stops"]
-    summary = tokstat.convert(data, output=tmp_path / "out.jsonl", **options)
+    summary = tokstat.convert(data, to=to, output=tmp_path / "out.jsonl", **options)
     assert read_jsonl(tmp_path / "out.jsonl")[0]["original_labels"] == 1
     assert figures(loaded(tmp_path / "out.jsonl", SMOL, {})) == (summary["tokens"], summary["trainable"])
+
+
+def test_labels_for_each_token_of_a_text_are_taken(tmp_path):
+    ((ids, _),) = loaded(write_jsonl(tmp_path / "bare.jsonl", [{"text": "Frost and thaw."}]), SMOL, {})
+    data = write_jsonl(tmp_path / "in.jsonl", [{"text": "Frost and thaw.", "labels": [-100, *ids[1:]]}])
+    assert loaded(data, SMOL, {}) == [(ids, [-100, *ids[1:]])]
+    report = tokstat.analyze(data, model=SMOL, trainer="trl")
+    assert (report["total_tokens"]["sum"], report["exact"]) == (len(ids), False)
+
+
+def test_columns_that_are_not_read_are_not_filled(tmp_path):
+    plain = chat("Why?", "Frost.")
+    for extra, entry in (
+        ({"completion_mask": [1]}, {}),
+        ({"chat_template_kwargs": {"a": 1}}, {"columns": ["messages"]}),
+    ):
+        data = write_jsonl(tmp_path / "in.jsonl", records := [plain, plain | extra])
+        datasets = [{"path": "json", "data_files": str(data), **entry}]
+        config = tmp_path / "sft.yaml"
+        config.write_text(yaml.safe_dump({"model_name_or_path": SMOL, "datasets": datasets}))
+        tokstat.fit(trainer="trl", trainer_config=config, output=tmp_path / "out.jsonl")
+        assert read_jsonl(tmp_path / "out.jsonl") == records
 
 
 def test_a_system_column_is_not_read(tmp_path):

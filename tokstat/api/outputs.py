@@ -98,7 +98,7 @@ def load_rules(run: Run, name: str, command: str, dataset: int = 0) -> LoadRules
         keeps_files=bool(loader),
         is_conversion=command == "convert",
         misread=partial(_misread, loader, f"{command}_origin", is_harmless) if loader else None,
-        fillers=loader.fillers if loader else {},
+        fillers=loader.fillers_of(dataset) if loader else {},
     )
 
 

@@ -26,6 +26,8 @@ class Codec(NamedTuple):
     is_templated: bool = True
     """False if prompts are written as strings, which the trainer puts in no chat template."""
     media: MediaForm = MediaForm()
+    reserved: tuple[str, ...] = ()
+    """Names that a further column must not have beside text, since the trainer would misread it."""
 
 
 def with_messages(sample: Sample, change: Callable[[list[Message]], list[Message]]) -> Sample:

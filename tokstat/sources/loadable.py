@@ -207,7 +207,7 @@ class LoadableSink(Sink):
             for chunk in _chunks(unfilled):
                 self.write_records(self._filled(chunk, names))
         self.notes += (
-            f"Records without {name!r} got one, since the trainer stops at a null. No token changes."
+            f"Records without {name!r} got one, since the trainer can stop at a null. No token changes."
             for name in names
         )
 

@@ -55,6 +55,11 @@ class Loader:
     fillers: Mapping[str, Callable[[Any], Any]] = field(default_factory=dict)
     """For each column at whose null the trainer stops, what a record can hold instead, or None."""
 
+    def fillers_of(self, dataset: int) -> dict[str, Callable[[Any], Any]]:
+        """Those for the columns that the trainer keeps of this dataset."""
+        kept = self.concatenates[dataset] if self.concatenates else None
+        return {name: fill for name, fill in self.fillers.items() if kept is None or name in kept}
+
     def changes(self, records: list[Any], container: str) -> Iterator[Change]:
         is_table = container.startswith(("csv", "tsv"))
         is_json = container.startswith("json" if self.parses_arrays else ("jsonl", "json objects"))

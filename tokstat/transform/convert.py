@@ -196,7 +196,7 @@ class ShapeConverter:
             return Conversion(stored, RecordError(_NO_TEMPLATE), sample, is_final=True)
         repairs = {*style.repairs(sample)}
         try:
-            if (joined := joiner.join(stored)) is not stored:
+            if (joined := joiner.join(stored, columns)) is not stored:
                 sample, repairs = with_sources(parse(joined), stored), {*repairs, "text_parts"}
         except RecordError as error:
             return Conversion(stored, error, sample, is_final=True)
@@ -218,7 +218,7 @@ class ShapeConverter:
             )
             sample = with_markers(sample) if as_markers else sample
             others = beside(sizes, columns)
-            return beside(codec.write(style.apply(sample), others), others)
+            return beside(codec.write(style.apply(sample), others), others, codec.reserved)
         except RecordError as error:
             return error.with_traceback(None)
 

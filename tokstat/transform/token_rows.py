@@ -38,7 +38,9 @@ class TokenRowWriter:
     for_table: bool
 
     def __call__(self, counter: TokenCounter, batch: Batch, task: Task) -> tuple[Measurement, WrittenBatch]:
-        measured = counter.measure_batch(batch.values, task.folder, task.dataset)
+        reserved = counter.encoder(task.dataset).codec.reserved
+        values = [_without(reserved, one) for one in batch.values]
+        measured = counter.measure_batch(values, task.folder, task.dataset)
         outcome, failures = measured.outcome.at(self.limit), _refusals(measured, self.limit)
         counted = measured.counted
         ids = counted.all_ids
@@ -84,6 +86,13 @@ class TokenRowWriter:
                 if key not in _OF_TOKENS or not isinstance(decoded(one), list)
             }
         return beside({}, others, _RESERVED)
+
+
+def _without(reserved: tuple[str, ...], stored: Any) -> Any:
+    """Beside text, such a column is not read, and is written under another name."""
+    if not isinstance(stored, dict) or "input_ids" in stored or stored.keys().isdisjoint(reserved):
+        return stored
+    return {key: value for key, value in stored.items() if key not in reserved}
 
 
 def _as_arrays(ids: Ints, labels: Ints) -> Encoded:

@@ -1,6 +1,6 @@
 """TRL's commands, and the scripts of alignment-handbook and open-r1 that are built on its trainers."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -73,7 +73,7 @@ def build(config: Config, context: Context) -> Trainer:
         generates=options.generates or command == "reward",
         loader=Loader(
             concatenates=[one.columns for one in entries],
-            fillers={} if options.generates else fillers(command),
+            fillers=fillers(options),
         ),
     )
     if command in ("sft", "dpo"):
@@ -85,8 +85,7 @@ def build(config: Config, context: Context) -> Trainer:
         options, trainer = _online(config, model, options, trainer)
     elif command == "kto" and "chosen" in sample:
         trainer = replace(trainer, schedule=replace(trainer.schedule, rows_per_record=2))
-    if not options.generates:
-        options = replace(options, null_columns=_null_columns(context, entries, command))
+    options = replace(options, null_columns=_null_columns(context, entries, fillers(options)))
     datasets = [
         Dataset(
             one.name,
@@ -99,15 +98,17 @@ def build(config: Config, context: Context) -> Trainer:
     return replace(trainer, datasets=datasets, data_settings=data_settings(config, context, entries))
 
 
-def _null_columns(context: Context, entries: list[DatasetEntry], command: str) -> tuple[str, ...]:
-    """Those for which TRL tells a null from no column. Concatenating gives each entry the others' columns."""
+def _null_columns(context: Context, entries: list[DatasetEntry], names: Collection[str]) -> tuple[str, ...]:
+    """Those of `names` that the data has. Concatenating gives each entry the others' columns."""
+    if not names:
+        return ()
     found = {
         name
         for at, one in enumerate(entries)
         for name in context.columns(context.data_of(at, one.selections), whole_array=False)
         if one.columns is None or name in one.columns
     }
-    return tuple(name for name in fillers(command) if name in found)
+    return tuple(name for name in names if name in found)
 
 
 def _limit(config: Config, version: str) -> int | None:
@@ -260,7 +261,8 @@ def _open(options: TrlOptions, setup: RenderSetup) -> Encoder:
     labels = Labels(options)
     is_templated = options.layout != "a prompt as a string" or options.prompt_column is not None
     read, write = TrlReader(options, setup).read, partial(write_record, options)
-    codec = Codec(read, write, is_templated=is_templated, media=MediaForm(plain=True))
+    reserved = ("labels",) * options.reads_labels
+    codec = Codec(read, write, is_templated=is_templated, media=MediaForm(plain=True), reserved=reserved)
     return Encoder(codec, open_renderer(setup), labels.mask, labels.cut)
 
 

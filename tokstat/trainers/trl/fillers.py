@@ -4,14 +4,18 @@ from collections.abc import Callable
 from typing import Any
 
 from tokstat.formats.values import Record
+from tokstat.trainers.trl.options import TrlOptions
 
 
-def fillers(command: str) -> dict[str, Callable[[Record], Any]]:
+def fillers(options: TrlOptions) -> dict[str, Callable[[Record], Any]]:
     """Each gives the value with which a record trains as it does without the column, or None."""
-    if command != "sft":
+    if options.generates:
+        return {}
+    if options.command != "sft":
         return {"prompt": _nothing, "chat_template_kwargs": _no_arguments}
-    masks = dict.fromkeys(("completion_mask", "assistant_masks"), _all_trained)
-    return {"labels": _own_ids, **masks, "chat_template_kwargs": _no_arguments}
+    if options.layout == "token ids":
+        return {"labels": _own_ids, "completion_mask": _all_trained, "assistant_masks": _all_trained}
+    return {"chat_template_kwargs": _no_arguments}
 
 
 def _nothing(record: Record) -> None:

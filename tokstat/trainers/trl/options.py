@@ -39,3 +39,8 @@ class TrlOptions:
     @property
     def generates(self) -> bool:
         return self.command not in ("sft", "dpo", "kto", "reward")
+
+    @property
+    def reads_labels(self) -> bool:
+        """A column `labels` takes the place of the mask."""
+        return self.command == "sft" and not self.vision

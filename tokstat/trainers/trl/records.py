@@ -46,7 +46,7 @@ class TrlReader:
     """A record's columns decide how TRL renders it, so each side comes out `rendered`."""
 
     def __init__(self, options: TrlOptions, setup: RenderSetup) -> None:
-        self._options = options
+        self._options, self._count = options, setup.count
         self._bos, self._special = setup.named_tokens.get("bos_token"), (setup.prefix, setup.suffix)
         self._template = open_template(setup, options.templates, options.arguments)
         readers = {"sft": self._sft, "dpo": self._pair, "kto": self._kto, "reward": self._scored}
@@ -59,7 +59,20 @@ class TrlReader:
         for name in self._options.null_columns:
             if name not in record:
                 record = {**record, name: None}
-        return self._read(record)
+        sample = self._read(record)
+        if "labels" in record and self._options.reads_labels and isinstance(sample, Conversation | Document):
+            self._check_labels(sample, record["labels"])
+        return sample
+
+    def _check_labels(self, side: Conversation | Document, labels: Any) -> None:
+        """TRL makes no labels of its own for a dataset that has such a column."""
+        assert side.rendered
+        size = self._count(side.rendered.text) + sum(map(len, side.rendered.fixed or ()))
+        if not (isinstance(labels, list) and len(labels) == size and all(type(one) is int for one in labels)):
+            raise fatal(
+                "TRL takes its 'labels' for those of its tokens, which they are not. Rename the column"
+            )
+        side.estimate = True  # Its mask is not followed.
 
     def _sft(self, record: StoredRow) -> Sample:
         options, layout = self._options, layout_of(record)
@@ -69,10 +82,6 @@ class TrlReader:
             if layout == "text" and record.get(options.text_field) is None:
                 layout = f"no list of messages and no prompt (its columns are {excerpt(', '.join(record))})"
             raise fatal(f"it has {layout}, and TRL expects {options.layout}, as in the first record")
-        if "labels" in record and layout != "token ids" and not options.vision:
-            raise fatal(
-                "its dataset has a column 'labels', which TRL takes for those of the tokens. Rename it"
-            )
         if layout == "messages":
             messages = record.get("messages")
             if "conversations" in record and (messages is None or _is_sharegpt(record["conversations"])):

@@ -10,8 +10,8 @@ from tokstat.formats.writers import MessagesWriter
 from tokstat.samples import Sample
 from tokstat.trainers.trl.options import TrlOptions
 
-_DECIDING = ("prompt", "completion", "messages", "conversations", "input_ids", "labels")
-"""TRL tells a dataset's layout and its labels by these columns, so no other column may have such a name."""
+_DECIDING = ("prompt", "completion", "messages", "conversations", "input_ids")
+"""TRL tells a dataset's layout by these columns, so no other column may have such a name."""
 
 
 def write_record(options: TrlOptions, sample: Sample, columns: Record) -> Record:
