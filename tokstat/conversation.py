@@ -120,7 +120,7 @@ class Conversation(SideBase):
     """The schema that an OpenAI request asks the reply to follow."""
 
 
-def text_parts(*texts: str) -> list[dict[str, str]]:
+def as_text_parts(*texts: str) -> list[dict[str, str]]:
     return [{"type": "text", "text": text} for text in texts]
 
 
@@ -129,12 +129,16 @@ def is_text_part(part: Any) -> bool:
 
 
 def parts_of(content: str | list[Any]) -> list[Any]:
-    return text_parts(content) if isinstance(content, str) else content
+    return as_text_parts(content) if isinstance(content, str) else content
 
 
 def is_same_turn(left: Message, right: Message) -> bool:
     """Equality alone would miss arguments in another order, and 1.0 or true for 1."""
     return left == right and repr(left.get("tool_calls")) == repr(right.get("tool_calls"))
+
+
+def are_same_turns(left: list[Message], right: list[Message]) -> bool:
+    return left == right and all(map(is_same_turn, left, right))
 
 
 def trains_on(message: Message) -> bool:

@@ -5,7 +5,7 @@ them, such as which are trained, is one expression.
 """
 
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -106,6 +106,10 @@ class Segments:
     @property
     def text(self) -> str:
         return "".join(self.texts)
+
+    def length(self, count: Callable[[str], int]) -> int:
+        """Its tokens, if its text is tokenized as one."""
+        return count(self.text) + sum(map(len, self.fixed or ()))
 
     def pieces(self) -> list[Piece]:
         fixed = self.fixed or [()] * len(self.texts)

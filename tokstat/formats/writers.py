@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tokstat.conversation import LOSS_KEYS, Conversation, Message, is_same_turn, trains_on
+from tokstat.conversation import LOSS_KEYS, Conversation, Message, are_same_turns, trains_on
 from tokstat.errors import RecordError
 from tokstat.formats.edits import text_of
 from tokstat.formats.layout import LABEL_KEYS
@@ -78,7 +78,7 @@ def split_pair(pair: Pair, shape: str) -> tuple[list[Message], list[Message], li
     """The prompt and the two completions. If each side has a prompt of its own, the shared one is empty."""
     chosen, rejected = (conversation_of(side, shape) for side in pair.sides)
     start = chosen.completion_start or 0
-    start = start if all(map(is_same_turn, chosen.messages[:start], rejected.messages)) else 0
+    start = start if are_same_turns(chosen.messages[:start], rejected.messages[:start]) else 0
     return chosen.messages[:start], chosen.messages[start:], rejected.messages[start:]
 
 

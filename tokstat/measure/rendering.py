@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tokstat.backends import Backend
-from tokstat.conversation import Conversation, is_same_turn
+from tokstat.conversation import Conversation, are_same_turns
 from tokstat.errors import RecordError
 from tokstat.findings import Finding
 from tokstat.measure.control_tokens import ControlTokens
@@ -148,8 +148,7 @@ def _enter(
 
 def _are_identical(chosen: Side, rejected: Side) -> bool:
     if isinstance(chosen, Conversation):
-        left, right = chosen.messages, messages_of(rejected)
-        return left == right and all(map(is_same_turn, left, right))
+        return are_same_turns(chosen.messages, messages_of(rejected))
     if isinstance(chosen, Document):
         return isinstance(rejected, Document) and chosen.text == rejected.text
     return isinstance(rejected, TokenIds) and chosen.ids == rejected.ids

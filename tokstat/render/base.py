@@ -106,7 +106,7 @@ class Renderer(ABC):
 
 def reconcile(segments: Segments, ids: list[int] | None, count: Callable[[str], int]) -> Segments:
     """`segments` if they have as many tokens as the model's own code gave, and else its unlabelled `ids`."""
-    if ids is None or count(segments.text) + sum(map(len, segments.fixed or ())) == len(ids):
+    if ids is None or segments.length(count) == len(ids):
         return segments
     unlabelled = Segments.of([("", UNATTRIBUTED, tuple(ids))], estimate=segments.estimate)
     note = "the model's own code gives other tokens than the rendered text; its count is used"

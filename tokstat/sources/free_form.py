@@ -6,6 +6,7 @@ A trainer reads these, so whoever makes such a change must see that it alters no
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from tokstat.conversation import parts_of
 from tokstat.sources.column_types import ColumnTypes, Keys, ValueType, column_name
 from tokstat.sources.sink import to_cell
 
@@ -31,11 +32,7 @@ def repair_for(place: Keys, types: ColumnTypes[Any]) -> Callable[[Any], Any]:
     part = (*place, None)
     names = {keys[-1] for keys in types if keys[:-1] == part}
     is_text = names == {"type", "text"} and {*types[part]} == {ValueType.OBJECT}
-    return _as_text if is_text and ValueType.NULL not in types[(*part, "text")] else _as_parts
-
-
-def _as_parts(value: Any) -> Any:
-    return [{"type": "text", "text": value}] if isinstance(value, str) else value
+    return _as_text if is_text and ValueType.NULL not in types[(*part, "text")] else parts_of
 
 
 def _as_text(value: Any) -> Any:
@@ -46,7 +43,7 @@ def _as_text(value: Any) -> Any:
 
 
 def repair_note(place: Keys, repair: Callable[[Any], Any]) -> str:
-    form = "a list of parts" if repair is _as_parts else "text" if repair is _as_text else "JSON text"
+    form = "a list of parts" if repair is parts_of else "text" if repair is _as_text else "JSON text"
     note = f"{column_name(place)} is written as {form}, since datasets 4.0 would not load its mixed types."
     advice = " For apply_chat_template, pass it through json.loads, as trainers do." * (len(place) == 1)
     return f"{note} No token changes.{advice}"

@@ -179,6 +179,13 @@ class LoadableSink(Sink):
     def _mixed_types(self) -> Iterator[Any]:
         return (one for one in mixed_types(self._types) if one.keys[0] not in self._converter.json_columns)
 
+    def _change_records(self, change: Callable[[list[Any]], list[Any]]) -> None:
+        """Spools all the records again, each chunk as `change` makes it."""
+        with self._spool as unchanged:
+            self._restart()
+            for chunk in _chunks(unchanged):
+                self.write_records(change(chunk))
+
     def _repair(self) -> None:
         changes: dict[Keys, Callable[[Any], Any]] = {}
         others = []
@@ -193,19 +200,13 @@ class LoadableSink(Sink):
         changes |= {place: repair_for(place, self._types) for place in read}
         if not changes:
             return
-        with self._spool as unrepaired:
-            self._restart()
-            for chunk in _chunks(unrepaired):
-                self.write_records(self._repaired(chunk, changes, read))
+        self._change_records(lambda chunk: self._repaired(chunk, changes, read))
         self.notes += (repair_note(place, changes[place]) for place in read)
 
     def _fill(self) -> None:
         if not (names := sorted(self._lacking & self._found)):
             return
-        with self._spool as unfilled:
-            self._restart()
-            for chunk in _chunks(unfilled):
-                self.write_records(self._filled(chunk, names))
+        self._change_records(lambda chunk: self._filled(chunk, names))
         self.notes += (
             f"Records without {name!r} got one, since the trainer can stop at a null. No token changes."
             for name in names

@@ -5,7 +5,7 @@ from collections.abc import Callable, Container, Iterator
 from functools import cache
 from typing import Any
 
-from tokstat.conversation import Conversation, Message, is_text_part, text_parts
+from tokstat.conversation import Conversation, Message, as_text_parts, is_text_part
 from tokstat.errors import RecordError
 from tokstat.formats.dialects import ROLES
 from tokstat.formats.edits import KeyPath, children, decoded, with_value
@@ -19,7 +19,7 @@ _REPLY: Message = {"role": "assistant", "content": "probe-answer"}
 
 
 def _probe(role: str, *texts: str) -> Conversation:
-    own = {"role": role, "content": text_parts(*texts)}
+    own = {"role": role, "content": as_text_parts(*texts)}
     calling = {"role": "assistant", "content": "", "tool_calls": [PROBE_CALL]}
     turns = {
         "system": [own, _ASK, _REPLY],

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-from tokstat.conversation import MODALITIES, Conversation, Message, is_text_part, text_parts
+from tokstat.conversation import MODALITIES, Conversation, Message, as_text_parts, is_text_part
 from tokstat.render.base import RenderSetup
 from tokstat.text import json_text
 
@@ -46,10 +46,10 @@ class Forms:
         self._for_openai, self._drops_nulls = setup.encoding is not None, setup.drops_nulls
         self._media: dict[str, bool] = {}
         self._parts_by_role: dict[str, bool] = {}
-        self.wants_parts = not self._takes_content(str) and self._takes_content(text_parts)
+        self.wants_parts = not self._takes_content(str) and self._takes_content(as_text_parts)
 
     def content(self, text: str) -> Any:
-        return text_parts(text) if self.wants_parts else text
+        return as_text_parts(text) if self.wants_parts else text
 
     def as_stored(self, conversation: Conversation) -> tuple[list[Message], Any]:
         """The messages and tools as `apply_chat_template` would pass them on."""
@@ -118,7 +118,7 @@ class Forms:
     def _with_parts(self, message: Message, changes: list[str]) -> Message:
         if isinstance(content := message.get("content"), str) and self.wants_parts:
             changes.append("text was made a list of parts")
-            return message | {"content": text_parts(content)}
+            return message | {"content": as_text_parts(content)}
         return self._with_media(message)
 
     def _with_media(self, message: Message) -> Message:
@@ -136,7 +136,8 @@ class Forms:
         ):
             return message | {"content": self.content("".join(map(self._spell, content)))}
         parts = (
-            part if ok else text_parts(self._spell(part))[0] for part, ok in zip(content, taken, strict=True)
+            part if ok else as_text_parts(self._spell(part))[0]
+            for part, ok in zip(content, taken, strict=True)
         )
         return message | {"content": [*parts]}
 
@@ -176,7 +177,7 @@ class Forms:
         if role not in self._parts_by_role:
             ask, own = (
                 {"role": "user", "content": self.content(_ASK)},
-                {"role": role, "content": text_parts(_ANSWER, _MORE)},
+                {"role": role, "content": as_text_parts(_ANSWER, _MORE)},
             )
             if role == "tool":
                 turns = [
@@ -194,7 +195,7 @@ class Forms:
     def _takes_media(self, kind: str) -> bool:
         """Whether the template itself turns such a part into the processor's placeholder."""
         if kind not in self._media:
-            text = self._probe([{"role": "user", "content": [{"type": kind}, *text_parts(_ASK)]}], None)
+            text = self._probe([{"role": "user", "content": [{"type": kind}, *as_text_parts(_ASK)]}], None)
             pattern = self._placeholders.pattern
             self._media[kind] = bool(_shows(text, _ASK) and pattern and pattern.search(text))
         return self._media[kind]

@@ -62,6 +62,7 @@ def build(config: Config, context: Context) -> Trainer:
     command = read_command(config, sample, model.processor is not None)
     options = _options(config, context, model, command, sample)
     devices = read_devices(config, launched_by_trl(config, bool(context.settings.trainer_command)))
+    loader = Loader(concatenates=[one.columns for one in entries], fillers=fillers(options))
     trainer = Trainer(
         command,
         (),
@@ -71,10 +72,7 @@ def build(config: Config, context: Context) -> Trainer:
         splits_first=True,
         remedies=_REMEDIES,
         generates=options.generates or command == "reward",
-        loader=Loader(
-            concatenates=[one.columns for one in entries],
-            fillers=fillers(options),
-        ),
+        loader=loader,
     )
     if command in ("sft", "dpo"):
         keep = config.choice("truncation_mode", ("keep_start", "keep_end"), "keep_start")
@@ -85,7 +83,7 @@ def build(config: Config, context: Context) -> Trainer:
         options, trainer = _online(config, model, options, trainer)
     elif command == "kto" and "chosen" in sample:
         trainer = replace(trainer, schedule=replace(trainer.schedule, rows_per_record=2))
-    options = replace(options, null_columns=_null_columns(context, entries, fillers(options)))
+    options = replace(options, null_columns=_null_columns(context, entries, loader.fillers))
     datasets = [
         Dataset(
             one.name,

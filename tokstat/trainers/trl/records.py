@@ -67,7 +67,7 @@ class TrlReader:
     def _check_labels(self, side: Conversation | Document, labels: Any) -> None:
         """TRL makes no labels of its own for a dataset that has such a column."""
         assert side.rendered
-        size = self._count(side.rendered.text) + sum(map(len, side.rendered.fixed or ()))
+        size = side.rendered.length(self._count)
         if not (isinstance(labels, list) and len(labels) == size and all(type(one) is int for one in labels)):
             raise fatal(
                 "TRL takes its 'labels' for those of its tokens, which they are not. Rename the column"
