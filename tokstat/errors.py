@@ -1,8 +1,14 @@
 """The two kinds of failure: one ends a run, the other costs a single record."""
 
+from tokstat.text import excerpt, with_public_urls
+
 
 class TokstatError(Exception):
     """The run cannot go on. The message names the cause and the fix; the command exits with 2."""
+
+    def __init__(self, *args: object) -> None:
+        """A message may quote any argument, so here its URLs lose their credentials."""
+        super().__init__(*map(with_public_urls, args))
 
 
 class RecordError(TokstatError):
@@ -15,8 +21,7 @@ class RecordError(TokstatError):
 
 def describe(error: BaseException, limit: int = 300) -> str:
     """Another library's exception as one line."""
-    text = " ".join(str(error).split()) or type(error).__name__
-    return text if len(text) <= limit else text[: limit - 3] + "..."
+    return excerpt(" ".join(str(error).split()) or type(error).__name__, limit)
 
 
 def out_of_memory() -> TokstatError:

@@ -6,7 +6,12 @@ from collections.abc import Iterable
 from typing import Any
 
 _CONTROLS = "\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff"
-_USER = r"(?<=/)[^/\s]+:[^/\s]*@|(?:(?<=https://)|(?<=http://))[^/\s]+@"
+_USER = (
+    r"(?<=/)[^/\s]+:[^/\s]*@|(?:(?<=https://)|(?<=http://)|(?<=https:/)|(?<=http:/))[^/\s]+@"
+    r"|(?<=://)[\w.-]+:(?!\d*/)[^\s@]+@"  # A secret key can hold slashes.
+)
+_URL = re.compile(r"\b[a-z]\w+:/\S*[^\s'\"`.,:;)]", re.I)
+"""With one slash too, which is all that `pathlib` leaves."""
 _CREDENTIALS = re.compile(rf"{_USER}|(?<=\S)\?[^\s'\"]+=[^\s'\"]*")
 _SECRET_PARAMETER = re.compile(r"[^=]*(sig|token|key|auth|cred|pass|secret|policy|^x-|^code=)", re.I)
 
@@ -24,15 +29,29 @@ def without_credentials(text: str) -> str:
 
 def public_name(path: str) -> str:
     """Of a file, for reports. Unlike `without_credentials`, it keeps what tells one URL from another."""
-    if "://" not in path:
+    if ":/" not in path:
         return path
-    address, _, query = path.partition("?") if path.startswith("http") else (path, "", "")
+    has_query = path.startswith("http") or re.search(r"\?[\w-]+=", path)  # Any other `?` is a pattern's.
+    address, _, query = path.partition("?") if has_query else (path, "", "")
     plain = "&".join(one for one in query.split("&") if not _SECRET_PARAMETER.match(one))
     return re.sub(_USER, "", address, count=1) + (plain and f"?{plain}")
 
 
+def with_public_urls(value: Any) -> Any:
+    """A text, or JSON that holds texts, with each URL under its `public_name`."""
+    if isinstance(value, dict):
+        return {key: with_public_urls(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [*map(with_public_urls, value)]
+    if isinstance(value, str) and ":/" in value:
+        public = _URL.sub(lambda url: public_name(url[0]), value)
+        return value if public == value else public  # A `NoticeAbout` keeps its class.
+    return value
+
+
 def excerpt(text: str, limit: int = 60) -> str:
-    return text if len(text) <= limit else text[: limit - 3] + "..."
+    """It does not end before a URL's path, since a password that has lost its `@` could not be told."""
+    return text if len(text) <= limit else re.sub(r"(?<=://)[^/\s]+$", "", text[: limit - 3]) + "..."
 
 
 def json_text(value: Any) -> str:

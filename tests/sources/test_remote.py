@@ -12,6 +12,7 @@ import tokstat
 from tests.servers import s3_server
 from tests.sources.containers import CONTAINERS, cells_parsed
 from tests.sources.reading import chat, read
+from tests.support import invoke, read_jsonl, write_jsonl
 from tokstat.errors import TokstatError
 from tokstat.sources import ReadOptions, find_inputs, remote, was_replaced
 
@@ -126,6 +127,74 @@ def test_nothing_that_is_written_holds_a_urls_credentials(web, tmp_path, query):
     with pytest.raises(TokstatError, match="cannot read") as raised:
         tokstat.analyze(url.replace("/jsonl", "/missing"))
     assert "hunter2" not in str(raised.value)
+
+
+SECRET_URLS = [
+    "http://me:hunter2@{}/jsonl",
+    "http://hunter2@{}/jsonl",
+    "http://me:hunter2" + "0" * 60 + "@{}/jsonl",  # An excerpt would end before the `@`.
+    "http://{}/jsonl?sig=hunter2",
+]
+MIX = "--budget 2 --by samples -o out.jsonl"
+
+
+@pytest.mark.parametrize("url", SECRET_URLS)
+@pytest.mark.parametrize(
+    ("words", "code"),
+    [
+        (f"mix URL=2 {MIX}", 2),
+        (f"mix URL {MIX}", 2),
+        (f"mix URL=1 {MIX}", 0),
+        *(
+            (f"analyze a.jsonl --{flag} URL", 2)
+            for flag in ("chat-template", "trainer-config", "config", "output", "media-root", "date")
+        ),
+        ("check a.jsonl --baseline URL --output-format github", 2),
+        ("compare URL URL", 2),
+        ("merge URL", 2),
+        ("stream URL", 2),
+        ("expand URL --finding invalid_record", 0),
+        ("expand a.jsonl:1 -m URL --tokenizer simple --json", 0),
+        ("analyze a.jsonl -m URL -m URL --tokenizer simple --template-arg logo=URL --json", 0),
+        ("compare a.jsonl -m URL -m gpt-4o --tokenizer simple --json", 0),
+    ],
+)
+def test_no_command_repeats_a_urls_credentials(web, tmp_path, monkeypatch, url, words, code):
+    monkeypatch.chdir(tmp_path)
+    write_jsonl(tmp_path / "a.jsonl", RECORDS[:2])
+    result = invoke(*words.replace("URL", url.format(web.url.removeprefix("http://"))).split())
+    assert (result.exit_code, "http:/" in result.output, "hunter2" in result.output) == (code, True, False)
+    assert not [path.name for path in tmp_path.iterdir() if "hunter2" in path.read_text()]
+
+
+@pytest.mark.parametrize("url", SECRET_URLS)
+def test_nor_does_the_name_of_a_configs_dataset_or_of_its_output(web, tmp_path, qwen3, url):
+    hosts = (f"127.0.0.1:{web.server_port}/{folder}" for folder in "ab")
+    datasets = [{"path": url.format(host), "type": "chat_template"} for host in hosts]
+    options = {"trainer": "axolotl", "trainer_args": {"datasets": datasets}, "max_samples": 1, "workers": 1}
+    done = tokstat.convert(model=qwen3, output=tmp_path / "out.jsonl", **options)
+    assert len(done["outputs"]) == 2 and "hunter2" not in f"{done} {os.listdir(tmp_path)}"
+
+
+def test_a_source_and_a_baseline_are_still_known_without_their_credentials(web, tmp_path):
+    url = f"{web.url}/jsonl?id=7&sig=hunter2"
+    done = tokstat.mix({url: 1}, budget=1, by="samples", output=tmp_path / "out.jsonl", workers=1)
+    named = [one["source"] for one in (*done["sources"], *read_jsonl(tmp_path / "out.jsonl"))]
+    assert named == [f"{web.url}/jsonl?id=7"] * 2
+    options = {"model": url, "tokenizer": "simple", "template_args": {"logo": url}}
+    assert tokstat.check(RECORDS[:2], baseline=tokstat.analyze(RECORDS[:2], **options), **options)["passed"]
+
+
+@pytest.mark.parametrize(
+    ("given", "shown"),
+    [
+        ("read 's3://id:hunter/2@bucket/a': no.", "read 's3://bucket/a': no."),
+        ("read zip://a::https://host/b?id=1&sig=hunter2: no.", "read zip://a::https://host/b?id=1: no."),
+        ("hf://datasets/a/b@main/c, http://host:80/a@b, s3://bucket/?/key=1/* or a?key=1", None),
+    ],
+)
+def test_an_error_loses_only_the_credentials(given, shown):
+    assert str(TokstatError(given)) == (shown or given)
 
 
 def test_a_proxy_is_used(web, monkeypatch):

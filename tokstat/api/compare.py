@@ -21,6 +21,7 @@ from tokstat.run.runner import Run
 from tokstat.settings import Settings
 from tokstat.settings.commands import CompareSettings
 from tokstat.settings.option import StrPath
+from tokstat.text import public_name
 
 _USAGE = (
     "as in `tokstat compare A.json B.json`, or data and two models, as in `tokstat compare DATA -m A -m B`"
@@ -95,7 +96,9 @@ def _count_under_each_model(data: Data, settings: CompareSettings) -> _Compared:
         )
     files = Outputs([path for run in runs for path in files_read(run)], settings.output)
     names = [
-        os.fspath(model) if isinstance(model, str | os.PathLike) else run.recipe.model.tokenizer.name
+        public_name(os.fspath(model))
+        if isinstance(model, str | os.PathLike)
+        else run.recipe.model.tokenizer.name
         for model, run in zip(models, runs, strict=True)
     ]
     reports, failures = zip(*(_count(*pair, files) for pair in zip(names, runs, strict=True)), strict=True)

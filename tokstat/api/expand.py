@@ -23,7 +23,7 @@ from tokstat.settings import Settings
 from tokstat.settings.commands import ExpandSettings
 from tokstat.sources import Selection
 from tokstat.stats.duplicates import Seen
-from tokstat.text import plural, suggest
+from tokstat.text import plural, suggest, with_public_urls
 
 FIRST_FOUND = 20
 """How many records `--finding` shows, unless lines are given too."""
@@ -248,6 +248,7 @@ def _describe(
         for name, path in absent_fields([record], settings.fields).items()
     ]
     view = inspect(measured, side, run.recipe, counter.backend, run.notices + absent, *settings.limits)
+    view |= {key: with_public_urls(view[key]) for key in ("model_name", "notices")}
     if settings.budgets:
         mark_budget(view, *settings.budgets)
     return view

@@ -1,6 +1,7 @@
 """`mix`."""
 
 import os
+import re
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
@@ -27,7 +28,7 @@ from tokstat.run.selection import find_named
 from tokstat.settings.transform import MixSettings
 from tokstat.sources import Input, Selection, identity, open_writer
 from tokstat.sources.frames import is_frame
-from tokstat.text import excerpt, plural
+from tokstat.text import excerpt, plural, public_name
 from tokstat.transform.convert import ShapeConverter
 from tokstat.transform.law import lacks_prompt
 from tokstat.transform.mix import MixWorker, are_alike
@@ -196,7 +197,9 @@ def _share(name: str, text: str) -> Decimal:
             return share
     except DecimalException:
         pass
-    given = f", not {excerpt(text)!r}" if text else ""
+    # A URL without a share was split at the `=` of its last parameter, whose value may be a signature.
+    given = f", not {excerpt(text)!r}" if text and not re.search(r"://.*[?&][^=]*$", name) else ""
+    name = public_name(name)
     raise TokstatError(f"{name} needs a share above 0 and up to 1, as in {name}=0.3 or {name}=30%{given}.")
 
 

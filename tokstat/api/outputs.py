@@ -21,7 +21,7 @@ from tokstat.settings.option import StrPath
 from tokstat.sources import LoadRules, Writer
 from tokstat.sources.output_names import for_datasets
 from tokstat.sources.writer import named_by
-from tokstat.text import excerpt
+from tokstat.text import excerpt, public_name
 from tokstat.trainers.loader import Loader
 from tokstat.transform.law import train_alike
 
@@ -47,7 +47,7 @@ def is_file(target: str) -> bool:
 
 
 def dataset_targets(run: Run, output: str) -> list[str]:
-    names = [one.name for one in run.recipe.trainer.datasets]
+    names = [public_name(one.name) for one in run.recipe.trainer.datasets]
     if len(names) > 1 and not is_file(output):
         raise TokstatError(f"the config has {len(names)} datasets, and each needs an output. Name a file.")
     return for_datasets(output, names)

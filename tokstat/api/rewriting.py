@@ -20,6 +20,7 @@ from tokstat.run.reading import Reading, Task
 from tokstat.run.runner import Run
 from tokstat.sources import Batch, Selection, Writer, open_writer
 from tokstat.sources.output_names import tagged
+from tokstat.text import public_name
 from tokstat.transform.output import RecordOutput
 from tokstat.transform.records import WrittenBatch
 
@@ -87,8 +88,8 @@ def rewrite(
         "scope": scope(report),
         "output": output,
         "outputs": [
-            {"dataset": one.name, "output": name, "written": written, "rejected": counts["rejected"]}
-            for one, name, written, counts in zip(datasets, targets, sink.written, sink.counts, strict=True)
+            {"dataset": public_name(one.name), "output": name, "written": n, "rejected": counts["rejected"]}
+            for one, name, n, counts in zip(datasets, targets, sink.written, sink.counts, strict=True)
         ],
         "rejected_output": rejected if rejected in writers else None,
         "rejections": sink.examples,

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from tokstat.cli.options import Json, argument, flag, with_options
 from tokstat.cli.printing import print_blocks, print_json
 from tokstat.settings.commands import ExpandSettings
+from tokstat.text import public_name
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -67,7 +68,7 @@ def _show_several(
             notices |= dict.fromkeys(view["notices"])
         console.print()
     if finding and not count:
-        notices[f"No record{f' in {place}' if place else ''} has {finding}."] = None
+        notices[f"No record{f' in {public_name(place)}' if place else ''} has {finding}."] = None
     elif finding and count == FIRST_FOUND:
         notices[f"There may be more: `tokstat analyze --per-sample rows.csv` lists every {finding}."] = None
     print_blocks(paragraphs(*notices, tone="quiet"), stderr=True)

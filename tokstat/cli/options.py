@@ -10,7 +10,7 @@ import typer
 
 from tokstat.errors import TokstatError
 from tokstat.settings.option import Option, Options
-from tokstat.text import printable
+from tokstat.text import printable, with_public_urls
 
 Command = Callable[..., None]
 
@@ -89,7 +89,7 @@ def _from_flag(one: Option, value: Any) -> Any:
     if one.if_repeated:
         if len(set(value)) > 1:
             last = f"--{one.flag} is given {len(value)} times, and only the last counts: {value[-1]}."
-            sys.stderr.write(f"{printable(last)} {one.if_repeated}\n")
+            sys.stderr.write(f"{printable(with_public_urls(last))} {one.if_repeated}\n")
         return value[-1]
     return _pairs(one, value) if one.values and not one.many else value
 

@@ -12,7 +12,7 @@ from tokstat.settings import Settings
 from tokstat.settings.commands import CheckSettings
 from tokstat.settings.option import Affects
 from tokstat.stats.histogram import PERCENTILES
-from tokstat.text import excerpt, plural, suggest
+from tokstat.text import excerpt, plural, public_name, suggest, with_public_urls
 
 DEFAULT_DRIFT = "10%"
 DEFAULT_FIGURES = ("samples", "tokens", "mean", "median", "p95")
@@ -32,10 +32,10 @@ def _figure(report: JsonObject, name: str) -> Fraction:
 
 def _conditions(kind: str, model: str, provenance: JsonObject, per_group: bool) -> JsonObject:
     """All that would move the figures of unchanged data. A tokenizer counts by its hash, wherever it lies."""
-    settings = recorded_settings({**provenance})
+    settings = with_public_urls(recorded_settings({**provenance}))
     names = [one.name for one in Settings.affecting(Affects.COUNTS)] + ["group_by"] * per_group
     return {
-        "tokenizer": f"{kind} {provenance['tokenizer_hash'] or model}",
+        "tokenizer": f"{kind} {provenance['tokenizer_hash'] or public_name(model)}",
         "chat template": provenance["template_hash"],
         **{name.replace("_", "-"): settings[name] for name in names},
     }

@@ -20,6 +20,7 @@ from tokstat.run.reading import Task
 from tokstat.samples import Sample, kind_of_sample, messages_of
 from tokstat.sources import Batch
 from tokstat.sources.sink import encode
+from tokstat.text import public_name
 from tokstat.transform.convert import ShapeConverter
 from tokstat.transform.law import reads_as
 from tokstat.transform.media_paths import measure_moved
@@ -72,7 +73,7 @@ class MixWorker:
         else:
             (measured, records, _), unwritable = measure_moved(counter, batch.values, task, self.target), 0
         read, source = counter.encoder(task.dataset).codec.read, self.sources[task.shard.file]
-        outcome, size = measured.outcome, len(records)
+        outcome, size, label = measured.outcome, len(records), public_name(source)
         kept, trained, dropped = (
             np.bincount(measured.records, one, size).astype(np.int64)
             for one in (outcome.kept, outcome.kept_trained, outcome.dropped)
@@ -86,7 +87,7 @@ class MixWorker:
         ignores_labels = not trainer.infers_labels and trainer.stage != "kto"
         for at, (record, sample) in enumerate(zip(records, measured.samples, strict=True)):
             if sample and at not in measured.errors:
-                encoded = encode(_with_source(record, sample, source, read))
+                encoded = encode(_with_source(record, sample, label, read))
                 result.records[at] = encoded if isinstance(encoded, bytes) else pickle.dumps(encoded)
                 result.kinds[at] = kind_of_sample((ignores_labels and _as_labelled(record)) or sample)
                 if any("tool_calls" in one for side in sample.sides for one in messages_of(side)):

@@ -13,6 +13,7 @@ from tokstat.errors import TokstatError
 from tokstat.run.analysis import MeasuredShard
 from tokstat.settings.transform import MixSettings
 from tokstat.stats.summary import EXAMPLES
+from tokstat.text import public_name
 from tokstat.transform.draw import Candidates, Spool, shuffled
 from tokstat.transform.mix import MixedBatch
 
@@ -181,7 +182,7 @@ class Mixer:
         whole = sum(source.drawn[self._by] for source in self.sources)
         return [
             {
-                "source": source.name,
+                "source": public_name(source.name),
                 "wanted_share": source.share,
                 "achieved_share": source.drawn[self._by] / whole if whole else 0.0,
                 "wanted": source.candidates.wanted,

@@ -35,11 +35,11 @@ from tokstat.stats.histogram import Histogram
 from tokstat.stats.limits import judge_budget, judge_limit, keeps_whole, powers_of_two, with_cues
 from tokstat.stats.open_ends import settle_open_ends
 from tokstat.stats.summary import Example, LongestRecord, SubsetSummary, Summary
-from tokstat.text import with_index
+from tokstat.text import with_index, with_public_urls
 
 
 def build(analysis: Analysis) -> ReportData:
-    summary, about = analysis.summary, analysis.about
+    summary, about = analysis.summary, with_public_urls(analysis.about)
     provenance = about["provenance"]
     settings, names = provenance["settings"], [source["name"] for source in provenance["inputs"]]
     lengths, sums = summary.histograms["length"], summary.sums
