@@ -11,6 +11,9 @@ import yaml
 import tokstat
 from tests.formats.shapes import TOOLS, call, say
 from tests.support import SMOL, auto_tokenizer, chat, invoke, read_jsonl, write_jsonl
+from tokstat.conversation import Conversation
+from tokstat.formats.writers import WRITERS
+from tokstat.samples import Pair
 
 NAME = TOOLS[0]["function"]["name"]
 HI, HELLO = say("user", "Hi"), say("assistant", "Hello")
@@ -653,6 +656,13 @@ def test_nested_rollouts_convert_through_fields(shared, qwen3):
     assert sum(lengths) == tokstat.analyze(path, model=qwen3, fields=fields, workers=1)["total_tokens"]["sum"]
     for stored, record in zip(read_jsonl(path), written, strict=True):
         assert json.loads(record["original_response"]["output"]) == stored["response"]["output"]
+
+
+def test_a_side_that_ends_within_the_others_prompt_shares_none(qwen3):
+    chosen, rejected = [HI, HELLO, say("user", "And?"), say("assistant", "Bye")], [HI, HELLO]
+    pair = Pair(*(Conversation(one, "messages", completion_start=len(one) - 1) for one in (chosen, rejected)))
+    written, tokenizer = WRITERS["messages"](pair, {}), auto_tokenizer(qwen3)
+    assert stored_ids(tokenizer, written) == stored_ids(tokenizer, {"chosen": chosen, "rejected": rejected})
 
 
 def test_a_reply_that_is_json_is_no_column_with_a_rest():
