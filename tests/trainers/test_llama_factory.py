@@ -181,6 +181,23 @@ def test_a_mapped_column_that_no_record_has_is_refused(train):
     assert all(train([task], alpaca | {"columns": {"prompt": "instruction", "response": "output"}}).records)
 
 
+def test_so_are_the_mapped_columns_that_the_stage_does_not_need(train):
+    with pytest.raises(TokstatError, match="takes `kto_tag` from the column 'label'"):
+        train(entry={"columns": {"messages": "conversations", "kto_tag": "label"}})
+    with pytest.raises(TokstatError, match="takes `response` from the column 'output'"):
+        train([{"instruction": "Some prose.", "input": ""}], {"formatting": "alpaca"}, stage="pt")
+
+
+def test_an_absent_system_column_stops_at_a_record_without_a_system_turn(train):
+    """0.9.5's converter for `sharegpt` raises KeyError at just that record. That for `openai` does not."""
+    entry = {"columns": {"messages": "conversations", "system": "rules"}}
+    own = {"conversations": [{"from": "system", "value": "Be brief."}, ASKED, ANSWERED]}
+    result = train([own, CHAT], entry)
+    assert ([*map(bool, result.records)], result.findings["trainer_stops"]) == ([True, False], 1)
+    assert all(train([CHAT, CHAT | {"rules": "Be brief."}], entry).records)
+    assert all(train([own, CHAT], entry | {"formatting": "openai"}).records)
+
+
 def test_a_path_replaces_the_data_and_needs_no_dataset_info(train, tmp_path):
     (expected,) = train().records
     turns = [{"role": "user", "content": ASKED["value"]}, {"role": "assistant", "content": ANSWERED["value"]}]

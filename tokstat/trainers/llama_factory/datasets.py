@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from tokstat.formats.writers import SHAREGPT_TAGS
@@ -14,11 +15,11 @@ from tokstat.trainers.new_files import DataSetting, new_file
 
 _LAYOUT = ("formatting", "ranking", "columns", "tags")
 _ALWAYS_READ = {
-    "alpaca": ("prompt", "query", "history", "system", "tools"),
+    "alpaca": ("prompt", "query", "response", "history", "system", "tools"),
     "sharegpt": ("messages", "tools"),
     "openai": ("messages",),
 }
-"""The columns that LLaMA-Factory looks up in every record, besides those of media. The main one is first."""
+"""The columns that LLaMA-Factory looks up in every record, besides media and KTO's. The main one is first."""
 _ELSEWHERE = {"ms_hub_url": "is on ModelScope", "om_hub_url": "is on Modelers", "script_url": "is a script"}
 
 
@@ -31,8 +32,7 @@ def read_sources(
     if context.given is not None:
         whole, layout = [*context.given], None
         if names:
-            layout = _layout(entry := _entry(config, context, names[0], ignored="*"), stage)
-            _require_columns(entry, context, whole, layout)
+            layout = _layout_of(_entry(config, context, names[0], ignored="*"), stage, context, whole)
             notices.append(f"The data is read as dataset_info.json describes {names[0]}.")
         else:
             config.ignore("dataset_dir")
@@ -49,17 +49,17 @@ def read_sources(
             selections = context.draw(selections, drawn if most is None else min(drawn, most))
         elif most is not None:
             selections = context.head(selections, most)
-        layout = _layout(entry, stage)
-        _require_columns(entry, context, [*context.data_of(len(sources), selections)], layout)
+        layout = _layout_of(entry, stage, context, [*context.data_of(len(sources), selections)])
         sources.append((name, selections, layout))
     return sources
 
 
-def _require_columns(
-    entry: Config, context: Context, selections: list[Selection], layout: DatasetFormat
-) -> None:
+def _layout_of(entry: Config, stage: str, context: Context, selections: list[Selection]) -> DatasetFormat:
     """Data that lacks even the main column is in another shape, which the findings of its records tell."""
-    keys = [*_ALWAYS_READ[layout.formatting], "images", "videos", "audios"]
+    layout = _layout(entry, stage)
+    keys = [*_ALWAYS_READ[layout.formatting], "kto_tag", "images", "videos", "audios"]
+    if layout.ranking and "response" in keys:
+        keys.remove("response")
     mapped = {layout.columns[key]: key for key in keys if key in layout.columns}
     if (absent := context.absent_columns(selections, mapped)) and mapped[absent[0]] != keys[0]:
         raise entry.error(
@@ -67,6 +67,9 @@ def _require_columns(
             f"takes `{mapped[absent[0]]}` from the column {absent[0]!r}, which the data does not have, so "
             "LLaMA-Factory stops. List only the data's own columns under `columns`",
         )
+    if layout.formatting == "sharegpt" and (system := layout.columns.get("system")):
+        return replace(layout, lacks_system=bool(context.absent_columns(selections, [system])))
+    return layout
 
 
 def data_settings(config: Config, names: list[str]) -> list[DataSetting]:

@@ -45,6 +45,8 @@ class DatasetFormat:
     ranking: bool = False
     columns: Mapping[str, str] = field(default_factory=DEFAULT_COLUMNS.copy)
     tags: Mapping[str, str] = field(default_factory=SHAREGPT_TAGS.copy)
+    lacks_system: bool = False
+    """`system` is mapped to a column that the data does not have."""
 
 
 class LlamaFactoryReader:
@@ -144,6 +146,11 @@ class LlamaFactoryReader:
         stored, role_key, content_key = record[self._messages], self._role_key, self._content_key
         if stored and (tag := stored[0][role_key]) is not None and tag == self._system_tag:
             system, stored = stored[0][content_key], stored[1:]
+        elif self._layout.lacks_system and self._system not in record:
+            raise fatal(
+                f"it has no system turn, and the data lacks the column {self._system!r} that "
+                "dataset_info.json maps as `system`"
+            )
         turns: list[Message] = []
         reply_due = False
         for message in stored:
