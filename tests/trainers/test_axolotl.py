@@ -69,6 +69,37 @@ def test_split_thinking_leaves_a_reply_in_parts_whole(train):
     assert (len(side.ids), side.labels.count(-100)) == (42, 33)
 
 
+ENDS = ["<|im_end|>", "<|im_start|>"]
+
+
+def test_the_eos_among_other_eot_tokens_needs_one_policy(train):
+    """axolotl 0.21.0's `ChatTemplateStrategy` raises for the first of these, and for no other."""
+    records, differing = [chat("Hi", "Hello")], {"train_on_eos": "none", "train_on_eot": "turn"}
+    with pytest.raises(TokstatError, match="train_on_eot is turn and train_on_eos is none"):
+        train(records, eot_tokens=ENDS, **differing)
+    assert all(train(records, eot_tokens=ENDS, train_on_eos="last").records)
+    for ends in (None, ENDS[:1], ENDS[1:]):
+        assert all(train(records, eot_tokens=ends, **differing).records)
+
+
+def test_an_eos_that_the_template_does_not_spell_is_no_end_of_turn_among_others(train):
+    """axolotl 0.21.0 drops it from `eot_tokens`, so it finds no conflict, and trains only the reply."""
+    template = "{% for m in messages %}{{ m.role }}\n{{ m.content }}{{ eos_token }}{% endfor %}"
+    options = {"eot_tokens": ENDS, "train_on_eos": "none", "train_on_eot": "turn"}
+    ((side,),) = train([chat("Hi", "Hello")], chat_template_jinja=template, **options).records
+    assert [one for one in side.labels if one != -100] == auto_tokenizer(SMOL)("Hello")["input_ids"]
+
+
+@pytest.mark.parametrize("lacking", [0, 1])
+@pytest.mark.parametrize("column", ["labels", "attention_mask"])
+def test_a_row_of_ids_without_a_column_of_the_others_stops_the_run(train, lacking, column):
+    """`datasets` gives it a null, at which axolotl 0.21.0's collator raises."""
+    rows = [{"input_ids": [5, 6, 2], "attention_mask": [1, 1, 1], "labels": [-100, 6, 2]} for _ in range(2)]
+    del rows[lacking][column]
+    result = train(rows)
+    assert (result.records.index(None), result.findings["trainer_stops"]) == (lacking, 1)
+
+
 def test_mistral_common_writes_the_prompt(train, tmp_path):
     shutil.copy(files("mistral_common") / "data" / "tekken_240911.json", tmp_path / "tekken.json")
     options = {"model": tmp_path, "base_model": "mistralai/Magistral-Small-2506"}  # The name turns it on.

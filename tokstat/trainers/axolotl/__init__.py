@@ -27,6 +27,7 @@ from tokstat.trainers.schedule import Schedule, read_devices
 
 _PACKING_ATTENTION = ("flash_attention", "flex_attention", "xformers", "sage", "flash-attn")
 _PACKING_FLAGS = ("flash_attention", "flex_attention", "xformers_attention", "sage_attention")
+_TOKEN_COLUMNS = {"input_ids", "attention_mask", "labels"}
 _NAMES = {kind: tuple(names.split()) for kind, names in NAMES["axolotl"].items()}
 _REMEDIES = limit_remedies("sequence_len") | {
     "template_error": Remedy(
@@ -178,7 +179,10 @@ def _opener(entry: Config, shared: Shared, selections: list[Selection]) -> Encod
     if shared.config.get("processor_type"):
         return multimodal.opener(entry, shared)
     shared.config.unsupported("skip_prepare_dataset")
-    if {"input_ids", "attention_mask", "labels"} <= shared.context.sample(selections).keys():
+    columns = {*shared.context.sample(selections)}
+    if "input_ids" in columns and not columns >= _TOKEN_COLUMNS:  # A later record may have the others.
+        columns.update(shared.context.columns(selections))
+    if columns >= _TOKEN_COLUMNS:
         entry.ignore("*")
         return partial(instructions.open_tokenized, shared.limits)
     if entry.get("type", "chat_template" if entry is shared.config else None) == "chat_template":

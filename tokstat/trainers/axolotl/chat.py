@@ -72,11 +72,9 @@ def opener(entry: Config, shared: Shared, selections: list[Selection]) -> Encode
     listed = entry.section("roles")
     roles = {stored: role for role in listed.values for stored in listed.texts(role, [])} or _ROLES
     eos, on_eos = shared.tokens.get("eos_token"), entry.choice("train_on_eos", _POLICIES, "turn")
-    ends = [
-        token
-        for token in config.texts("eot_tokens", [eos or ""])
-        if token == eos or (token and token in source)
-    ]
+    named = config.texts("eot_tokens", [eos or ""])
+    is_checked = named != [eos] and not mistral  # axolotl takes the EOS alone as it is.
+    ends = [token for token in named if token and (token in source or (token == eos and not is_checked))]
     single = {*shared.tokens.values(), *shared.model.tokenizer.added_tokens, *shared.added_tokens}
     split = [one for one in ends if one not in single and shared.model.tokenizer.open().count(one) > 1]
     if split and not mistral:
@@ -84,6 +82,12 @@ def opener(entry: Config, shared: Shared, selections: list[Selection]) -> Encode
             "eot_tokens", f"has {split[0]}, which is not one token, so axolotl stops. Add it to tokens"
         )
     on_eot = entry.choice("train_on_eot", _POLICIES, on_eos)
+    if is_checked and eos in ends and on_eot != on_eos:
+        raise entry.error(
+            "train_on_eot",
+            f"is {on_eot} and train_on_eos is {on_eos}, while eot_tokens has the EOS {eos}, so axolotl "
+            "stops. Give both one value, or take the EOS out of eot_tokens",
+        )
     rules = TurnRules(
         frozenset(roles.get(role, role) for role in entry.texts("roles_to_train", ["assistant"])),
         shared.train_on_inputs,

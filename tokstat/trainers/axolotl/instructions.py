@@ -11,7 +11,7 @@ from tokstat.conversation import Conversation
 from tokstat.formats.codec import Codec, writing_as
 from tokstat.formats.writers import WRITERS, write_alpaca
 from tokstat.render import RenderSetup, open_renderer
-from tokstat.samples import Document
+from tokstat.samples import Document, TokenIds
 from tokstat.segments import (
     CLOSER,
     COMPLETION,
@@ -207,6 +207,10 @@ def _open_segments(limits: Limits, mask: MaskRule, setup: RenderSetup) -> Encode
 
 
 def open_tokenized(limits: Limits, setup: RenderSetup) -> Encoder:
-    return Encoder(
-        Codec(lambda record: read_tokenized(as_mapping(record))), open_renderer(setup), marked, limits.cut
-    )
+    def read(record: Any) -> TokenIds:
+        for key in ("labels", "attention_mask"):  # The collator stops at a null.
+            if as_mapping(record).get(key) is None:
+                raise fatal(f"it has no {key!r}, and its dataset has that column")
+        return read_tokenized(as_mapping(record))
+
+    return Encoder(Codec(read), open_renderer(setup), marked, limits.cut)
