@@ -18,9 +18,8 @@ from tokstat.segments import TEMPLATE
 from tokstat.sources import Batch
 from tokstat.sources.column_types import Keys, change_at
 from tokstat.sources.sink import encode, to_cell
-from tokstat.trainers.base import Encoder
 from tokstat.transform import trim
-from tokstat.transform.law import is_reshaped
+from tokstat.transform.law import train_alike
 from tokstat.transform.measured import records_of
 from tokstat.transform.media_paths import measure_moved
 from tokstat.transform.offsets import token_offsets
@@ -55,15 +54,15 @@ class Fitter:
     def _measure(
         self, counter: TokenCounter, stored: list[Any], task: Task
     ) -> tuple[Measurement, list[Any], str | None]:
-        values, encoder = stored, counter.encoder(task.dataset)
+        values = stored
         for place in self.mixed:
             changed = (change_at(value, place, to_cell) for value in values)
             values = [old if new == old else new for old, new in zip(values, changed, strict=True)]
-        result = measure_moved(counter, values, task, self.target)
-        repaired = (at for at, value in enumerate(values) if value is not stored[at])
-        if all(_renders_as(stored[at], encoder, result[0], at) for at in repaired):
-            return result
-        return measure_moved(counter, stored, task, self.target)
+        repaired = [at for at, value in enumerate(values) if value is not stored[at]]
+        before, after = ([own[at] for at in repaired] for own in (stored, values))
+        if repaired and not train_alike(counter, before, after, task.folder, task.dataset):
+            values = stored
+        return measure_moved(counter, values, task, self.target)
 
     def __call__(self, counter: TokenCounter, batch: Batch, task: Task) -> tuple[Measurement, WrittenBatch]:
         measured, values, folder = self._measure(counter, batch.values, task)
@@ -135,18 +134,6 @@ class Fitter:
                 "and --overlap of a document's piece. Raise the limit, or lower those."
             )
         return room
-
-
-def _renders_as(stored: Any, encoder: Encoder, measured: Measurement, at: int) -> bool:
-    """Whether a record gives the text that was measured in its place. That of a pair is never known to."""
-    try:
-        side, *others = encoder.codec.read(stored).sides
-        before = side.rendered or encoder.render(side)
-    except RecordError:
-        return at in measured.errors
-    after = measured.sequences[at]
-    is_alike = before.text == after.text and is_reshaped(after) <= is_reshaped(before)
-    return not others and at not in measured.errors and is_alike
 
 
 def _splits(sample: Sample, counter: TokenCounter) -> bool:

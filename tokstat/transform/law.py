@@ -48,13 +48,13 @@ def _content(side: Side) -> object:
 _FLAG_KEYS = frozenset((*LOSS_KEYS, "training"))
 
 
-def is_reshaped(segments: Segments) -> bool:
+def _is_reshaped(segments: Segments) -> bool:
     """Whether the template did not take the record as it is stored."""
     return any(one.code == "reshaped" for one in segments.findings)
 
 
 def train_alike(
-    counter: TokenCounter, before: list[Any], after: list[Any], folder: str, dataset: int
+    counter: TokenCounter, before: list[Any], after: list[Any], folder: str | None, dataset: int
 ) -> bool:
     """Whether records that are only stored in another type have the same ids, trained tokens and errors.
 
@@ -70,7 +70,7 @@ def train_alike(
         return [counted.all_ids.tobytes(), counted.total.tolist(), measured.trainable.tolist(), errors]
 
     pairs = zip(old.sequences, new.sequences, strict=True)
-    return training(old) == training(new) and all(is_reshaped(b) <= is_reshaped(a) for a, b in pairs)
+    return training(old) == training(new) and all(_is_reshaped(b) <= _is_reshaped(a) for a, b in pairs)
 
 
 def _before_tokenizing(rendered: Measurement) -> list[object]:
