@@ -130,7 +130,9 @@ class Rendering:
         return spliced, expanded
 
 
-def _for_each(step: Callable[[int], T], records: Iterable[int], errors: dict[int, RecordError]) -> dict[int, T]:
+def _for_each(
+    step: Callable[[int], T], records: Iterable[int], errors: dict[int, RecordError]
+) -> dict[int, T]:
     """The step's result for each record that it does not fail."""
     results = {}
     for index in records:
