@@ -151,6 +151,8 @@ MIX = "--budget 2 --by samples -o out.jsonl"
         ),
         ("check a.jsonl --baseline URL --output-format github", 2),
         ("compare URL URL", 2),
+        ("URL", 2),
+        ("stream a.jsonl URL", 2),
         ("merge URL", 2),
         ("stream URL", 2),
         ("expand URL --finding invalid_record", 0),

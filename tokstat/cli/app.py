@@ -17,7 +17,7 @@ from tokstat.cli.config import configurable
 from tokstat.cli.options import Command, flag
 from tokstat.errors import TokstatError, out_of_memory
 from tokstat.files import name_stdout_in_errors
-from tokstat.text import printable
+from tokstat.text import printable, with_public_urls
 
 _LARGE_BYTES = 16 << 20
 
@@ -54,6 +54,10 @@ class _Group(TyperGroup):
         except OSError as error:
             if error.errno != errno.ENOMEM:
                 _fail(f"{error.filename or 'input or output'}: {error.strerror or error}.")
+        except Exception as error:
+            if hasattr(error, "format_message"):  # A usage error, which typer prints with the value given.
+                vars(error).update(with_public_urls(vars(error)))
+            raise
         _fail(out_of_memory())
 
 
@@ -86,7 +90,7 @@ def _discard_stdout() -> None:
 
 
 def _fail(message: object) -> NoReturn:
-    sys.stderr.write(f"Error: {printable(str(message), keep_lines=True)}\n")
+    sys.stderr.write(f"Error: {printable(with_public_urls(str(message)), keep_lines=True)}\n")
     raise typer.Exit(2)
 
 
