@@ -70,7 +70,7 @@ class Rendering:
         self._turns = StoredTurns(self.setup, self.control)
 
     def render_batch(self, values: list[Any], folder: str | None, encoder: Encoder) -> Measurement:
-        """Each step takes all the records in turn, which is a sixth faster than each record all the steps."""
+        """Each step takes all the records in turn, which is faster than one record at a time."""
         size, read, render = len(values), encoder.codec.read, encoder.render
         has_placeholders = bool(self._expander.pattern)
 
