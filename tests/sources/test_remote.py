@@ -1,6 +1,7 @@
 import os
 import re
 import threading
+import traceback
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 from urllib.parse import urlsplit
@@ -126,7 +127,7 @@ def test_nothing_that_is_written_holds_a_urls_credentials(web, tmp_path, query):
     assert not [path.name for path in tmp_path.iterdir() if "hunter2" in path.read_text()]
     with pytest.raises(TokstatError, match="cannot read") as raised:
         tokstat.analyze(url.replace("/jsonl", "/missing"))
-    assert "hunter2" not in str(raised.value)
+    assert "hunter2" not in "".join(traceback.format_exception(raised.value))
 
 
 SECRET_URLS = [
@@ -150,6 +151,7 @@ MIX = "--budget 2 --by samples -o out.jsonl"
             for flag in ("chat-template", "trainer-config", "config", "output", "media-root", "date")
         ),
         ("check a.jsonl --baseline URL --output-format github", 2),
+        ("analyze a.jsonl --template-arg URL", 2),
         ("compare URL URL", 2),
         ("URL", 2),
         ("stream a.jsonl URL", 2),

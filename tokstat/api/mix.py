@@ -1,7 +1,6 @@
 """`mix`."""
 
 import os
-import re
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
@@ -198,7 +197,8 @@ def _share(name: str, text: str) -> Decimal:
     except DecimalException:
         pass
     # A URL without a share was split at the `=` of its last parameter, whose value may be a signature.
-    given = f", not {excerpt(text)!r}" if text and not re.search(r"://.*[?&][^=]*$", name) else ""
+    is_public = text and public_name(f"{name}={text}").endswith(f"={text}")
+    given = f", not {excerpt(text)!r}" if is_public else ""
     name = public_name(name)
     raise TokstatError(f"{name} needs a share above 0 and up to 1, as in {name}=0.3 or {name}=30%{given}.")
 

@@ -15,9 +15,10 @@ from typer.core import TyperCommand, TyperGroup
 from tokstat._version import __version__
 from tokstat.cli.config import configurable
 from tokstat.cli.options import Command, flag
+from tokstat.cli.printing import print_message
 from tokstat.errors import TokstatError, out_of_memory
 from tokstat.files import name_stdout_in_errors
-from tokstat.text import printable, with_public_urls
+from tokstat.text import with_public_urls
 
 _LARGE_BYTES = 16 << 20
 
@@ -90,7 +91,7 @@ def _discard_stdout() -> None:
 
 
 def _fail(message: object) -> NoReturn:
-    sys.stderr.write(f"Error: {printable(with_public_urls(str(message)), keep_lines=True)}\n")
+    print_message(f"Error: {message}")
     raise typer.Exit(2)
 
 

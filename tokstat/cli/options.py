@@ -8,9 +8,9 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from tokstat.cli.printing import print_message
 from tokstat.errors import TokstatError
 from tokstat.settings.option import Option, Options
-from tokstat.text import printable, with_public_urls
 
 Command = Callable[..., None]
 
@@ -89,7 +89,7 @@ def _from_flag(one: Option, value: Any) -> Any:
     if one.if_repeated:
         if len(set(value)) > 1:
             last = f"--{one.flag} is given {len(value)} times, and only the last counts: {value[-1]}."
-            sys.stderr.write(f"{printable(with_public_urls(last))} {one.if_repeated}\n")
+            print_message(f"{last} {one.if_repeated}")
         return value[-1]
     return _pairs(one, value) if one.values and not one.many else value
 
@@ -98,7 +98,7 @@ def _pairs(one: Option, items: list[str]) -> dict[str, Any]:
     pairs: dict[str, Any] = {}
     for item in items:
         key, equals, text = item.partition("=")
-        if not (key and equals):
+        if not (key and equals) or ":/" in key:  # A URL alone has its first `=` in the query.
             raise TokstatError(f"--{one.flag} takes KEY=VALUE, not {item!r}.")
         if one.name == "fields" and pairs.get(key, text) != text:
             raise TokstatError(

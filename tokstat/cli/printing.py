@@ -4,9 +4,16 @@ import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+from tokstat.text import printable, with_public_urls
+
 if TYPE_CHECKING:
     from tokstat.report.blocks import Block
     from tokstat.report.schema import ReportData
+
+
+def print_message(text: str) -> None:
+    """To stderr. The text may quote any argument."""
+    sys.stderr.write(f"{printable(with_public_urls(text), keep_lines=True)}\n")
 
 
 def print_json(data: object, *, stderr: bool = False) -> None:

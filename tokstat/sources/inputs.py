@@ -294,7 +294,7 @@ def _remote(url: str, options: ReadOptions, others: list[Input]) -> list[Input]:
         if isinstance(error, FileNotFoundError):  # Over HTTP it stands for every failure.
             cause = describe(error.__cause__) if error.__cause__ else "no such file"
         message = f"cannot read {public_name(url)}: {without_credentials(cause)}"
-        raise TokstatError(f"{message}. Check the address and your credentials.") from error
+        raise TokstatError(f"{message}. Check the address and your credentials.") from None
 
 
 def _serves_ranges(store: Any, url: str, size: int | None) -> bool:

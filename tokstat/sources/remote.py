@@ -1,4 +1,7 @@
-"""Talking to a remote store through fsspec."""
+"""Talking to a remote store through fsspec.
+
+A driver's exception quotes the whole URL, so ours are raised `from None`, which keeps it out of tracebacks.
+"""
 
 import re
 import time
@@ -46,7 +49,7 @@ def filesystem(url: str, storage_options: dict[str, Any] | None) -> tuple[Any, s
         raise TokstatError(f"cannot read {name}: the driver for {scheme}:// is missing. {fix}") from error
     except (ValueError, TypeError) as error:
         cause = without_credentials(describe(error))
-        raise TokstatError(f"cannot read {name}: {cause}. Check the address.") from error
+        raise TokstatError(f"cannot read {name}: {cause}. Check the address.") from None
     return store, path
 
 
@@ -92,7 +95,7 @@ def _answer(error: BaseException | None) -> tuple[int | None, float]:
     from email.utils import parsedate_to_datetime
 
     while error and not hasattr(error, "status"):
-        error = error.__cause__
+        error = error.__cause__ or error.__context__
     status = getattr(error, "status", None)
     after = str((getattr(error, "headers", None) or {}).get("Retry-After", ""))
     with suppress(ValueError):

@@ -369,4 +369,4 @@ def _asking(failure: str = "datasets says") -> Iterator[None]:
                 cause += ". Name one with --subset, or in the trainer's config"
             raise TokstatError(
                 f"{failure}: {excerpt(without_credentials(cause), 600).rstrip('.')}."
-            ) from error
+            ) from None

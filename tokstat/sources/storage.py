@@ -26,7 +26,7 @@ def _reading() -> Iterator[None]:
         raise
     except Exception as error:  # Each driver has exceptions of its own.
         cause = f"reading failed ({without_credentials(describe(error))})"
-        raise ReadFailure(cause, "Check the path and try again.") from error
+        raise ReadFailure(cause, "Check the path and try again.") from None
 
 
 def read_range(source: Input, start: int, end: int) -> bytes:
