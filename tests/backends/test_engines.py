@@ -10,7 +10,7 @@ import numpy as np
 import psutil
 import pytest
 import tiktoken
-from tokenizers import Tokenizer
+from tokenizers import AddedToken, Tokenizer
 from tokenizers.models import BPE
 from tokenizers.pre_tokenizers import ByteLevel
 
@@ -179,3 +179,26 @@ def test_a_trial_that_the_system_fails_is_made_again(model, failure, encodings, 
     assert list(resolved.open().tokenize([text], None).ids(0)) == real.encode(text)
     assert "could not be tried" in resolved.notices[-1]
     assert resolve(None, model).engine == "gigatoken"
+
+
+@pytest.mark.parametrize(
+    ("model", "tokens", "text"),
+    [
+        (BERT, ["covid"], "COVID cases rose. Covid is back."),
+        (BERT, ["new york"], "new\nyork and new\u00a0york"),
+        (SMOL, ["<<"], "if a <<|im_end|>"),
+        (SMOL, ["  ", AddedToken("[MASK]", lstrip=True, normalized=False)], "a  [MASK]"),
+        (SMOL, [AddedToken(" <", normalized=False), AddedToken("b>", rstrip=True)], "b> <"),
+    ],
+)
+def test_added_tokens_that_one_pass_over_the_text_would_miss(model, tokens, text):
+    tokenizer = deepcopy(auto_tokenizer(model))
+    tokenizer.add_tokens(tokens)
+    ids = resolve(None, tokenizer).open().tokenize([text], None).ids(0)
+    assert list(ids) == tokenizer.encode(text, add_special_tokens=False)
+
+
+def test_ordinary_added_tokens_keep_the_engine(qwen3):
+    tokenizer = deepcopy(auto_tokenizer(qwen3))
+    tokenizer.add_tokens(["<answer>", "</answer>", "covid", "    "])
+    check(tokenizer, "gigatoken")

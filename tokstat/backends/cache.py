@@ -19,7 +19,7 @@ from tokstat.errors import TokstatError
 from tokstat.files import atomic_write
 
 _INDEX = "entry.json"
-_LAYOUT = 12
+_LAYOUT = 13
 _DISTRIBUTIONS = {"splintr": "splintr_rs"}
 _spare: list[Path] = []
 

@@ -34,8 +34,6 @@ class EnginePlan:
     scheme: str | None = None
     """gigatoken's name for the split pattern, if the engine loads ranks and not a pipeline."""
     added: list[AddedToken] = field(default_factory=list)
-    nfc: bool = False
-    """Texts are normalized here, since few need it and their cuts move."""
     prefix: Prefix = "never"
     spelled: bool = False
     """The tokens spell the text, so that they show which characters it has."""

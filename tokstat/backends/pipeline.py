@@ -1,9 +1,11 @@
 """What can be told about a tokenizer from its serialized pipeline."""
 
 import re
+import unicodedata
 from typing import Any
 
 from tokstat.backends.base import WORD_LETTER, WORD_STOPS
+from tokstat.text import any_of
 
 Pipeline = dict[str, Any]
 
@@ -59,6 +61,40 @@ def with_whole_scores(pipeline: Pipeline) -> Pipeline | None:
         return None
     vocabulary = [(piece, int(score * _SCORE_SCALE)) for piece, score in zip(pieces, scores, strict=True)]
     return pipeline | {"model": pipeline["model"] | {"vocab": vocabulary}}
+
+
+def finds_added_tokens_in_one_pass(pipeline: Pipeline) -> bool:
+    """Whether it is enough to look for all added tokens at once in the text as it is, as the engines do.
+
+    The reference first splits off those that are not `normalized`, and looks for the others in what is
+    left, once that is normalized. Only after each pass does a token swallow the whitespace beside it.
+    """
+    tokens, normalizers = pipeline["added_tokens"], steps(pipeline, "normalizer")
+    late = [token["content"] for token in tokens if token["normalized"]]
+    early = {token["content"] for token in tokens if not token["normalized"]}
+    if not all(_keeps(step, text) for step in normalizers for text in late):
+        return False
+    lstrip, rstrip = ({one["content"] for one in tokens if one[flag]} for flag in ("lstrip", "rstrip"))
+    if (
+        (lstrip and any(token["content"][-1:].isspace() for token in tokens))
+        or (rstrip and any(token["content"][:1].isspace() for token in tokens))
+        or (lstrip & early and rstrip - early)
+    ):
+        return False
+    if not (late and (any_early := any_of(early))):
+        return True
+    beginnings = {text[:end] for text in early for end in range(1, len(text))}
+    return not any(
+        any_early.search(text) or any(text[start:] in beginnings for start in range(1, len(text)))
+        for text in late
+    )
+
+
+def _keeps(normalizer: dict[str, Any], token: str) -> bool:
+    """Whether the token is found in a normalized text just where it is in one that is in NFC."""
+    if marks_spaces(normalizer):
+        return " " not in token and "▁" not in token
+    return normalizer["type"] == "NFC" and unicodedata.is_normalized("NFC", token)
 
 
 def _branches(pattern: str) -> set[str]:

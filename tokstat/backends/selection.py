@@ -22,6 +22,7 @@ from tokstat.backends.pipeline import (
     LOWER,
     UPPER,
     Pipeline,
+    finds_added_tokens_in_one_pass,
     marks_spaces,
     splits_before_spaces,
     steps,
@@ -74,6 +75,8 @@ def choose(serialized: bytes, reference: Backend) -> Choice | None:
 def _for_pipeline(pipeline: Pipeline, reference: Backend) -> tuple[str, Files] | None:
     model, tokens = pipeline["model"], pipeline["added_tokens"]
     if model.get("dropout") or any(token["single_word"] for token in tokens):
+        return None
+    if not finds_added_tokens_in_one_pass(pipeline):
         return None
     added = [AddedToken(token["content"], token["id"], token["rstrip"]) for token in tokens]
     trims = any(step.get("trim_offsets") for step in steps(pipeline, "post_processor"))
@@ -138,9 +141,10 @@ def _byte_level(pipeline: Pipeline, plan: EnginePlan) -> Iterator[EngineCandidat
     normalizers = [step["type"] for step in steps(pipeline, "normalizer")]
     if last["type"] != "ByteLevel" or normalizers not in ([], ["NFC"]):
         return
-    plan, pipeline = replace(plan, nfc=bool(normalizers), spelled=True), pipeline | {"normalizer": None}
+    # `FastBackend` composes the texts itself, since few need it and their cuts move.
+    plan, pipeline = replace(plan, spelled=True), pipeline | {"normalizer": None}
     plan.places &= not last["add_prefix_space"]
-    model, kinds = pipeline["model"], characters.table(unassigned=True, nfc=plan.nfc)
+    model, kinds = pipeline["model"], characters.table(unassigned=True, nfc=bool(normalizers))
     vocabulary: dict[str, int] = model["vocab"]
     # No text gives the reference a token with another character, but an engine may take it for some bytes.
     if not set(_ALPHABET).issuperset("".join(vocabulary.keys() - {token.text for token in plan.added})):
