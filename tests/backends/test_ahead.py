@@ -69,3 +69,11 @@ def test_a_process_whose_trial_the_system_fails_gives_no_choice(early_choice, mo
     monkeypatch.setattr(ahead, "_START", ahead._START.replace("from tokstat", f"{failing} from tokstat"))
     loaded = Tokenizer.from_file(file := hf_hub_download(SMOL, "tokenizer.json"))
     assert early_choice(file, loaded.to_str().encode()) is None
+
+
+def test_what_python_prints_at_its_start_is_passed_over(early_choice, tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text("print('Loaded site hooks', end='')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    loaded = Tokenizer.from_file(file := hf_hub_download(SMOL, "tokenizer.json"))
+    serialized = loaded.to_str().encode()
+    assert early_choice(file, serialized) == selection.choose(serialized, TokenizersBackend(loaded))

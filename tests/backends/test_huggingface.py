@@ -12,7 +12,7 @@ import tokstat
 from tests.backends.models import tiny_model
 from tests.render.oracle import texts
 from tests.support import SAMPLES, SMOL, auto_tokenizer, chat, cli, read_jsonl, reference_length
-from tokstat.backends import cache, resolve
+from tokstat.backends import cache, huggingface, resolve
 from tokstat.backends.probes import PROBES
 
 TEMPLATE = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}"
@@ -163,6 +163,37 @@ def test_an_unwritable_cache_is_a_notice(tmp_path, encodings):
     )
     assert result.returncode == 0
     assert "cache is not writable" in result.stdout
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_an_unwritable_cache_still_serves_the_entries_that_it_has(folder, tmp_path, monkeypatch, workers):
+    monkeypatch.setenv("TOKSTAT_CACHE_DIR", str(tmp_path / "cache"))
+    resolve(None, str(folder))
+    warm = {*cache.root().iterdir()}
+    (folder / "chat_template.jinja").write_text(TEMPLATE)
+    resolve(None, str(folder))
+    [own] = {*cache.root().iterdir()} - warm
+    shutil.rmtree(own)
+    own.touch()  # Permissions would not stop root from writing the entry.
+    record = chat("Hello " * 1000, "Hi")
+    (data := tmp_path / "a.jsonl").write_text(f"{json.dumps(record)}\n" * 1500)
+    result = cli("analyze", data, "-m", folder, "--workers", workers, "--json")
+    assert "cache is not writable" in result.stdout, result.stderr
+    assert json.loads(result.stdout)["total_tokens"]["sum"] == 1500 * reference_length(folder, record)
+
+
+def test_a_model_that_changes_while_it_loads_leaves_no_stale_entry(folder, rows, monkeypatch):
+    def load_and_change(*arguments):
+        loaded = load(*arguments)
+        (folder / "chat_template.jinja").write_text(f"Late. {TEMPLATE}")
+        return loaded
+
+    (folder / "chat_template.jinja").write_text(f"Early and longer. {TEMPLATE}")
+    load, record = huggingface._load, chat("Hello", "Hi")
+    with monkeypatch.context() as patch:
+        patch.setattr(huggingface, "_load", load_and_change)
+        resolve(None, str(folder))
+    assert rows([record], model=folder)[0]["total"] == reference_length(folder, record)
 
 
 REMOTE_CODE = """

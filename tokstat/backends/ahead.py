@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 EarlyChoice = Callable[[bytes], "Choice | None"]
 """Waits for the other process, if it is working on this serialized pipeline."""
 _VOCABULARY = b',"vocab":{'
+_READY = b"tokstat\n"
+"""The line after which the other process's answers come. Before it, Python's site hooks may have printed."""
 _START = (
     "import sys; sys.path[:] = sys.argv[2:]; from tokstat.backends.ahead import _choose; _choose(sys.argv[1])"
 )
@@ -49,7 +51,7 @@ def choosing(file: Path) -> Iterator[EarlyChoice]:
 
         def result(serialized: bytes) -> "Choice | None":
             with suppress(EOFError, pickle.UnpicklingError):
-                if output and _digest(serialized) == pickle.load(output):
+                if output and _READY in output and _digest(serialized) == pickle.load(output):
                     choice: Choice | None = pickle.load(output)
                     return choice
             return None
@@ -92,5 +94,7 @@ def _choose(file: str) -> None:
     loaded.no_truncation()
     loaded.no_padding()
     if digest := _digest(serialized := loaded.to_str().encode()):
+        sys.stdout.flush()
+        sys.stdout.buffer.write(b"\n" + _READY)
         send(digest)
         send(selection.choose(serialized, TokenizersBackend(loaded)))

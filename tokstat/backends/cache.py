@@ -8,6 +8,7 @@ import sys
 import tempfile
 import unicodedata
 from collections.abc import Iterable
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,9 @@ _INDEX = "entry.json"
 _LAYOUT = 13
 _DISTRIBUTIONS = {"splintr": "splintr_rs"}
 _spare: list[Path] = []
+"""A temporary folder that has taken the place of a cache that is not writable."""
+_found: set[Path] = set()
+"""The entries that this process may count on, which go with it to that folder."""
 
 
 class NotCached(TokstatError):
@@ -91,6 +95,7 @@ def _index(key: str, facts: dict[str, Any], files: dict[str, str]) -> dict[str, 
 def load(key: str) -> dict[str, Any] | None:
     """An entry's facts, in which each list is a tuple."""
     if index := _read_index(key):
+        _found.add(root() / key)
         return {
             name: tuple(fact) if isinstance(fact, list) else fact for name, fact in index["facts"].items()
         }
@@ -109,6 +114,7 @@ def restore(key: str, files: dict[str, bytes]) -> None:
         for name, data in files.items():
             with atomic_write(root() / key / name) as file:
                 file.write(data)
+        _found.add(root() / key)
     except (OSError, TokstatError) as error:
         if _spare:
             raise TokstatError(
@@ -116,6 +122,10 @@ def restore(key: str, files: dict[str, bytes]) -> None:
             ) from error
         _spare.append(Path(tempfile.mkdtemp(prefix="tokstat-")))
         atexit.register(shutil.rmtree, _spare[0], ignore_errors=True)
+        for folder in _found:
+            with suppress(OSError):  # One that is needed and gone raises `NotCached` later.
+                shutil.copytree(folder, root() / folder.name, copy_function=shutil.copyfile)
+                (root() / folder.name).chmod(0o700)
         restore(key, files)
 
 

@@ -95,18 +95,25 @@ def resolve(request: Request) -> Resolved:
 
 
 def _facts(path: Path, request: Request, load: Callable[[], tuple[Any, list[str]]]) -> dict[str, Any]:
-    facts = None if request.reference else cache.load(_key(path, request))
+    before = None if request.reference else _key(path, request)
+    facts = cache.load(before) if before else None
     if facts is None or (facts.get("cache_key") and cache.load(facts["cache_key"]) is None):
         file = path / "tokenizer.json" if path.is_dir() else path
         with nullcontext() if request.reference or gguf.is_gguf(path) else ahead.choosing(file) as early:
             tokenizer, doubts = load()
-            key = _key(path, request)  # Loading may have downloaded more files.
+            key = _key(path, request)
             doubted = {"exact": not doubts, "notices": tuple(doubts)}
             is_mistral = _is_mistral(tokenizer)
             facts = _MISTRAL if is_mistral else _inspect(tokenizer, key, request.reference, early) | doubted
-        if not request.reference:
+        # Loading may download more of a Hub model's files. Any other change may have come too late for it.
+        if before and (key == before or _hub_name(request)):
             cache.store(key, facts, {})
     return facts
+
+
+def _hub_name(request: Request) -> str | None:
+    model = request.model or DEFAULT_MODEL
+    return None if os.path.exists(os.path.expanduser(model)) else model
 
 
 def _is_mistral(tokenizer: Any) -> bool:
@@ -118,10 +125,9 @@ def _key(path: Path, request: Request) -> str:
     if gguf.is_gguf(path):  # Too large to read on every run.
         return cache.make_key((_versions(), str(path), path.stat().st_size, path.stat().st_mtime_ns))
     files = {file for pattern in _INPUTS for file in path.glob(pattern) if file.is_file()}
-    # transformers chooses some models' classes by their names.
-    name = None if Path(request.model or DEFAULT_MODEL).exists() else request.model or DEFAULT_MODEL
     chosen = () if request.tokenizer_class == AUTO else request.tokenizer_class
-    settings = (_versions(), name, request.trust_remote_code, *chosen)
+    # transformers chooses some models' classes by their names.
+    settings = (_versions(), _hub_name(request), request.trust_remote_code, *chosen)
     return cache.make_key(settings, files if path.is_dir() else [path])
 
 
