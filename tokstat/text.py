@@ -2,18 +2,25 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
 _CONTROLS = "\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff"
+_UP_TO_PASSWORD = r"[\w.-]+:(?!\d*/)"
+"""A user's name and no host's, since what follows is no port. A secret key after it can hold slashes."""
 _USER = (
-    r"(?<=/)[^/\s]+:[^/\s]*@|(?:(?<=https://)|(?<=http://)|(?<=https:/)|(?<=http:/))[^/\s]+@"
-    r"|(?<=://)[\w.-]+:(?!\d*/)[^\s@]+@"  # A secret key can hold slashes.
+    rf"(?:(?<=://)|(?<=:/))[^/\s:]*:[^/\s]*@|(?<=://){_UP_TO_PASSWORD}[^\s@]+@"
+    r"|(?:(?<=https://)|(?<=http://)|(?<=https:/)|(?<=http:/))[^/\s?]+@"
 )
-_URL = re.compile(r"\b[a-z]\w+:/\S*[^\s'\"`.,:;)]", re.I)
+_URL = re.compile(r"\b[a-z]\w+:/\S*[^\s'\"`.,:;)?]", re.I)
 """With one slash too, which is all that `pathlib` leaves."""
-_CREDENTIALS = re.compile(rf"{_USER}|(?<=\S)\?[^\s'\"]+=[^\s'\"]*")
-_SECRET_PARAMETER = re.compile(r"[^=]*(sig|token|key|auth|cred|pass|secret|policy|^x-|^code=)", re.I)
+_CREDENTIALS = re.compile(rf"{_USER}|(?<=\S)\?[^\s'\"=?]+=[^\s'\"]*")
+_SECRET_WORD = (
+    r"(sig(nature|ned)?|token|key(id)?|auth(entication|orization|code)?|cred(ential)?s?|secret|policy"
+    r"|pass(word|wd|phrase|code)?|pwd|jwt|hmac|sas)(?-i:(?![a-z]))"
+)
+_SECRET_PARAMETER = re.compile(rf"(?<=[?&])(code|(x-|[^=?&/]*?{_SECRET_WORD})[^=?&/]*)=[^&]*&?", re.I)
 
 
 def printable(text: str, *, keep_lines: bool = False) -> str:
@@ -31,10 +38,19 @@ def public_name(path: str) -> str:
     """Of a file, for reports. Unlike `without_credentials`, it keeps what tells one URL from another."""
     if ":/" not in path:
         return path
-    has_query = path.startswith("http") or re.search(r"\?[\w-]+=", path)  # Any other `?` is a pattern's.
-    address, _, query = path.partition("?") if has_query else (path, "", "")
-    plain = "&".join(one for one in query.split("&") if not _SECRET_PARAMETER.match(one))
-    return re.sub(_USER, "", address, count=1) + (plain and f"?{plain}")
+    name, count = _SECRET_PARAMETER.subn("", re.sub(_USER, "", path))
+    return name.rstrip("?&") if count else name
+
+
+def public_names(paths: Iterable[str]) -> dict[str, str]:
+    """The `public_name` of each, numbered where only their credentials tell them apart."""
+    names = {path: public_name(path) for path in paths}
+    counts, seen = Counter(names.values()), Counter[str]()
+    for path, name in names.items():
+        if counts[name] > 1:
+            seen[name] += 1
+            names[path] = f"{name} ({seen[name]})"
+    return names
 
 
 def with_public_urls(value: Any) -> Any:
@@ -51,7 +67,9 @@ def with_public_urls(value: Any) -> Any:
 
 def excerpt(text: str, limit: int = 60) -> str:
     """It does not end before a URL's path, since a password that has lost its `@` could not be told."""
-    return text if len(text) <= limit else re.sub(r"(?<=://)[^/\s]+$", "", text[: limit - 3]) + "..."
+    if len(text) <= limit:
+        return text
+    return re.sub(rf"(?<=://)([^/\s]+|{_UP_TO_PASSWORD}[^\s@]*)$", "", text[: limit - 3]) + "..."
 
 
 def json_text(value: Any) -> str:

@@ -16,6 +16,7 @@ from tests.sources.reading import chat, read
 from tests.support import invoke, read_jsonl, write_jsonl
 from tokstat.errors import TokstatError
 from tokstat.sources import ReadOptions, find_inputs, remote, was_replaced
+from tokstat.text import excerpt
 
 RECORDS = [chat(number, os.urandom(200).hex()) for number in range(600)]
 NAMES = ["jsonl", "gz", "array", "one row group"]
@@ -194,11 +195,33 @@ def test_a_source_and_a_baseline_are_still_known_without_their_credentials(web, 
     [
         ("read 's3://id:hunter/2@bucket/a': no.", "read 's3://bucket/a': no."),
         ("read zip://a::https://host/b?id=1&sig=hunter2: no.", "read zip://a::https://host/b?id=1: no."),
+        ("http://me:hun?ter2@host/a?jwt=hunter2&AWSAccessKeyId=hunter2", "http://host/a"),
+        ("['https://me:hunter2@host/a','https://me:hunter2@host/b']", "['https://host/a','https://host/b']"),
+        ("https://host/a?apikey=hunter2&id=1&auth[token]=hunter2", "https://host/a?id=1"),
+        ("https://host/s?keywords=a&author=b&design=c&passage=d&max_tokens=1 or https://host/faq? Yes", None),
+        ("s3://bucket/2026-01-01T10:00@v1/a.jsonl and https://host?to=a@b", None),
         ("hf://datasets/a/b@main/c, http://host:80/a@b, s3://bucket/?/key=1/* or a?key=1", None),
     ],
 )
 def test_an_error_loses_only_the_credentials(given, shown):
     assert str(TokstatError(given)) == (shown or given)
+
+
+def test_an_excerpt_does_not_end_in_a_secret_key():
+    assert excerpt(f"s3://id:hunter2/{'0' * 60}@bucket/a") == "s3://..."
+
+
+def test_sources_that_only_their_credentials_tell_apart_are_numbered(web, tmp_path):
+    shares = {f"{web.url}/jsonl?key={key}": 0.5 for key in "ab"}
+    done = tokstat.mix(shares, budget=2, by="samples", output=tmp_path / "out.jsonl", workers=1)
+    for named in (done["sources"], read_jsonl(tmp_path / "out.jsonl")):
+        assert sorted(one["source"] for one in named) == [f"{web.url}/jsonl (1)", f"{web.url}/jsonl (2)"]
+
+
+def test_an_option_is_repeated_whole_or_not_at_all():
+    given = {"cite": "See https://host/s?keywords=a", "logo": "See https://host/s?key=hunter2"}
+    options = tokstat.analyze(RECORDS[:2], template_args=given)["provenance"]["arguments"]["options"]
+    assert {f"cite={given['cite']}", "logo=VALUE"} <= set(options)
 
 
 def test_a_proxy_is_used(web, monkeypatch):

@@ -77,7 +77,7 @@ def mix_records(data: Sources, settings: MixSettings) -> tuple[dict[str, Any], R
         )
         folder = os.path.dirname(os.path.realpath(target)) if is_file(target) else None
         mixer = Mixer(shares, budget, settings, sieve.select, stack.enter_context(_temporary_file(folder)))
-        worker = MixWorker(names, media_folder(run, target), converter)
+        worker = MixWorker(names, mixer.labels, media_folder(run, target), converter)
         report = make_report(run, files, Pass(mixer.observe, worker))
         require_answer(report)
         require_complete(report)  # Part of a source is no fair sample of it.

@@ -10,7 +10,7 @@ from typing import Any
 from tokstat.run.runner import Run
 from tokstat.settings.option import Option, Options
 from tokstat.settings.shared import ReadSettings
-from tokstat.text import public_name, without_credentials
+from tokstat.text import public_name, with_public_urls, without_credentials
 
 _NOT_FLAGS = ("max_length", "thinking_budget", "engine", "trainer_command")
 """The first three change no record's count, and the last goes after `--`."""
@@ -25,11 +25,12 @@ def recorded_arguments(run: Run) -> dict[str, Any]:
     """Only the options that say how a record is read and counted, which every command takes."""
     settings = run.settings
     counting = [one for one in ReadSettings.options.values() if one.name not in _NOT_FLAGS]
+    options = [word for one in counting if not one.python_only for word in _words(settings, one)]
     gone = any(source.kind == "pipe" for source in run.inputs) or not _can_be_named(run.paths)
     against = getattr(settings, "against", ())
     arguments: dict[str, Any] = {
         "paths": None if gone else [os.fspath(path) for path in run.paths],
-        "options": [word for one in counting if not one.python_only for word in _words(settings, one)],
+        "options": [*map(_or_placeholder, options)],
         "against": [*map(os.fspath, against)] if _can_be_named(against) else [],
         "against_fields": list(getattr(settings, "against_field", ())),
         "per_dataset": settings.per_dataset,
@@ -45,6 +46,14 @@ def _can_be_named(inputs: Sequence[object]) -> bool:
     return all(
         isinstance(one, os.PathLike) or (isinstance(one, str) and public_name(one) == one) for one in inputs
     )
+
+
+def _or_placeholder(word: str) -> str:
+    """With part of a URL left out, an option would still run, and might count something else."""
+    if with_public_urls(word) == word:
+        return word
+    key = re.match(r"[\w.-]+=", word)
+    return f"{key[0] if key else ''}VALUE"
 
 
 def _without_secrets(command: Sequence[str]) -> list[str]:

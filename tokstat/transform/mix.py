@@ -20,7 +20,6 @@ from tokstat.run.reading import Task
 from tokstat.samples import Sample, kind_of_sample, messages_of
 from tokstat.sources import Batch
 from tokstat.sources.sink import encode
-from tokstat.text import public_name
 from tokstat.transform.convert import ShapeConverter
 from tokstat.transform.law import reads_as
 from tokstat.transform.media_paths import measure_moved
@@ -58,6 +57,8 @@ class MixedBatch(NamedTuple):
 class MixWorker:
     sources: Sequence[str]
     """For each input file."""
+    labels: Mapping[str, str]
+    """What the output calls each source."""
     target: str | None
     """The output's folder, if relative media paths start at a file's own."""
     converter: ShapeConverter | None
@@ -73,7 +74,7 @@ class MixWorker:
         else:
             (measured, records, _), unwritable = measure_moved(counter, batch.values, task, self.target), 0
         read, source = counter.encoder(task.dataset).codec.read, self.sources[task.shard.file]
-        outcome, size, label = measured.outcome, len(records), public_name(source)
+        outcome, size, label = measured.outcome, len(records), self.labels[source]
         kept, trained, dropped = (
             np.bincount(measured.records, one, size).astype(np.int64)
             for one in (outcome.kept, outcome.kept_trained, outcome.dropped)

@@ -13,7 +13,7 @@ from tokstat.errors import TokstatError
 from tokstat.run.analysis import MeasuredShard
 from tokstat.settings.transform import MixSettings
 from tokstat.stats.summary import EXAMPLES
-from tokstat.text import public_name
+from tokstat.text import public_names
 from tokstat.transform.draw import Candidates, Spool, shuffled
 from tokstat.transform.mix import MixedBatch
 
@@ -53,6 +53,7 @@ class Mixer:
                 zip(shares.items(), np.diff(ends, prepend=0).tolist(), strict=True)
             )
         ]
+        self.labels = public_names(shares)
         self._named = {source.name: source for source in self.sources}
         self.unwritable = 0
         """The records that are sound, but that the mixture's shape cannot hold."""
@@ -182,7 +183,7 @@ class Mixer:
         whole = sum(source.drawn[self._by] for source in self.sources)
         return [
             {
-                "source": public_name(source.name),
+                "source": self.labels[source.name],
                 "wanted_share": source.share,
                 "achieved_share": source.drawn[self._by] / whole if whole else 0.0,
                 "wanted": source.candidates.wanted,
