@@ -3,8 +3,7 @@
     python benchmarks/media.py [--records 2000] [--real-records 100] [--model MODEL]
 
 Both sides run on one core. The real processor takes the first `--real-records` records, and each of its
-lengths must equal tokstat's. tokstat's time includes loading its tokenizer from a warm cache; the real
-processor's leaves out all loading.
+lengths must equal tokstat's. Both times leave out loading.
 """
 
 import argparse

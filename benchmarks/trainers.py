@@ -1,11 +1,11 @@
 """What a trainer costs beside a plain run, and beside the trainers' own preprocessing. Needs Linux.
 
-    python benchmarks/trainers.py CHATS.jsonl --model QWEN3 [--llama-factory PYTHON] [--real-records 40000]
+    python benchmarks/trainers.py CHATS.jsonl --model QWEN3 [--llama-factory PYTHON]
 
 CHATS.jsonl holds `messages`, and QWEN3 is a Qwen3 tokenizer. tokstat is timed as a whole process, on all the
 records, and the median of `--rounds` counts. TRL (in this environment) and LLaMA-Factory (in that of PYTHON)
-prepare the first `--real-records` on all cores, and must keep as many tokens as tokstat says. Their time
-leaves out imports and loading the model, and is scaled to all the records.
+prepare the same records once, on all cores, and must keep as many tokens as tokstat says. Their time leaves
+out imports and loading the model.
 """
 
 import argparse
@@ -14,7 +14,6 @@ import os
 import sys
 import tempfile
 import time
-from itertools import islice
 from pathlib import Path
 from statistics import median
 
@@ -102,15 +101,16 @@ def main() -> None:
     parser.add_argument("data", type=lambda path: Path(path).resolve())
     parser.add_argument("--model", required=True)
     parser.add_argument("--llama-factory", metavar="PYTHON")
-    parser.add_argument("--real-records", type=int, default=40_000)
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     model = os.path.abspath(args.model) if os.path.exists(args.model) else args.model
     with tempfile.TemporaryDirectory() as temporary:
-        whole, part = Path(temporary, "whole"), Path(temporary, "part")
+        folder = Path(temporary, "configs")
         os.environ["HF_DATASETS_CACHE"] = temporary
         commands = {"plain": [str(args.data), "-m", model]}
-        commands |= {name: flags(name, one, whole) for name, one in configs(args.data, model, whole).items()}
+        commands |= {
+            name: flags(name, one, folder) for name, one in configs(args.data, model, folder).items()
+        }
         tokstat([*commands["plain"], "--max-samples", "1"])  # Fills the tokenizer's cache.
         rounds = [{name: tokstat(command) for name, command in commands.items()} for _ in range(args.rounds)]
         seconds = {name: median(one[name].seconds for one in rounds) for name in commands}
@@ -123,23 +123,15 @@ def main() -> None:
             peak = max(one[name].megabytes for one in rounds)
             print(f"| {name} | {own:.1f} | {own / seconds['plain']:.2f} | {peak:.0f} |", flush=True)
 
-        taken, head = min(args.real_records, records), Path(temporary, "head.jsonl")
-        with args.data.open("rb") as file:
-            head.write_bytes(b"".join(islice(file, taken)))
-        small = configs(head, model, part)
-        print(f"\n| Trainer | Seconds for {taken:,} | Scaled to all | Times tokstat |\n|---|---|---|---|")
+        print("\n| Trainer | Seconds | Times tokstat |\n|---|---|---|")
         for name, python in (("trl", sys.executable), ("llama-factory", args.llama_factory)):
-            if python and taken:
-                ours = json.loads(tokstat(arguments := flags(name, small[name], part)).output)["trainer"][
-                    "kept"
-                ]
-                real, kept = map(
-                    float, run([__file__, "--real", name, arguments[-1]], python).output.split()[-2:]
-                )
+            if python:
+                ours = json.loads(rounds[0][name].output)["trainer"]["kept"]
+                printed = run([__file__, "--real", name, commands[name][-1]], python).output
+                real, kept = map(float, printed.split()[-2:])
                 if kept != ours:
                     sys.exit(f"{name} keeps {kept:,.0f} tokens, and tokstat says {ours:,}.")
-                scaled = real * records / taken
-                print(f"| {name} | {real:.1f} | {scaled:.0f} | {scaled / seconds[name]:.1f} |", flush=True)
+                print(f"| {name} | {real:.1f} | {real / seconds[name]:.1f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -27,7 +27,8 @@ LARGE_EVALUATION = 22_000_000
 
 def tokstat(*arguments: object) -> Sample:
     """`check` exits with 1 for a leak."""
-    return run(["-m", "tokstat", *arguments, "--json", "--no-config"], exit_codes=(0, 1))
+    codes = (0, 1) if arguments[0] == "check" else (0,)
+    return run(["-m", "tokstat", *arguments, "--json", "--no-config"], exit_codes=codes)
 
 
 def enlarge(path: Path, times: int, target: Path) -> None:

@@ -24,4 +24,4 @@ if __name__ == "__main__":
             batched=True,
             num_proc=os.cpu_count(),
         )
-        print(sum(measured["tokens"]))
+        print(sum(measured["tokens"][:]))
