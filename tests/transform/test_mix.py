@@ -12,7 +12,16 @@ import pyarrow.parquet as pq
 import pytest
 
 import tokstat
-from tests.support import SAMPLES, auto_tokenizer, chat, invoke, read_jsonl, reference_length, write_jsonl
+from tests.support import (
+    SAMPLES,
+    SMOL,
+    auto_tokenizer,
+    chat,
+    invoke,
+    read_jsonl,
+    reference_length,
+    write_jsonl,
+)
 
 # Generation tags, so that transformers says which tokens are trained.
 MARKED = """{%- if tools %}{{ tools | tojson }}{% endif %}
@@ -332,3 +341,9 @@ def test_values_that_became_text_are_reported(tmp_path):
     sources = [([{"text": "a", "id": 1}], 0.5), ([{"text": "b", "id": "x"}], 0.5)]
     summary = tokstat.mix(sources, budget=2, by="samples", output=tmp_path / "out.jsonl", workers=1)
     assert "To give its values one type, the column 'id' was changed in 1 record." in summary["notes"]
+
+
+def test_an_estimate_names_its_cause(tmp_path):
+    options = {"budget": 3, "by": "samples", "model": SMOL, "output": tmp_path / "out.jsonl"}
+    summary = tokstat.mix({SAMPLES / "agent.jsonl": 1}, **options)
+    assert not summary["exact"] and any("the finding reshaped" in note for note in summary["notes"])

@@ -238,6 +238,11 @@ def caveats(report: JsonObject, rules: RecordRules) -> list[str]:
     notes = []
     if not report["exact"]:
         notes.append(f"Lengths are estimates for {plural(report['estimated_samples'], 'sample')}.")
+        notes += (  # Any other cause has a notice.
+            f"One cause is the finding {code} ({KINDS[code].title}), which `tokstat convert` repairs."
+            for code in ("reshaped", "normalised_role")
+            if examples(report, code)[0]
+        )
     choices = rules.choices()
     errors = [code for code, fails in choices.items() if not fails and KINDS[code].severity == "error"]
     if unjudged := sum(examples(report, code)[0] for code in errors):

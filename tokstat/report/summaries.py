@@ -75,7 +75,7 @@ def fit_blocks(report: ReportData, summary: dict[str, Any]) -> Iterator[Block]:
     if summary["long"] and (whole := trainable["input"]):
         ways = {"fit": trainable["fit"], "truncating": trainable["truncate"], "dropping": trainable["drop"]}
         rows = [[way, f"{tokens:,}", percent(tokens, whole)] for way, tokens in ways.items()]
-        more = "; pieces can overlap, or show reasoning that was hidden" if ways["fit"] > whole else ""
+        more = "; pieces can repeat tokens, or show reasoning that was hidden" if ways["fit"] > whole else ""
         name = "Trainable tokens kept" if has_labels(report) else "Tokens kept"
         yield Section(name, [TableBlock(["by", "tokens", "of the input"], rows)], f"of {whole:,}{more}")
 
