@@ -1,5 +1,11 @@
 """The real TRL loads what `convert`, `fit` and `mix` write, and trains on what their summaries say."""
 
+import json
+import shutil
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import yaml
 
@@ -174,3 +180,72 @@ def test_the_columns_of_a_replaced_dataset_are_its_own(tmp_path):
         )
         report = tokstat.analyze(read, trainer="trl", trainer_config=config, per_dataset=True)
         assert report["records"]["failed"] == failed
+
+
+def calling(name, **arguments):
+    properties = {key: {"type": "string"} for key in arguments}
+    function = {
+        "name": name,
+        "description": "A tool.",
+        "parameters": {"type": "object", "properties": properties},
+    }
+    call = {"type": "function", "function": {"name": name, "arguments": arguments}}
+    reply = {"role": "assistant", "content": "", "tool_calls": [call]}
+    tools = [{"type": "function", "function": function}]
+    return {"messages": [{"role": "user", "content": "Go"}, reply], "tools": tools}
+
+
+CALLS = [calling("weather", city="Paris"), calling("add", a="1", b="2"), calling("mail", to="Ana")]
+
+
+def test_the_nulls_in_a_table_are_counted_and_convert_takes_them_out(tmp_path, qwen3):
+    options = {"model": qwen3, "trainer": "trl", "workers": 1}
+    pq.write_table(pa.Table.from_pylist(CALLS), table := tmp_path / "calls.parquet")
+    clean = figures(loaded(write_jsonl(tmp_path / "calls.jsonl", CALLS), qwen3, {}))
+    real, report = figures(loaded(table, qwen3, {})), tokstat.analyze(table, **options)
+    assert report["exact"] and report["trainer"]["kept"] == real[0] > clean[0]
+    assert any("as nulls" in notice for notice in report["notices"])
+    for name in ("fit.parquet", "fit.jsonl"):
+        summary = tokstat.fit(table, output=tmp_path / name, **options)
+        assert figures(loaded(tmp_path / name, qwen3, {}))[0] == summary["written_tokens"] == real[0]
+    for name in ("out.parquet", "out.jsonl"):
+        summary = tokstat.convert(table, output=tmp_path / name, **options)
+        assert (
+            figures(loaded(tmp_path / name, qwen3, {})) == (summary["tokens"], summary["trainable"]) == clean
+        )
+
+
+@pytest.mark.parametrize("trainer", [None, "trl"])
+@pytest.mark.parametrize(
+    ("command", "more"),
+    [
+        (tokstat.convert, {}),
+        (tokstat.fit, {"max_length": 1024}),
+        (tokstat.filter, {"max_length": 1024}),
+        (lambda path, **options: tokstat.mix({path: 1}, **options), {"budget": 3, "by": "samples"}),
+    ],
+)
+def test_a_table_that_is_written_gives_no_call_the_arguments_of_others(
+    tmp_path, qwen3, trainer, command, more
+):
+    source, output = write_jsonl(tmp_path / "calls.jsonl", CALLS), tmp_path / "out.parquet"
+    command(source, output=output, model=qwen3, trainer=trainer, workers=1, **more)
+    assert sorted(loaded(output, qwen3, {})) == sorted(loaded(source, qwen3, {}))
+
+
+def test_calls_that_the_template_takes_only_as_objects_are_refused_for_a_table(tmp_path, qwen3):
+    template = Path(qwen3).parent / "templates" / "qwen3_5_think.jinja"
+    with pytest.raises(tokstat.TokstatError, match=r"keys of all the others.*Name a \.jsonl"):
+        tokstat.convert(CALLS, output=tmp_path / "out.parquet", model=qwen3, chat_template=template)
+
+
+def test_decimals_that_the_loader_changes_in_a_converted_file_make_an_estimate(tmp_path, qwen3):
+    model = shutil.copytree(qwen3, tmp_path / "model")
+    shutil.copy(Path(qwen3).parent / "templates" / "qwen3_5_think.jinja", model / "chat_template.jinja")
+    records = [calling("pay", price=2.78), calling("mail", to="Ana")]
+    for record in records:
+        function = record["messages"][1]["tool_calls"][0]["function"]
+        function["arguments"] = json.dumps(function["arguments"])
+    summary = tokstat.convert(records, output=(output := tmp_path / "out.jsonl"), model=model, trainer="trl")
+    assert figures(loaded(output, str(model), {}))[0] > summary["tokens"]
+    assert not summary["exact"] and any("2.7800000000000002" in note for note in summary["notes"])

@@ -12,7 +12,7 @@ from tokstat.report.schema import ReportData
 from tokstat.run.inputs import Data
 from tokstat.run.runner import Run
 from tokstat.settings.transform import ConvertSettings
-from tokstat.sources.writer import is_table
+from tokstat.sources.writer import is_table, named_by
 from tokstat.text import plural
 from tokstat.transform.convert import ShapeConverter
 from tokstat.transform.repairs import REPAIRS
@@ -69,8 +69,13 @@ def convert_records(data: Data, settings: ConvertSettings) -> tuple[dict[str, An
 
 def for_run(converter: ShapeConverter, run: Run, output: str) -> ShapeConverter:
     has_media = not run.first_record().keys().isdisjoint(("images", "videos", "audios"))
+    container = named_by(output)[0] or "jsonl"
     return replace(
-        converter, target=media_folder(run, output), has_media=has_media, holds_bytes=is_table(output)
+        converter,
+        target=media_folder(run, output),
+        has_media=has_media,
+        container=container,
+        loader=run.loader,
     )
 
 

@@ -221,7 +221,7 @@ def _view(run: Run, index: int, record: StoredRecord, side: str | None) -> dict[
 def _load(counter: TokenCounter, record: StoredRecord) -> None:
     """Marks what the trainer's loader would change in the record's batch."""
     task, record.batch.notices = record.task, []
-    mark_changed(counter, record.batch, task.folder, task.dataset, task.first)
+    mark_changed(counter, counter.recipe.trainer.loader, record.batch, task.folder, task.dataset, task.first)
 
 
 def _measured_view(

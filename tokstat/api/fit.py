@@ -65,7 +65,7 @@ def fit_records(data: Data, settings: FitSettings) -> tuple[dict[str, Any], Repo
         "trainable": {key: counts[f"trainable_{key}"] for key in ("input", "fit", "truncate", "drop")},
         **done.summary,
     }
-    repairs = (f"{output}: {repair_note(place, to_cell)}" for place in fitter.mixed)
+    repairs = (f"{output}: {repair_note(place, to_cell, is_mixed=True)}" for place in fitter.mixed)
     notes = [*summary["notes"], *repairs, *_notes(counts, settings, done.report)]
     summary["notes"] = [*dict.fromkeys(notes)]
     return summary, done.report

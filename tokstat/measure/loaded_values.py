@@ -10,26 +10,32 @@ from tokstat.errors import RecordError
 from tokstat.measure.counter import TokenCounter
 from tokstat.sources import Batch
 from tokstat.text import excerpt
-from tokstat.trainers.loader import Change
+from tokstat.trainers.loader import Change, Loader
 
 Outcomes = Callable[[list[Any]], list[Any]]
 
 
 def mark_changed(
-    counter: TokenCounter, batch: Batch, folder: str | None, dataset: int, sets_types: bool
+    counter: TokenCounter,
+    loader: Loader | None,
+    batch: Batch,
+    folder: str | None,
+    dataset: int,
+    sets_types: bool,
 ) -> None:
     """Makes a record an estimate, or an error where the trainer cannot use the value that it would get.
+    Where that value is certain, the record gets it too.
 
     `sets_types` says that the batch starts its dataset, which is where the loader infers the columns' types.
     """
-    if not (loader := counter.recipe.trainer.loader):
+    if not loader:
         return
     outcomes = partial(_outcomes, counter, folder, dataset)
     kinds: dict[tuple[str, ...], list[int]] = {}
     errors: dict[int, RecordError] = {}
-    for change in loader.changes(batch.values, batch.container):
+    for change in loader.changes(batch):
         kinds = kinds or _by_filled_columns(batch.values)
-        name, differing, is_spared = str(change.keys[0]), list[int](), False
+        name, differing, is_spared = str(change.keys[0]), dict[int, Any](), False
         cause = f"in {excerpt(name)!r}, the trainer's loader {change.cause}"
         for places in kinds.values():
             if _reads(outcomes, batch.values[places[0]], name):
@@ -38,18 +44,20 @@ def mark_changed(
                 for at, old, new in zip(loaded, before, after, strict=True):
                     if type(new) is str and type(old) is not str and (sets_types or not change.by_column):
                         code = new if new == "trainer_skips" else "trainer_stops"
-                        errors[at] = RecordError(f"{cause}; store the data as Parquet", code)
+                        errors[at] = RecordError(f"{cause}. {change.fix}", code)
                     elif type(old) is str:
                         is_spared |= type(new) is not str
                     elif new != old:
-                        differing.append(at)
+                        differing[at] = loaded[at]
         if is_spared:
             batch.notices.append(f"{cause}. So it may take some records that are reported as errors.")
-        if differing:
+        if differing and change.is_certain:
+            batch.values = [differing.get(at, value) for at, value in enumerate(batch.values)]
+            batch.notices.append(f"{cause}. These change the tokens, and are counted. {change.fix}.")
+        elif differing:
             batch.estimated = sorted({*batch.estimated, *differing})
             batch.notices.append(
-                f"{cause}. Such records are counted as stored, which is an estimate. "
-                "Parquet keeps values as they are."
+                f"{cause}. Such records are counted as stored, which is an estimate. {change.fix}."
             )
     if errors:
         batch.values = [errors.get(at, value) for at, value in enumerate(batch.values)]

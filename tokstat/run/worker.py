@@ -87,6 +87,6 @@ def _run(job: Job[T], task: Task) -> Reply[T]:
     batch = task.shard.read(job.raw)
     span, types = len(batch.values), shard_types(job.recipe.trainer, batch)
     batch = task.select(batch)
-    mark_changed(_local.counter, batch, task.folder, task.dataset, task.first)
+    mark_changed(_local.counter, job.recipe.trainer.loader, batch, task.folder, task.dataset, task.first)
     value, size = job.work(_local.counter, batch, task), len(batch.values)
     return Reply(value, span, replace(batch, values=[None] * size if job.raw else [], lines=[]), types)

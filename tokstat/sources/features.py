@@ -57,6 +57,15 @@ def arrow_features(fields: Any) -> dict[str, Feature]:
     return {field.name: feature(field.type) for field in fields}
 
 
+def padded(value: Any, feature: Feature) -> Any:
+    """As `datasets` gives a value of a table: each object has all the keys of its type, null or not."""
+    if type(feature) is dict and type(value) is dict:
+        return {key: padded(value.get(key), inner) for key, inner in feature.items()}
+    if type(feature) is list and type(value) is list and isinstance(feature[0], dict | list):
+        return [padded(item, feature[0]) for item in value]
+    return value
+
+
 def first_mismatch(
     first: Mapping[str, Feature], second: Mapping[str, Feature], keys: Keys = ()
 ) -> Mismatch | None:

@@ -1,9 +1,10 @@
 """Giving one type to tools, arguments and contents, whose mixed types datasets 4.0 does not load.
+In a table, objects whose keys vary need that too.
 
 A trainer reads these, so whoever makes such a change must see that it alters no token.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from typing import Any
 
 from tokstat.conversation import parts_of
@@ -15,6 +16,12 @@ def free_form_places(mixed: Iterable[Keys], with_tools: bool) -> list[Keys]:
     """The tools, the arguments and the contents that hold values of mixed types. Outer ones come first."""
     places = {place for place in map(_place, mixed) if len(place) > 1 or (place and with_tools)}
     return sorted(places, key=lambda keys: (len(keys), column_name(keys)))
+
+
+def uneven_free_forms(types: ColumnTypes[Any], json_columns: Container[str]) -> list[Keys]:
+    """Where tools or arguments hold objects whose keys vary."""
+    uneven = (keys for keys, found in types.items() if ValueType.UNEVEN in found and keys)
+    return [keys for keys in uneven if keys[0] not in json_columns and _place(keys)[-1:] != ("content",)]
 
 
 def _place(keys: Keys) -> Keys:
@@ -42,8 +49,9 @@ def _as_text(value: Any) -> Any:
     return "".join(part["text"] for part in value) if is_text else value
 
 
-def repair_note(place: Keys, repair: Callable[[Any], Any]) -> str:
+def repair_note(place: Keys, repair: Callable[[Any], Any], is_mixed: bool) -> str:
     form = "a list of parts" if repair is parts_of else "text" if repair is _as_text else "JSON text"
-    note = f"{column_name(place)} is written as {form}, since datasets 4.0 would not load its mixed types."
+    cause = "datasets 4.0 would not load its mixed types" if is_mixed else "Arrow would add nulls to it"
+    note = f"{column_name(place)} is written as {form}, since {cause}."
     advice = " For apply_chat_template, pass it through json.loads, as trainers do." * (len(place) == 1)
     return f"{note} No token changes.{advice}"

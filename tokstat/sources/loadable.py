@@ -26,7 +26,7 @@ from tokstat.sources.column_types import (
 )
 from tokstat.sources.converters import JSON, TABLES, Converter
 from tokstat.sources.decode import decode
-from tokstat.sources.free_form import free_form_places, repair_for, repair_note
+from tokstat.sources.free_form import free_form_places, repair_for, repair_note, uneven_free_forms
 from tokstat.sources.model import BOM, MIB, Damage, ReadOptions
 from tokstat.sources.sink import Sink, encode, to_cell, to_json
 from tokstat.text import excerpt, plural
@@ -196,12 +196,15 @@ class LoadableSink(Sink):
                 changes[keys] = to_cell
             else:
                 others.append(keys)
+        mixed = free_form_places(others, with_tools=True)
+        if self._container in TABLES:  # It would give each object the keys of all the others.
+            others += uneven_free_forms(self._types, self._converter.json_columns)
         read = free_form_places(others, self._rules.reads_text_tools) if self._rules.trains_alike else []
         changes |= {place: repair_for(place, self._types) for place in read}
         if not changes:
             return
-        self._change_records(lambda chunk: self._repaired(chunk, changes, read))
-        self.notes += (repair_note(place, changes[place]) for place in read)
+        self._change_records(lambda chunk: self._repaired(chunk, changes, read, mixed))
+        self.notes += (repair_note(place, changes[place], place in mixed) for place in read)
 
     def _fill(self) -> None:
         if not (names := sorted(self._lacking & self._found)):
@@ -230,15 +233,16 @@ class LoadableSink(Sink):
         return chunk
 
     def _repaired(
-        self, chunk: list[Any], changes: dict[Keys, Callable[[Any], Any]], read: list[Keys]
+        self, chunk: list[Any], changes: dict[Keys, Callable[[Any], Any]], read: list[Keys], mixed: list[Keys]
     ) -> list[Any]:
-        """`read` are the places that a trainer reads, whose change must be seen to alter no token."""
+        """`read` are the places that a trainer reads, whose change must be seen to alter no token. Those that
+        are not `mixed` only hold objects whose keys vary."""
         stored = self._rows(chunk)
         before = _changed(stored, changes, changes.keys() - read)
         rows = _changed(before, changes, read)
         # All at once, since the sides of a pair share their prompt only while they have one type.
         if not self._train_alike(before, rows):
-            raise self._refusal(before, changes, read)
+            raise self._refusal(before, changes, read, mixed)
         for at, (old, new) in enumerate(zip(stored, rows, strict=True)):
             if new != old:
                 # In a list, a NaN equals itself.
@@ -252,7 +256,7 @@ class LoadableSink(Sink):
         return not (pairs and alike) or alike(*map(list, zip(*pairs, strict=True)))
 
     def _refusal(
-        self, rows: list[Any], changes: dict[Keys, Callable[[Any], Any]], read: list[Keys]
+        self, rows: list[Any], changes: dict[Keys, Callable[[Any], Any]], read: list[Keys], mixed: list[Keys]
     ) -> Damage:
         """Names the first of the rows that the repair would change for a trainer, and the column at fault."""
         altered = (row for row in rows if not self._train_alike([row], _changed([row], changes, read)))
@@ -260,6 +264,12 @@ class LoadableSink(Sink):
         keys = next(
             (one for one in read if not self._train_alike(own, _changed(own, changes, [one]))), read[0]
         )
+        if keys not in mixed:
+            return Damage(
+                f"Arrow would give each object in {column_name(keys)} the keys of all the others, and as "
+                f"JSON text they would change what is trained, as in {_opening(own[0])}",
+                "Name a .jsonl file.",
+            )
         is_convertible = keys[-1] == "content" and not self._rules.is_conversion
         return Damage(
             f"datasets 4.0 would not load it, since the column {column_name(keys)} holds values of several "

@@ -166,6 +166,8 @@ class Batch:
     damage: tuple[int, str] | None = None
     """The line (counted as `lines` are) from which the file is unread, and why."""
     container: str = ""
+    features: dict[str, Any] = field(default_factory=dict)
+    """Of the columns, if the records come from Arrow."""
     raw: Raw | None = None
     """A reader sets it whenever it gives records, and `Shard.read` drops it unless it was asked for."""
 

@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from tokstat.errors import RecordError, describe
 from tokstat.sources.decode import decode_carefully, too_large
+from tokstat.sources.features import arrow_features
 from tokstat.sources.model import Batch, Raw
 
 _EPOCH = datetime.datetime(1970, 1, 1)
@@ -41,7 +42,7 @@ def to_batch(table: Any, first_row: int, limit: int) -> Batch:
 
     values = [value for rows in table.to_batches() for value in convert(rows)]
     lines = list(range(first_row + 1, first_row + len(table) + 1))
-    return Batch(values, lines, raw=Raw(records=table))
+    return Batch(values, lines, features=arrow_features(table.schema), raw=Raw(records=table))
 
 
 def _objects(names: list[str], arrays: list[Any], count: int, limit: int) -> list[dict[str, Any]]:

@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokstat.sources import hints
+from tokstat.sources.features import arrow_features, padded
 from tokstat.sources.rows import is_list, map_types, to_values
 from tokstat.sources.sink import to_json
 
@@ -120,28 +121,39 @@ def _survives(rows: list[dict[str, Any]], field: Any, exact: bool) -> bool:
         stored = to_values(to_array(values, field.type), sys.maxsize)
     except _NO_ARROW_TYPE:
         return False
-    return _same(values, stored, pa.types.is_nested(field.type) and (exact or field.name in _PRINTED))
+    loaded = padded(stored, [arrow_features([field])[field.name]])
+    if not pa.types.is_nested(field.type):
+        return _same(values, loaded, False, False)
+    are_turns = field.name == "input" and is_list(field.type)  # As in OpenAI's Responses.
+    return _same(values, loaded, exact or are_turns, field.name in _PRINTED and not are_turns)
 
 
-def _same(given: Any, stored: Any, exact: bool) -> bool:
+def _same(given: Any, stored: Any, exact: bool, printed: bool) -> bool:
+    """`stored` has the nulls that Arrow adds. They show only where it is `printed`, and tokstat's own reader
+    drops them, with any that were given."""
     if isinstance(given, dict):
         if not isinstance(stored, dict):
             return False
-        if exact and not hints.is_message(given):  # A template reads a message's keys by name.
-            if [*given] != [*stored]:
-                return False
-        elif any(given.get(key) is None and value is not None for key, value in stored.items()):
+        filled = [key for key, value in stored.items() if value is not None]
+        if any(given.get(key) is None for key in filled):
             return False
-        return all(_same(value, stored.get(key), exact or key in _PRINTED) for key, value in given.items())
+        is_changed = (exact and [*given] != filled) or (printed and [*given] != [*stored])
+        if is_changed and not hints.is_message(given):  # A template reads a message's keys by name.
+            return False
+        return all(
+            _same(value, stored.get(key), exact, printed or key in _PRINTED) for key, value in given.items()
+        )
     if isinstance(given, list | tuple):
         if not isinstance(stored, list) or len(given) != len(stored):
             return False
-        if given == stored and not exact and not isinstance(next(iter(given), None), dict | list | float):
+        is_plain = not (exact or printed or isinstance(next(iter(given), None), dict | list | float))
+        if is_plain and given == stored:
             return True
-        return all(_same(one, other, exact) for one, other in zip(given, stored, strict=True))
+        return all(_same(one, other, exact, printed) for one, other in zip(given, stored, strict=True))
     if not (given is None or isinstance(given, str | bytes | int | float)):  # Such as a date from Python.
         return stored is not None
-    alike = isinstance(given, type(stored)) or (not exact and (type(given), type(stored)) == (int, float))
+    may_widen = not (exact or printed) and (type(given), type(stored)) == (int, float)
+    alike = isinstance(given, type(stored)) or may_widen
     return alike and (given == stored or (given != given and stored != stored))
 
 

@@ -98,7 +98,7 @@ def write_table(
     found = choose_fields(columns, chunks, schemas, exact=not loadable)
     if loadable and (name := next((name for name in columns if name not in found), None)):
         raise Damage(
-            f"no Arrow type holds {name!r} unchanged, as with empty objects or keys in several orders, "
+            f"no Arrow type holds {name!r} unchanged, as with objects that are empty or whose keys vary, "
             "and datasets 4.0 would not load a column of JSON",
             "Name a .jsonl file.",
         )

@@ -1,7 +1,7 @@
-"""The values that `datasets` changes as it loads JSON or CSV.
+"""The values that `datasets` changes as it loads them.
 
-It gives each column one type, so what becomes of a value depends on the whole file and on the library's
-release. These rules therefore only say what a value may become, from the records of one batch.
+It gives each column of JSON or CSV one type, so what becomes of a value depends on the whole file and on the
+library's release. Those rules therefore only say what a value may become, from the records of one batch.
 """
 
 import gc
@@ -11,10 +11,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import partial
 from itertools import chain, repeat
 from typing import Any, NamedTuple
 
+from tokstat.sources import Batch
 from tokstat.sources.column_types import DATE, NUMBER, TOKEN_COLUMNS, Keys, change_at
+from tokstat.sources.features import Feature, padded
 
 _FLAGS = {"true": True, "false": False}
 _MISSING = frozenset({
@@ -34,6 +37,9 @@ class Change(NamedTuple):
     """Goes on from "the loader"."""
     by_column: bool = True
     """It only happens if the rest of the column is like this batch."""
+    is_certain: bool = False
+    """It follows from the file's schema, so the record can be counted as it is loaded."""
+    fix: str = "Parquet keeps values as they are"
 
     def apply(self, record: Any) -> Any:
         """A record as it would be loaded. The stored one is left as it is."""
@@ -50,6 +56,8 @@ class Loader:
     """A JSON array gets the types that JSONL gets. Under datasets 4.0 its dates stay text."""
     keeps_json: bool = True
     """Values that have no common type are kept as JSON. datasets 4.0 refuses them."""
+    keeps_nulls: bool = False
+    """The template gets the nulls with which Arrow gives each object the keys of all the others."""
     concatenates: Sequence[Sequence[str] | None] = ()
     """If it concatenates its datasets as they were loaded, the columns that it keeps of each, or None."""
     fillers: Mapping[str, Callable[[Any], Any]] = field(default_factory=dict)
@@ -60,12 +68,14 @@ class Loader:
         kept = self.concatenates[dataset] if self.concatenates else None
         return {name: fill for name, fill in self.fillers.items() if kept is None or name in kept}
 
-    def changes(self, records: list[Any], container: str) -> Iterator[Change]:
+    def changes(self, batch: Batch) -> Iterator[Change]:
+        records, container = _of_type(batch.values, dict), batch.container
+        if self.keeps_nulls:
+            yield from _padding(records, batch.features)
         is_table = container.startswith(("csv", "tsv"))
         is_json = container.startswith("json" if self.parses_arrays else ("jsonl", "json objects"))
         if not (is_table or is_json):
             return
-        records = _of_type(records, dict)
         for name in sorted(set().union(*records)):
             column = [*map(dict.get, records, repeat(name))]
             if is_table:
@@ -90,6 +100,14 @@ class Loader:
         elif all(cell.lower() in _FLAGS for cell in filled):
             flags = {cell: _FLAGS[cell.lower()] for cell in filled}
             yield Change((name,), _replacing(flags), "reads true and false as booleans")
+
+
+def _padding(records: list[Any], features: dict[str, Feature]) -> Iterator[Change]:
+    for name, feature in features.items():
+        pad = partial(padded, feature=feature)
+        if any(pad(value) != value for value in map(dict.get, records, repeat(name))):
+            cause = "gives each object the keys of all the others, as nulls"
+            yield Change((name,), pad, cause, False, True, "`tokstat convert` writes JSONL without them")
 
 
 def _replacing(values: dict[str, Any]) -> Callable[[Any], Any]:
@@ -120,7 +138,8 @@ def _column(keys: Keys, values: list[Any]) -> Iterator[Change]:
             yield from _column((*keys, name), [*map(dict.get, values, repeat(name))])
     elif types == {dict} or len(types) > 1:  # Arrow has no type for these, so they are kept as JSON text.
         if any(_reparsed(number) != number for number in _floats(values)):
-            yield Change(keys, _reparsed, "reads a number such as 2.78 as 2.7800000000000002")
+            cause = "reads a number such as 2.78 as 2.7800000000000002"
+            yield Change(keys, _reparsed, cause, fix="A number that is stored as text stays as it is")
         if str in types:
             yield Change(keys, _as_json, "turns a string such as '42' or '[]' into the value that it spells")
 

@@ -17,11 +17,14 @@ from tokstat.formats.values import Record
 from tokstat.formats.writers import WRITERS, MessagesWriter
 from tokstat.measure.counter import TokenCounter
 from tokstat.measure.digest import digest
+from tokstat.measure.loaded_values import mark_changed
 from tokstat.measure.measurement import Measurement
 from tokstat.run.reading import Task
 from tokstat.samples import Document, Pair, Passages, Sample, TokenIds, messages_of, with_sides
 from tokstat.sources import Batch
+from tokstat.sources.converters import JSON, TABLES
 from tokstat.sources.sink import encode
+from tokstat.trainers.loader import Loader
 from tokstat.transform.law import differs, lacks_prompt, loss_in_conversion, reads_as
 from tokstat.transform.measured import records_of
 from tokstat.transform.media_paths import moved_values, with_images_read
@@ -74,8 +77,10 @@ class ShapeConverter:
     """The output's folder, if relative media paths start at a file's own."""
     has_media: bool = False
     """The data begins with media, so all contents are best lists of parts."""
-    holds_bytes: bool = False
-    """The output is a table, so embedded media need not become text."""
+    container: str = "jsonl"
+    """Of the output. In a table, embedded media need not become text."""
+    loader: Loader | None = None
+    """The trainer's, which will load the output and not the input."""
     is_configured: bool = False
     """The inputs are the datasets of the trainer's config, which says what of a record is trained."""
 
@@ -96,7 +101,7 @@ class ShapeConverter:
         return stored
 
     def __call__(self, counter: TokenCounter, batch: Batch, task: Task) -> tuple[Measurement, WrittenBatch]:
-        measured, conversions = self.convert(counter, batch.values, task)
+        measured, conversions = self.convert(counter, batch, task)
         result = WrittenBatch(task.dataset, [None] * len(conversions))
         tally, columns = result.counts, set[str]()
         for at, (one, read) in enumerate(zip(conversions, records_of(measured), strict=True)):
@@ -115,7 +120,7 @@ class ShapeConverter:
     def convert(
         self,
         counter: TokenCounter,
-        values: list[Any],
+        batch: Batch,
         task: Task,
         is_alike: Callable[[Any, Any], bool] | None = None,
     ) -> tuple[Measurement, list[Conversion]]:
@@ -127,7 +132,7 @@ class ShapeConverter:
         joiner = PartJoiner(partial(_rendered, counter, codec, task))
         codec = codec._replace(write=WRITERS[self.to]) if self.to else codec
         style = MessageStyle.probe(partial(_rendered, counter, codec, task), self.has_media)
-        values, folder = moved_values(values, task, self.target, parse)
+        values, folder = moved_values(batch.values, task, self.target, parse)
         if not codec.media.paths:
             parse = partial(_with_files, parse, counter.recipe.model.media.root, folder)
         trainer = counter.recipe.trainer
@@ -163,6 +168,11 @@ class ShapeConverter:
             if one.sample and at not in measured.errors:  # A copy is known by what it was, in any shape.
                 measured.digests[at] = digest(one.sample, one.stored, folder)[0]
                 measured.findings[at] = [*one.sample.sides[0].findings, *measured.findings.get(at, ())]
+        if self.container in JSON:
+            written = Batch([one.stand_in or one.record for one in conversions], container=self.container)
+            mark_changed(counter, self.loader, written, folder, task.dataset, sets_types=False)
+            batch.estimated = written.estimated
+            batch.notices += [f"once it is converted, {notice}" for notice in written.notices]
         return measured, conversions
 
     def _start(
@@ -214,7 +224,7 @@ class ShapeConverter:
         """A record, or a `RecordError`. With `as_markers`, media is a marker in the text and not a part."""
         try:
             sample, sizes = codec.media.apply(
-                sample, self.holds_bytes, as_markers or self.to in _WITH_MARKERS
+                sample, self.container in TABLES, as_markers or self.to in _WITH_MARKERS
             )
             sample = with_markers(sample) if as_markers else sample
             others = beside(sizes, columns)

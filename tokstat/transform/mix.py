@@ -67,7 +67,7 @@ class MixWorker:
     def __call__(self, counter: TokenCounter, batch: Batch, task: Task) -> tuple[Measurement, MixedBatch]:
         repairs = set[str]()
         if self.converter:
-            measured, conversions = self.converter.convert(counter, batch.values, task, _is_alike)
+            measured, conversions = self.converter.convert(counter, batch, task, _is_alike)
             records = [one.record for one in conversions]
             unwritable = sum(conversions[at].sample is not None for at in measured.errors)
             repairs.update(*(one.repairs for at, one in enumerate(conversions) if at not in measured.errors))

@@ -62,7 +62,7 @@ def build(config: Config, context: Context) -> Trainer:
     command = read_command(config, sample, model.processor is not None)
     options = _options(config, context, model, command, sample)
     devices = read_devices(config, launched_by_trl(config, bool(context.settings.trainer_command)))
-    loader = Loader(concatenates=[one.columns for one in entries], fillers=fillers(options))
+    loader = Loader(keeps_nulls=True, concatenates=[one.columns for one in entries], fillers=fillers(options))
     trainer = Trainer(
         command,
         (),
