@@ -17,9 +17,10 @@ _URL = re.compile(r"\b[a-z]\w+:/\S*[^\s'\"`.,:;)?]", re.I)
 """With one slash too, which is all that `pathlib` leaves."""
 _CREDENTIALS = re.compile(rf"{_USER}|(?<=\S)\?[^\s'\"=?]+=[^\s'\"]*")
 _SECRET_WORD = (
-    r"(sig(nature|ned)?|token|key(id)?|auth(entication|orization|code)?|cred(ential)?s?|secret|policy"
-    r"|pass(word|wd|phrase|code)?|pwd|jwt|hmac|sas)(?-i:(?![a-z]))"
+    r"((?<!de)(?<!as)sig|token(?!iz)|key(?!word)|auth(?!ors?\b)|cred(?!it)|pass(?!age)|secret|policy|pwd|jwt"
+    r"|hmac|sas)"
 )
+"""Anywhere in a parameter's name, but for a few ordinary words."""
 _SECRET_PARAMETER = re.compile(rf"(?<=[?&])(code|(x-|[^=?&/]*?{_SECRET_WORD})[^=?&/]*)=[^&]*&?", re.I)
 
 
