@@ -8,7 +8,6 @@ import pytest
 
 import tokstat
 from tests.support import SMOL, chat, invoke, read_jsonl, write_jsonl
-from tokstat.sources import Batch
 from tokstat.trainers.loader import Loader
 
 pytestmark = pytest.mark.filterwarnings(
@@ -114,7 +113,7 @@ def test_ms_swift_keeps_the_words_for_missing_values():
 
 
 def predicted(records, container):
-    for change in [*Loader().changes(Batch(records, container=container))]:
+    for change in [*Loader().changes(records, container)]:
         records = [*map(change.apply, records)]
     return records
 

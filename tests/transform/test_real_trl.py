@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 import tokstat
-from tests.support import SMOL, chat, read_jsonl, write_jsonl
+from tests.support import SMOL, chat, invoke, read_jsonl, write_jsonl
 from tests.transform.test_law import generate
 
 pytest.importorskip("trl", reason="needs torch and TRL")
@@ -198,16 +198,19 @@ def calling(name, **arguments):
 CALLS = [calling("weather", city="Paris"), calling("add", a="1", b="2"), calling("mail", to="Ana")]
 
 
-def test_the_nulls_in_a_table_are_counted_and_convert_takes_them_out(tmp_path, qwen3):
+def test_the_nulls_in_a_table_are_counted_and_are_not_written_again(tmp_path, qwen3):
     options = {"model": qwen3, "trainer": "trl", "workers": 1}
     pq.write_table(pa.Table.from_pylist(CALLS), table := tmp_path / "calls.parquet")
     clean = figures(loaded(write_jsonl(tmp_path / "calls.jsonl", CALLS), qwen3, {}))
     real, report = figures(loaded(table, qwen3, {})), tokstat.analyze(table, **options)
     assert report["exact"] and report["trainer"]["kept"] == real[0] > clean[0]
     assert any("as nulls" in notice for notice in report["notices"])
+    assert "as nulls" in invoke("expand", f"{table}:1", "-m", qwen3, "--trainer", "trl", "--json").output
     for name in ("fit.parquet", "fit.jsonl"):
         summary = tokstat.fit(table, output=tmp_path / name, **options)
-        assert figures(loaded(tmp_path / name, qwen3, {}))[0] == summary["written_tokens"] == real[0]
+        assert figures(loaded(tmp_path / name, qwen3, {}))[0] == summary["written_tokens"] == clean[0]
+    summary = tokstat.mix({table: 1}, budget=3, by="samples", output=tmp_path / "mix.jsonl", **options)
+    assert figures(loaded(tmp_path / "mix.jsonl", qwen3, {}))[0] == summary["tokens"] == clean[0]
     for name in ("out.parquet", "out.jsonl"):
         summary = tokstat.convert(table, output=tmp_path / name, **options)
         assert (
@@ -249,3 +252,42 @@ def test_decimals_that_the_loader_changes_in_a_converted_file_make_an_estimate(t
     summary = tokstat.convert(records, output=(output := tmp_path / "out.jsonl"), model=model, trainer="trl")
     assert figures(loaded(output, str(model), {}))[0] > summary["tokens"]
     assert not summary["exact"] and any("2.7800000000000002" in note for note in summary["notes"])
+
+
+def test_a_later_table_gets_the_nulls_of_the_first(tmp_path, qwen3):
+    from tests.trainers.test_real_trl import both, our_rows, real_rows
+
+    for name, records in (("a", CALLS), ("b", CALLS[:1])):
+        pq.write_table(pa.Table.from_pylist(records), tmp_path / f"{name}.parquet")
+    datasets = [{"path": "parquet", "data_files": [str(tmp_path / f"{name}.parquet") for name in "ab"]}]
+    real, ours = both("sft", qwen3, datasets, {}, tmp_path)
+    assert our_rows(ours) == [*real_rows("sft", real)]
+
+
+def test_the_sides_of_a_pair_in_a_table_still_share_their_prompt(tmp_path, qwen3):
+    from tests.trainers.test_real_trl import both, our_rows, real_rows
+
+    pair = {"chosen": CALLS[0]["messages"], "rejected": chat("Go", "No")["messages"]}
+    source, table = write_jsonl(tmp_path / "pairs.jsonl", [pair]), tmp_path / "pairs.parquet"
+    tokstat.filter(source, output=table, model=qwen3, max_length=1024)
+    real, ours = both("dpo", qwen3, [{"path": "parquet", "data_files": str(table)}], {}, tmp_path)
+    assert our_rows(ours) == [*real_rows("dpo", real)] != []
+
+
+def test_template_arguments_that_would_get_nulls_are_refused_for_a_table(tmp_path, qwen3):
+    given = [{"reasoning_effort": "low"}, {"model_identity": "A clerk"}]
+    records = [chat("Hi", "Ho", chat_template_kwargs=one) for one in given]
+    template = Path(qwen3).parent / "templates" / "gptoss.jinja"
+    with pytest.raises(tokstat.TokstatError, match=r"nulls such as .*chat_template_kwargs"):
+        tokstat.convert(
+            records, output=tmp_path / "out.parquet", model=qwen3, chat_template=template, trainer="trl"
+        )
+
+
+@pytest.mark.parametrize("command", [tokstat.fit, tokstat.filter])
+def test_columns_that_no_template_reads_keep_their_objects(tmp_path, qwen3, command):
+    given = [{"temperature": 0.5, "top_p": 0.9}, {"temperature": 0.7}]
+    records = [chat("Hi", "Ho", parameters=one, reward={"arguments": one}) for one in given]
+    command(records, output=(output := tmp_path / "out.parquet"), model=qwen3, max_length=1024)
+    last, wanted = pq.read_table(output).to_pylist()[-1], {"temperature": 0.7, "top_p": None}
+    assert (last["parameters"], last["reward"]) == (wanted, {"arguments": wanted})

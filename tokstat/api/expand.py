@@ -229,8 +229,10 @@ def _measured_view(
 ) -> dict[str, Any]:
     task, batch, name = record.task, record.batch, record.source.name
     view = _describe(run, counter, record.value, side, task.folder, task.dataset)
-    if record.at in batch.estimated:
-        view |= {"exact": False, "notices": [*view["notices"], *(f"{name}: {one}" for one in batch.notices)]}
+    is_estimate = record.at in batch.estimated
+    if is_estimate or batch.features:  # The notices of a table are about the nulls that it adds.
+        view["notices"] = [*view["notices"], *(f"{name}: {one}" for one in batch.notices)]
+        view["exact"] &= not is_estimate
     return view | {"file": name, "line": record.line, "index": index}
 
 

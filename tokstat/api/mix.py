@@ -66,6 +66,7 @@ def mix_records(data: Sources, settings: MixSettings) -> tuple[dict[str, Any], R
     with ExitStack() as stack:
         run, converter = _open_run(selections, in_memory, settings, target)
         stack.enter_context(run)
+        run.leave_unpadded()
         rules.require_judgeable(run.recipe)
         names = _sources_of_inputs(selections, run)
         files = stack.enter_context(Outputs(files_read(run), records=[target]))

@@ -18,7 +18,7 @@ from tokstat.report.model import check_suffixes, render
 from tokstat.report.schema import ReportData
 from tokstat.run.runner import Run
 from tokstat.settings.option import StrPath
-from tokstat.sources import Batch, LoadRules, Writer
+from tokstat.sources import LoadRules, Writer
 from tokstat.sources.output_names import for_datasets
 from tokstat.sources.writer import named_by
 from tokstat.text import excerpt, public_name
@@ -109,7 +109,7 @@ def _misread(
         for column, value in row.items():
             if column != origin and isinstance(value, list | dict | bytes):
                 return f"the trainer would load the column {excerpt(column)!r} as text, which it is not"
-    for change in loader.changes(Batch(rows, container="csv")):
+    for change in loader.changes(rows, "csv"):
         if not (is_harmless and is_harmless(rows, [*map(change.apply, rows)])):
             return f"in the column {excerpt(str(change.keys[0]))!r}, the trainer's loader {change.cause}"
     return None

@@ -45,6 +45,7 @@ def rewrite(
     rejected: str | None,
 ) -> Rewritten:
     """Without `rejected`, that file lies beside the output, and is made only if something is rejected."""
+    run.leave_unpadded()
     targets, is_named = dataset_targets(run, output), rejected is not None
     if not is_named and is_file(output):
         rejected = tagged(output, "rejected")

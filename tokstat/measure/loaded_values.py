@@ -1,7 +1,7 @@
 """Finding the records whose counts change with the values that a trainer's loader gives them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import compress
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 from tokstat.errors import RecordError
 from tokstat.measure.counter import TokenCounter
 from tokstat.sources import Batch
+from tokstat.sources.features import Feature, padded
 from tokstat.text import excerpt
 from tokstat.trainers.loader import Change, Loader
 
@@ -24,18 +25,20 @@ def mark_changed(
     sets_types: bool,
 ) -> None:
     """Makes a record an estimate, or an error where the trainer cannot use the value that it would get.
-    Where that value is certain, the record gets it too.
+    The nulls in a table are certain, so a record gets those and stays exact.
 
     `sets_types` says that the batch starts its dataset, which is where the loader infers the columns' types.
     """
     if not loader:
         return
     outcomes = partial(_outcomes, counter, folder, dataset)
+    if loader.pads and batch.features:
+        _pad(batch, loader.pads[dataset], outcomes)
     kinds: dict[tuple[str, ...], list[int]] = {}
     errors: dict[int, RecordError] = {}
-    for change in loader.changes(batch):
+    for change in loader.changes(batch.values, batch.container):
         kinds = kinds or _by_filled_columns(batch.values)
-        name, differing, is_spared = str(change.keys[0]), dict[int, Any](), False
+        name, differing, is_spared = str(change.keys[0]), list[int](), False
         cause = f"in {excerpt(name)!r}, the trainer's loader {change.cause}"
         for places in kinds.values():
             if _reads(outcomes, batch.values[places[0]], name):
@@ -48,19 +51,29 @@ def mark_changed(
                     elif type(old) is str:
                         is_spared |= type(new) is not str
                     elif new != old:
-                        differing[at] = loaded[at]
+                        differing.append(at)
         if is_spared:
             batch.notices.append(f"{cause}. So it may take some records that are reported as errors.")
-        if differing and change.is_certain:
-            batch.values = [differing.get(at, value) for at, value in enumerate(batch.values)]
-            batch.notices.append(f"{cause}. These change the tokens, and are counted. {change.fix}.")
-        elif differing:
+        if differing:
             batch.estimated = sorted({*batch.estimated, *differing})
             batch.notices.append(
                 f"{cause}. Such records are counted as stored, which is an estimate. {change.fix}."
             )
     if errors:
         batch.values = [errors.get(at, value) for at, value in enumerate(batch.values)]
+
+
+def _pad(batch: Batch, first_features: Mapping[str, Feature], outcomes: Outcomes) -> None:
+    """All columns at once, since the sides of a pair share their prompt only while they have one type."""
+    loaded = (padded(padded(record, batch.features), first_features) for record in batch.values)
+    changed = {at: record for at, record in enumerate(loaded) if record != batch.values[at]}
+    before, after = outcomes([batch.values[at] for at in changed]), outcomes([*changed.values()])
+    if differing := {at for at, old, new in zip(changed, before, after, strict=True) if old != new}:
+        batch.values = [changed[at] if at in differing else value for at, value in enumerate(batch.values)]
+        batch.notices.append(
+            "the trainer's loader gives each object the keys of all the others, as nulls. These change what "
+            "is trained, and are counted. `tokstat convert` writes the records without them."
+        )
 
 
 def _by_filled_columns(records: list[Any]) -> dict[tuple[str, ...], list[int]]:

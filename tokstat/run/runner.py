@@ -129,6 +129,12 @@ class Run(ExitStack):
         tasks = self.reading.tasks(self.settings.part, self.settings.max_samples, positions)
         return self.closing(self._map(Job(os.urandom(8).hex(), self.recipe, work, raw), tasks))
 
+    def leave_unpadded(self) -> None:
+        """For a command that writes the records without the nulls that a table adds."""
+        if loader := self.recipe.trainer.loader:
+            trainer = replace(self.recipe.trainer, loader=replace(loader, pads=()))
+            self.recipe = replace(self.recipe, trainer=trainer)
+
     def _check_pass(self, raw: bool) -> None:
         """These are no mistakes in `expand FILE:LINE`, which is given the options of a whole run."""
         settings = self.settings

@@ -16,7 +16,7 @@ from tokstat.sources import hints
 from tokstat.sources.decode import decode_carefully
 from tokstat.sources.delimited import decode_row, split_cells
 from tokstat.sources.headers import TableHeader
-from tokstat.sources.model import BOM, MAX_RECORDS, MIB, Damage, Raw, ReadOptions
+from tokstat.sources.model import BOM, MAX_RECORDS, MIB, Damage, Raw, ReadOptions, TrainsAlike
 from tokstat.sources.sink import Sink, to_cell, to_json
 from tokstat.sources.stored_columns import StoredColumns
 from tokstat.text import plural
@@ -31,9 +31,15 @@ class Converter(Sink):
     """JSON is written as it comes. A table's columns are known only at the end, so its rows wait on disk."""
 
     def __init__(
-        self, file: BinaryIO, container: str, options: ReadOptions, stored: StoredColumns, loadable: bool
+        self,
+        file: BinaryIO,
+        container: str,
+        options: ReadOptions,
+        stored: StoredColumns,
+        loadable: bool,
+        trains_alike: TrainsAlike | None,
     ) -> None:
-        self._stored, self._loadable = stored, loadable
+        self._stored, self._loadable, self._trains_alike = stored, loadable, trains_alike
         self._file, self.container, self._options = file, container, options
         self._spool = None if container in JSON else tempfile.TemporaryFile()  # noqa: SIM115
         self._columns: dict[str, None] = {}
@@ -161,7 +167,13 @@ class Converter(Sink):
 
             columns = self._stored.with_null_columns(columns)
             self.notes += write_table(
-                file, container, columns, self._chunks, self._stored.tables, self._loadable
+                file,
+                container,
+                columns,
+                self._chunks,
+                self._stored.tables,
+                self._loadable,
+                self._trains_alike,
             )
         if self._unparsed:
             count = plural(self._unparsed, "record")

@@ -1,6 +1,6 @@
 """The features that `datasets` gives a file, and those that `concatenate_datasets` cannot align."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from tokstat.sources.column_types import ColumnTypes, Keys, ValueType, mixed_types
@@ -57,13 +57,32 @@ def arrow_features(fields: Any) -> dict[str, Feature]:
     return {field.name: feature(field.type) for field in fields}
 
 
-def padded(value: Any, feature: Feature) -> Any:
-    """As `datasets` gives a value of a table: each object has all the keys of its type, null or not."""
+def padded(record: Any, features: Mapping[str, Feature]) -> Any:
+    """As `datasets` gives a row of a table: each object in it has all the keys of its type, null or not."""
+
+    def pad(value: Any, feature: Feature) -> Any:
+        if type(feature) is dict and type(value) is dict and value.keys() <= feature.keys():
+            return {key: pad(value.get(key), inner) for key, inner in feature.items()}
+        if type(feature) is list and type(value) is list and isinstance(feature[0], dict | list):
+            return [pad(item, feature[0]) for item in value]
+        return value
+
+    if type(record) is not dict:
+        return record
+    return {name: pad(value, features.get(name)) for name, value in record.items()}
+
+
+def added_nulls(value: Any, feature: Feature, keys: Keys = ()) -> Iterator[Keys]:
+    """Where `padded` puts a null into a record."""
     if type(feature) is dict and type(value) is dict:
-        return {key: padded(value.get(key), inner) for key, inner in feature.items()}
-    if type(feature) is list and type(value) is list and isinstance(feature[0], dict | list):
-        return [padded(item, feature[0]) for item in value]
-    return value
+        for key, inner in feature.items():
+            if key in value:
+                yield from added_nulls(value[key], inner, (*keys, key))
+            elif keys:
+                yield (*keys, key)
+    elif type(feature) is list and type(value) is list and isinstance(feature[0], dict | list):
+        for item in value:
+            yield from added_nulls(item, feature[0], (*keys, None))
 
 
 def first_mismatch(

@@ -27,7 +27,7 @@ from tokstat.sources.column_types import (
 from tokstat.sources.converters import JSON, TABLES, Converter
 from tokstat.sources.decode import decode
 from tokstat.sources.free_form import free_form_places, repair_for, repair_note, uneven_free_forms
-from tokstat.sources.model import BOM, MIB, Damage, ReadOptions
+from tokstat.sources.model import BOM, MIB, Damage, ReadOptions, TrainsAlike
 from tokstat.sources.sink import Sink, encode, to_cell, to_json
 from tokstat.text import excerpt, plural
 
@@ -48,8 +48,8 @@ class LoadRules(NamedTuple):
 
     repair_types: bool = False
     """A column of mixed types becomes text, where that changes nothing for a trainer."""
-    trains_alike: Callable[[list[Any], list[Any]], bool] | None = None
-    """Whether two lists of records give the same ids and labels. With it, turns and tools are repaired."""
+    trains_alike: TrainsAlike | None = None
+    """With it, turns and tools are repaired."""
     reads_text_tools: bool = True
     keeps_files: bool = False
     """A file's `{bytes, path}` is refused where its bytes would become text, which no trainer opens."""
@@ -198,7 +198,8 @@ class LoadableSink(Sink):
                 others.append(keys)
         mixed = free_form_places(others, with_tools=True)
         if self._container in TABLES:  # It would give each object the keys of all the others.
-            others += uneven_free_forms(self._types, self._converter.json_columns)
+            uneven = uneven_free_forms(self._types, self._converter.json_columns)
+            others += [keys for keys in uneven if self._is_read(str(keys[0]))]
         read = free_form_places(others, self._rules.reads_text_tools) if self._rules.trains_alike else []
         changes |= {place: repair_for(place, self._types) for place in read}
         if not changes:
@@ -278,11 +279,13 @@ class LoadableSink(Sink):
             + _UNCHECKED,
         )
 
+    def _is_read(self, name: str) -> bool:
+        has_turns = any((name, None, key) in self._types for key in ("role", "from"))
+        return has_turns or name.lower() in _READ_COLUMNS or name in self._options.fields
+
     def _may_be_text(self, keys: Keys) -> bool:
         """Where a trainer may read a value, only a number beside text is the same once it is text."""
-        name = str(keys[0])
-        has_turns = any((name, None, key) in self._types for key in ("role", "from"))
-        if not (has_turns or name.lower() in _READ_COLUMNS or name in self._options.fields):
+        if not self._is_read(name := str(keys[0])):
             return True
         others = {ValueType.BOOLEAN, ValueType.LIST, ValueType.OBJECT, ValueType.BYTES}
         return len(keys) == 1 and name not in ("label", "kto_tag") and others.isdisjoint(self._types[keys])

@@ -13,6 +13,8 @@ MAX_DEPTH = 128
 """Deeper records are refused, so that no later stage runs out of stack."""
 MAX_RECORDS = 1 << 14
 """In one batch. Each record takes memory in later stages, however short it is."""
+TrainsAlike = Callable[[list[Any], list[Any]], bool]
+"""Whether two lists of records give the same ids and labels."""
 
 
 @dataclass(frozen=True)

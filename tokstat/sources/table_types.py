@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokstat.sources import hints
-from tokstat.sources.features import arrow_features, padded
+from tokstat.sources.features import added_nulls, arrow_features
 from tokstat.sources.rows import is_list, map_types, to_values
 from tokstat.sources.sink import to_json
 
@@ -74,6 +74,10 @@ def _inferred_types(columns: list[str], chunks: RowChunks) -> dict[str, Any]:
                 types[name] = pa.unify_schemas(schemas, promote_options="permissive").types[0]
             except _NO_ARROW_TYPE:
                 del types[name]
+    with suppress(KeyError, *_NO_ARROW_TYPE):  # TRL finds a pair's prompt only if its sides have one type.
+        if is_list(types["chosen"]) and is_list(types["rejected"]):
+            schemas = [pa.schema([("", types[side])]) for side in ("chosen", "rejected")]
+            types["chosen"] = types["rejected"] = pa.unify_schemas(schemas).types[0]
     return types
 
 
@@ -115,45 +119,45 @@ def _survives(rows: list[dict[str, Any]], field: Any, exact: bool) -> bool:
     if "struct<>" in str(field.type):
         return False
     values = [row.get(field.name) for row in rows]
+    if exact and _prints_nulls(rows, field):
+        return False
     if field.type == _TOKENS and _are_tokens(values):
         return True
     try:
         stored = to_values(to_array(values, field.type), sys.maxsize)
     except _NO_ARROW_TYPE:
         return False
-    loaded = padded(stored, [arrow_features([field])[field.name]])
-    if not pa.types.is_nested(field.type):
-        return _same(values, loaded, False, False)
-    are_turns = field.name == "input" and is_list(field.type)  # As in OpenAI's Responses.
-    return _same(values, loaded, exact or are_turns, field.name in _PRINTED and not are_turns)
+    return _same(values, stored, pa.types.is_nested(field.type) and (exact or field.name in _PRINTED))
 
 
-def _same(given: Any, stored: Any, exact: bool, printed: bool) -> bool:
-    """`stored` has the nulls that Arrow adds. They show only where it is `printed`, and tokstat's own reader
-    drops them, with any that were given."""
+def _prints_nulls(rows: list[dict[str, Any]], field: Any) -> bool:
+    """Whether the type would add nulls where a template takes them for values."""
+    features = arrow_features([field])
+    places = (keys for row in rows for keys in added_nulls(row, features))
+    if field.name in ("tools", "functions", "chat_template_kwargs"):
+        return any(places)
+    return field.name in hints.RECORD_KEYS and any(_PRINTED.intersection(keys[1:-1]) for keys in places)
+
+
+def _same(given: Any, stored: Any, exact: bool) -> bool:
     if isinstance(given, dict):
         if not isinstance(stored, dict):
             return False
-        filled = [key for key, value in stored.items() if value is not None]
-        if any(given.get(key) is None for key in filled):
+        if exact and not hints.is_message(given):  # A template reads a message's keys by name.
+            if [*given] != [*stored]:
+                return False
+        elif any(given.get(key) is None and value is not None for key, value in stored.items()):
             return False
-        is_changed = (exact and [*given] != filled) or (printed and [*given] != [*stored])
-        if is_changed and not hints.is_message(given):  # A template reads a message's keys by name.
-            return False
-        return all(
-            _same(value, stored.get(key), exact, printed or key in _PRINTED) for key, value in given.items()
-        )
+        return all(_same(value, stored.get(key), exact or key in _PRINTED) for key, value in given.items())
     if isinstance(given, list | tuple):
         if not isinstance(stored, list) or len(given) != len(stored):
             return False
-        is_plain = not (exact or printed or isinstance(next(iter(given), None), dict | list | float))
-        if is_plain and given == stored:
+        if given == stored and not exact and not isinstance(next(iter(given), None), dict | list | float):
             return True
-        return all(_same(one, other, exact, printed) for one, other in zip(given, stored, strict=True))
+        return all(_same(one, other, exact) for one, other in zip(given, stored, strict=True))
     if not (given is None or isinstance(given, str | bytes | int | float)):  # Such as a date from Python.
         return stored is not None
-    may_widen = not (exact or printed) and (type(given), type(stored)) == (int, float)
-    alike = isinstance(given, type(stored)) or may_widen
+    alike = isinstance(given, type(stored)) or (not exact and (type(given), type(stored)) == (int, float))
     return alike and (given == stored or (given != given and stored != stored))
 
 

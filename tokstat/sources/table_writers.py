@@ -5,13 +5,16 @@ import re
 import tempfile
 from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any, BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokstat.errors import describe
-from tokstat.sources.model import Damage, FileLayout, Raw
+from tokstat.sources.column_types import Keys, column_name
+from tokstat.sources.features import Feature, added_nulls, arrow_features, padded
+from tokstat.sources.model import Damage, FileLayout, Raw, TrainsAlike
 from tokstat.sources.rows import cast, map_types, without_views
 from tokstat.sources.sink import Sink
 from tokstat.sources.table_types import (
@@ -23,6 +26,7 @@ from tokstat.sources.table_types import (
 )
 
 _NOT_IN_DATASETS = re.compile(r"map<|extension<arrow\.|fixed_size_binary")
+_MOST_REMEMBERED = 256
 
 
 def common_schema(schema: Any) -> Any:
@@ -91,6 +95,7 @@ def write_table(
     chunks: RowChunks,
     stored: list[FileLayout],
     loadable: bool,
+    trains_alike: TrainsAlike | None,
 ) -> list[str]:
     """Write Python records with the types that they had in the `stored` inputs. Returns notes."""
     schemas = [common_schema(one.schema) if len(stored) > 1 else one.schema for one in stored]
@@ -98,7 +103,7 @@ def write_table(
     found = choose_fields(columns, chunks, schemas, exact=not loadable)
     if loadable and (name := next((name for name in columns if name not in found), None)):
         raise Damage(
-            f"no Arrow type holds {name!r} unchanged, as with objects that are empty or whose keys vary, "
+            f"no Arrow type holds {name!r} unchanged, as with empty objects or keys in several orders, "
             "and datasets 4.0 would not load a column of JSON",
             "Name a .jsonl file.",
         )
@@ -106,6 +111,8 @@ def write_table(
         schemas.append(media := new_media_columns(found, schemas))
         found |= {field.name: field for field in media}
     fields = [found.get(name) or pa.field(name, pa.json_()) for name in columns]
+    if trains_alike:
+        _refuse_harmful_nulls(chunks, arrow_features(fields), trains_alike)
     metadata, disputed = carried_metadata(fields, schemas)
     schema = pa.schema(fields, metadata or None)
     is_stream = container == "arrow" and stored and stored[0].kind == "arrow" and not stored[0].arrow_file
@@ -123,6 +130,22 @@ def write_table(
         raise
     copier.finish()
     return _notes(fields, found, disputed)
+
+
+def _refuse_harmful_nulls(chunks: RowChunks, features: dict[str, Feature], trains_alike: TrainsAlike) -> None:
+    """Tries the first row that gets its nulls in each set of places."""
+    tried: set[frozenset[Keys]] = {frozenset()}
+    for row in chain.from_iterable(chunks()):
+        if (places := frozenset(added_nulls(row, features))) not in tried:
+            if not trains_alike([row], [padded(row, features)]):
+                deepest = max(places, key=lambda keys: (len(keys), column_name(keys)))
+                raise Damage(
+                    "Arrow would give each object the keys of all the others, as nulls such as "
+                    f"{column_name(deepest)}, and that would change what is trained",
+                    "Name a .jsonl file.",
+                )
+            if len(tried) < _MOST_REMEMBERED:
+                tried.add(places)
 
 
 def _notes(fields: list[Any], found: Container[str], disputed: list[str]) -> list[str]:

@@ -204,7 +204,8 @@ class Writer:
         return self._sink
 
     def _open_converter(self, container: str) -> Sink:
-        converter = Converter(self._file, container, self._options, self._stored, bool(self._loadable))
+        alike = self._loadable.trains_alike if self._loadable else None
+        converter = Converter(self._file, container, self._options, self._stored, bool(self._loadable), alike)
         if not self._loadable or container == "excel":
             return converter
         # The records wait beside the output, where there must be room for them anyway.

@@ -10,8 +10,10 @@ from tokstat.errors import TokstatError, describe
 from tokstat.settings import CounterSettings
 from tokstat.sources import Input, ReadOptions, Selection, find_inputs, is_array, plan
 from tokstat.sources.column_types import START_BYTES
+from tokstat.sources.features import Feature, arrow_features
 from tokstat.sources.remote import filesystem, require_plain
 from tokstat.sources.splits import Splits, as_text
+from tokstat.sources.stored_columns import StoredColumns
 from tokstat.trainers.config import MOST_BYTES, Config
 from tokstat.trainers.model import Model, load_model
 
@@ -153,6 +155,14 @@ class Context:
     def data_of(self, dataset: int, selections: Sequence[Selection]) -> Sequence[Selection]:
         """What will be read as the config's dataset with this index, which itself names `selections`."""
         return self._replacements[dataset] if dataset < len(self._replacements) else selections
+
+    def first_features(self, selections: Sequence[Selection]) -> dict[str, Feature]:
+        """Those of the first of several tables, to which `datasets` casts the others."""
+        files = [source for one in selections for source in one.inputs]
+        if len(files) < 2 or files[0].kind == "pipe":
+            return {}
+        tables = StoredColumns(files[:1], self._options).tables
+        return arrow_features(tables[0].schema) if tables else {}
 
     def absent_columns(self, selections: Sequence[Selection], names: Iterable[str]) -> list[str]:
         """Those of these that the data, as it is stored, has in no record."""

@@ -1,7 +1,7 @@
-"""The values that `datasets` changes as it loads them.
+"""The values that `datasets` changes as it loads JSON or CSV.
 
-It gives each column of JSON or CSV one type, so what becomes of a value depends on the whole file and on the
-library's release. Those rules therefore only say what a value may become, from the records of one batch.
+It gives each column one type, so what becomes of a value depends on the whole file and on the library's
+release. These rules therefore only say what a value may become, from the records of one batch.
 """
 
 import gc
@@ -11,13 +11,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import partial
 from itertools import chain, repeat
 from typing import Any, NamedTuple
 
-from tokstat.sources import Batch
 from tokstat.sources.column_types import DATE, NUMBER, TOKEN_COLUMNS, Keys, change_at
-from tokstat.sources.features import Feature, padded
+from tokstat.sources.features import Feature
 
 _FLAGS = {"true": True, "false": False}
 _MISSING = frozenset({
@@ -37,8 +35,6 @@ class Change(NamedTuple):
     """Goes on from "the loader"."""
     by_column: bool = True
     """It only happens if the rest of the column is like this batch."""
-    is_certain: bool = False
-    """It follows from the file's schema, so the record can be counted as it is loaded."""
     fix: str = "Parquet keeps values as they are"
 
     def apply(self, record: Any) -> Any:
@@ -56,8 +52,9 @@ class Loader:
     """A JSON array gets the types that JSONL gets. Under datasets 4.0 its dates stay text."""
     keeps_json: bool = True
     """Values that have no common type are kept as JSON. datasets 4.0 refuses them."""
-    keeps_nulls: bool = False
-    """The template gets the nulls with which Arrow gives each object the keys of all the others."""
+    pads: Sequence[Mapping[str, Feature]] = ()
+    """Empty, unless the template gets the nulls with which a table gives each object the keys of all the
+    others. Then, for each dataset, the features of its first file if later ones are cast to them."""
     concatenates: Sequence[Sequence[str] | None] = ()
     """If it concatenates its datasets as they were loaded, the columns that it keeps of each, or None."""
     fillers: Mapping[str, Callable[[Any], Any]] = field(default_factory=dict)
@@ -68,14 +65,12 @@ class Loader:
         kept = self.concatenates[dataset] if self.concatenates else None
         return {name: fill for name, fill in self.fillers.items() if kept is None or name in kept}
 
-    def changes(self, batch: Batch) -> Iterator[Change]:
-        records, container = _of_type(batch.values, dict), batch.container
-        if self.keeps_nulls:
-            yield from _padding(records, batch.features)
+    def changes(self, records: list[Any], container: str) -> Iterator[Change]:
         is_table = container.startswith(("csv", "tsv"))
         is_json = container.startswith("json" if self.parses_arrays else ("jsonl", "json objects"))
         if not (is_table or is_json):
             return
+        records = _of_type(records, dict)
         for name in sorted(set().union(*records)):
             column = [*map(dict.get, records, repeat(name))]
             if is_table:
@@ -100,14 +95,6 @@ class Loader:
         elif all(cell.lower() in _FLAGS for cell in filled):
             flags = {cell: _FLAGS[cell.lower()] for cell in filled}
             yield Change((name,), _replacing(flags), "reads true and false as booleans")
-
-
-def _padding(records: list[Any], features: dict[str, Feature]) -> Iterator[Change]:
-    for name, feature in features.items():
-        pad = partial(padded, feature=feature)
-        if any(pad(value) != value for value in map(dict.get, records, repeat(name))):
-            cause = "gives each object the keys of all the others, as nulls"
-            yield Change((name,), pad, cause, False, True, "`tokstat convert` writes JSONL without them")
 
 
 def _replacing(values: dict[str, Any]) -> Callable[[Any], Any]:

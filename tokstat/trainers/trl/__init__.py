@@ -62,7 +62,8 @@ def build(config: Config, context: Context) -> Trainer:
     command = read_command(config, sample, model.processor is not None)
     options = _options(config, context, model, command, sample)
     devices = read_devices(config, launched_by_trl(config, bool(context.settings.trainer_command)))
-    loader = Loader(keeps_nulls=True, concatenates=[one.columns for one in entries], fillers=fillers(options))
+    pads = [context.first_features(context.data_of(at, one.selections)) for at, one in enumerate(entries)]
+    loader = Loader(pads=pads, concatenates=[one.columns for one in entries], fillers=fillers(options))
     trainer = Trainer(
         command,
         (),
