@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from operator import is_
 from typing import Any
 
 from tokstat.conversation import Conversation, Message
@@ -58,11 +59,12 @@ class Fitter:
         for place in self.mixed:
             changed = (change_at(value, place, to_cell) for value in values)
             values = [old if new == old else new for old, new in zip(values, changed, strict=True)]
-        repaired = [at for at, value in enumerate(values) if value is not stored[at]]
-        before, after = ([own[at] for at in repaired] for own in (stored, values))
-        if repaired and not train_alike(counter, before, after, task.folder, task.dataset):
-            values = stored
-        return measure_moved(counter, values, task, self.target)
+        result = measure_moved(counter, values, task, self.target)
+        if all(map(is_, values, stored)) or train_alike(
+            counter, stored, values, task.folder, task.dataset, result[0]
+        ):
+            return result
+        return measure_moved(counter, stored, task, self.target)
 
     def __call__(self, counter: TokenCounter, batch: Batch, task: Task) -> tuple[Measurement, WrittenBatch]:
         measured, values, folder = self._measure(counter, batch.values, task)

@@ -54,22 +54,30 @@ def _is_reshaped(segments: Segments) -> bool:
 
 
 def train_alike(
-    counter: TokenCounter, before: list[Any], after: list[Any], folder: str | None, dataset: int
+    counter: TokenCounter,
+    before: list[Any],
+    after: list[Any],
+    folder: str | None,
+    dataset: int,
+    measured: Measurement | None = None,
 ) -> bool:
     """Whether records that are only stored in another type have the same ids, trained tokens and errors.
 
-    The template must also go on taking as stored those that it took so.
+    The template must also go on taking as stored those that it took so. `measured` spares rendering `after`.
     """
-    old, new = (counter.render_batch(values, folder, dataset) for values in (before, after))
+    old, new = (
+        counter.render_batch(before, folder, dataset),
+        measured or counter.render_batch(after, folder, dataset),
+    )
     if _before_tokenizing(old) == _before_tokenizing(new):
         return True
 
-    def training(rendered: Measurement) -> list[object]:
-        measured = counter.count_rendered(rendered, dataset)
+    def training(measured: Measurement) -> list[object]:
         counted, errors = measured.counted, {at: error.code for at, error in measured.errors.items()}
         return [counted.all_ids.tobytes(), counted.total.tolist(), measured.trainable.tolist(), errors]
 
     pairs = zip(old.sequences, new.sequences, strict=True)
+    old, new = counter.count_rendered(old, dataset), measured or counter.count_rendered(new, dataset)
     return training(old) == training(new) and all(_is_reshaped(b) <= _is_reshaped(a) for a, b in pairs)
 
 
