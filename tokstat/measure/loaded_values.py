@@ -65,7 +65,9 @@ def mark_changed(
 
 def _pad(batch: Batch, first_features: Mapping[str, Feature], outcomes: Outcomes) -> None:
     """All columns at once, since the sides of a pair share their prompt only while they have one type."""
-    loaded = (padded(padded(record, batch.features), first_features) for record in batch.values)
+    loaded = [padded(record, batch.features) for record in batch.values]
+    if first_features:
+        loaded = [padded(record, first_features) for record in loaded]
     changed = {at: record for at, record in enumerate(loaded) if record != batch.values[at]}
     before, after = outcomes([batch.values[at] for at in changed]), outcomes([*changed.values()])
     if differing := {at for at, old, new in zip(changed, before, after, strict=True) if old != new}:

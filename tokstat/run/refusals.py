@@ -17,8 +17,8 @@ from tokstat.sources.column_types import (
     late_types,
     mixed_types,
 )
-from tokstat.sources.features import Feature, arrow_features, first_mismatch, json_features
-from tokstat.sources.stored_columns import StoredColumns
+from tokstat.sources.features import Feature, first_mismatch, json_features
+from tokstat.sources.stored_columns import table_features
 from tokstat.stats.summary import Example, Summary
 from tokstat.trainers.base import Trainer
 
@@ -136,8 +136,7 @@ class Refusals:
         if file in self._starts:
             found = json_features(self._starts[file])
         else:
-            tables = StoredColumns([self._inputs[file]], options).tables
-            found = arrow_features(tables[0].schema) if tables else {}
+            found = table_features(self._inputs[file], options)
         return {name: one for name, one in found.items() if name in (self._concatenated[file] or found)}
 
     def _message(self, conflict: TypeConflict[_Record], first_name: str) -> str:

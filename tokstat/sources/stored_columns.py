@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from tokstat.sources import hints
+from tokstat.sources.features import Feature, arrow_features
 from tokstat.sources.model import Batch, FileLayout, Input, ReadOptions
 from tokstat.sources.planner import layout_of, plan
 
@@ -67,3 +68,9 @@ class StoredColumns:
     def _start(self, source: Input) -> Batch:
         shards = () if source.kind == "pipe" else plan([source], self._options)
         return next((batch for shard in shards for _, batch in shard.batches(raw=True)), Batch())
+
+
+def table_features(source: Input, options: ReadOptions) -> dict[str, Feature]:
+    """Empty unless the input is Parquet or Arrow."""
+    tables = StoredColumns([source], options).tables
+    return arrow_features(tables[0].schema) if tables else {}

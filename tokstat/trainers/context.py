@@ -10,10 +10,10 @@ from tokstat.errors import TokstatError, describe
 from tokstat.settings import CounterSettings
 from tokstat.sources import Input, ReadOptions, Selection, find_inputs, is_array, plan
 from tokstat.sources.column_types import START_BYTES
-from tokstat.sources.features import Feature, arrow_features
+from tokstat.sources.features import Feature
 from tokstat.sources.remote import filesystem, require_plain
 from tokstat.sources.splits import Splits, as_text
-from tokstat.sources.stored_columns import StoredColumns
+from tokstat.sources.stored_columns import table_features
 from tokstat.trainers.config import MOST_BYTES, Config
 from tokstat.trainers.model import Model, load_model
 
@@ -161,8 +161,7 @@ class Context:
         files = [source for one in selections for source in one.inputs]
         if len(files) < 2 or files[0].kind == "pipe":
             return {}
-        tables = StoredColumns(files[:1], self._options).tables
-        return arrow_features(tables[0].schema) if tables else {}
+        return table_features(files[0], self._options)
 
     def absent_columns(self, selections: Sequence[Selection], names: Iterable[str]) -> list[str]:
         """Those of these that the data, as it is stored, has in no record."""

@@ -65,16 +65,14 @@ def train_alike(
 
     The template must also go on taking as stored those that it took so. `measured` spares rendering `after`.
     """
-    old, new = (
-        counter.render_batch(before, folder, dataset),
-        measured or counter.render_batch(after, folder, dataset),
-    )
+    old = counter.render_batch(before, folder, dataset)
+    new = measured or counter.render_batch(after, folder, dataset)
     if _before_tokenizing(old) == _before_tokenizing(new):
         return True
 
-    def training(measured: Measurement) -> list[object]:
-        counted, errors = measured.counted, {at: error.code for at, error in measured.errors.items()}
-        return [counted.all_ids.tobytes(), counted.total.tolist(), measured.trainable.tolist(), errors]
+    def training(side: Measurement) -> list[object]:
+        counted, errors = side.counted, {at: error.code for at, error in side.errors.items()}
+        return [counted.all_ids.tobytes(), counted.total.tolist(), side.trainable.tolist(), errors]
 
     pairs = zip(old.sequences, new.sequences, strict=True)
     old, new = counter.count_rendered(old, dataset), measured or counter.count_rendered(new, dataset)
